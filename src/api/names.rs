@@ -1,0 +1,28 @@
+//! Labels, annotations and other names that users and stored objects depend on.
+
+pub const FIELD_MANAGER: &str = "davit";
+pub const FINALIZER: &str = "davit.dev/uninstall";
+
+pub const OWNER_KIND_LABEL: &str = "core.rukpak.io/owner-kind";
+pub const OWNER_NAME_LABEL: &str = "core.rukpak.io/owner-name";
+pub const OWNER_KIND: &str = "BundleDeployment";
+
+pub const KEEP: &str = "davit.dev/keep";
+pub const HELM_RESOURCE_POLICY: &str = "helm.sh/resource-policy";
+pub const PHASE: &str = "davit.dev/phase";
+pub const IGNORE_HEALTH: &str = "davit.dev/ignore-health";
+pub const SUSPEND: &str = "davit.dev/suspend";
+pub const REFRESH: &str = "davit.dev/refresh";
+/// Set by davit on an object that it has let go of.
+pub const RELEASED_BY: &str = "davit.dev/released-by";
+/// Set by davit on a Namespace that it created, and so may purge.
+pub const CREATED: &str = "davit.dev/created";
+
+/// Secrets whose type or name starts with these are davit's own store.
+pub const STORE_TYPE_PREFIX: &str = "davit.dev/";
+pub const STORE_NAME_PREFIXES: [&str; 2] = ["davit.revision.", "davit.state."];
+
+/// Whether a switch annotation is on. Anything but "false" counts, so that a typo errs towards keeping.
+pub fn is_on(value: Option<&str>) -> bool {
+    value.is_some_and(|value| !value.eq_ignore_ascii_case("false"))
+}

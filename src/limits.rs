@@ -1,0 +1,44 @@
+//! How much a bundle may ask of davit.
+
+const BUNDLE_MIB: u64 = 128;
+const OBJECTS: usize = 10_000;
+const YAML_DEPTH: u16 = 200;
+const YAML_ALIAS_NODES: usize = 250_000;
+
+/// Parsing recurses, so the depth flag has a ceiling that the stack is known to hold.
+const DEEPEST: i64 = 500;
+
+/// Limits on one bundle. A refusal names the flag that raises the limit.
+#[derive(clap::Args, Clone, Copy, Debug)]
+#[command(next_help_heading = "Limits")]
+pub struct Limits {
+    /// Largest unpacked bundle, in MiB
+    #[arg(long, value_name = "MIB", default_value_t = BUNDLE_MIB, value_parser = clap::value_parser!(u64).range(1..=65_536))]
+    pub max_bundle_mib: u64,
+    /// Most objects in a bundle
+    #[arg(long, value_name = "COUNT", default_value_t = OBJECTS)]
+    pub max_objects: usize,
+    /// Deepest nesting of YAML or JSON
+    #[arg(long, value_name = "LEVELS", default_value_t = YAML_DEPTH, value_parser = clap::value_parser!(u16).range(1..=DEEPEST))]
+    pub max_yaml_depth: u16,
+    /// Most values that the YAML aliases of a bundle may expand to
+    #[arg(long, value_name = "COUNT", default_value_t = YAML_ALIAS_NODES)]
+    pub max_yaml_alias_nodes: usize,
+}
+
+impl Limits {
+    pub fn bundle_bytes(&self) -> u64 {
+        self.max_bundle_mib << 20
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_bundle_mib: BUNDLE_MIB,
+            max_objects: OBJECTS,
+            max_yaml_depth: YAML_DEPTH,
+            max_yaml_alias_nodes: YAML_ALIAS_NODES,
+        }
+    }
+}

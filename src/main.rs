@@ -1,0 +1,5 @@
+//! The `davit` binary.
+
+fn main() -> std::process::ExitCode {
+    davit::run()
+}

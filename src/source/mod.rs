@@ -1,0 +1,5 @@
+//! Fetches, verifies and unpacks a bundle into memory.
+
+mod files;
+
+pub use files::Files;
