@@ -1,0 +1,167 @@
+//! Removes from an object what would keep it from settling under server-side apply.
+
+mod env;
+mod lists;
+mod nulls;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::{Map, Value, json};
+
+use super::Object;
+use super::report::Warnings;
+use super::yaml::decode_base64;
+use crate::api::names;
+
+type Fields = Map<String, Value>;
+
+const SERVER_SET: [&str; 8] = [
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "generation",
+    "managedFields",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+
+/// An export of a live object has these, and they would be lies about this one.
+const BOOKKEEPING: [&str; 3] = ["kubectl.kubernetes.io/last-applied-configuration", names::RELEASED_BY, names::CREATED];
+
+pub fn clean(Object { key, body, origin, .. }: &mut Object, warnings: &mut Warnings) {
+    let mut warn = |cause: String| warnings.add(origin, format_args!("{key}: {cause}"));
+    let kind = key.kind.pair();
+    if key.kind.is_built_in() {
+        nulls::remove(kind, body);
+    }
+    let owners = body.get_mut("metadata").and_then(|metadata| metadata.as_object_mut()?.remove("ownerReferences"));
+    if owners.is_some_and(|owners| !is_empty(&owners)) {
+        warn("metadata.ownerReferences is left out, since it holds the UIDs of one cluster".into());
+    }
+    for path in std::iter::once(&"").chain(templates(kind)) {
+        visit(body, path, &mut |object, _| remove_server_fields(object));
+    }
+    match kind {
+        ("", "Secret") => visit(body, "", &mut |secret, _| encode_string_data(secret)),
+        ("", "Service") => visit(body, "spec", &mut |spec, _| remove_empty_addresses(spec)),
+        ("rbac.authorization.k8s.io", "ClusterRole") => {
+            visit(body, "", &mut |role, _| remove_aggregated_rules(role, &mut warn))
+        }
+        _ => {}
+    }
+    if let Some(path) = ca_bundle_holder(kind) {
+        visit(body, path, &mut |holder, _| remove_placeholder_ca(holder));
+    }
+    lists::remove_duplicates(kind, body, &mut warn);
+}
+
+/// Calls `action` with each mapping at a dotted path, and its place. A `*` stands for every item of a list.
+fn visit(value: &mut Value, path: &str, action: &mut dyn FnMut(&mut Fields, &str)) {
+    fn descend(value: &mut Value, path: &str, place: &str, action: &mut dyn FnMut(&mut Fields, &str)) {
+        let (step, rest) = path.split_once('.').unwrap_or((path, ""));
+        match (step, value) {
+            ("", Value::Object(fields)) => action(fields, place),
+            ("*", Value::Array(items)) => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    descend(item, rest, &format!("{place}[{index}]"), action);
+                }
+            }
+            (_, Value::Object(fields)) => {
+                if let Some(field) = fields.get_mut(step) {
+                    descend(field, rest, &join(place, step), action);
+                }
+            }
+            _ => {}
+        }
+    }
+    descend(value, path, "", action);
+}
+
+fn join(path: &str, field: &str) -> String {
+    if path.is_empty() { field.into() } else { format!("{path}.{field}") }
+}
+
+/// Where a kind has something with `metadata` of its own. The first is the pod template, if there is one.
+fn templates(kind: (&str, &str)) -> &'static [&'static str] {
+    match kind {
+        ("", "PodTemplate") => &["template"],
+        ("", "ReplicationController") | ("apps", "Deployment" | "DaemonSet" | "ReplicaSet") | ("batch", "Job") => {
+            &["spec.template"]
+        }
+        ("apps", "StatefulSet") => &["spec.template", "spec.volumeClaimTemplates.*"],
+        ("batch", "CronJob") => &["spec.jobTemplate.spec.template", "spec.jobTemplate"],
+        _ => &[],
+    }
+}
+
+fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        Value::Bool(_) | Value::Number(_) => false,
+    }
+}
+
+/// Empty maps go too: the server does not store them, so it would count each apply as a change.
+fn remove_server_fields(object: &mut Fields) {
+    object.remove("status");
+    let Some(Value::Object(metadata)) = object.get_mut("metadata") else { return };
+    if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+        annotations.retain(|key, _| !BOOKKEEPING.contains(&key.as_str()));
+    }
+    metadata.retain(|key, value| !SERVER_SET.contains(&key.as_str()) && !is_empty(value));
+    if metadata.is_empty() {
+        object.remove("metadata");
+    }
+}
+
+/// The server never stores `stringData`, so a key dropped from it would live on in `data`.
+fn encode_string_data(secret: &mut Fields) {
+    let Some(Value::Object(plain)) = secret.remove("stringData") else { return };
+    for (key, value) in plain {
+        if let (Value::Object(data), Some(text)) = (secret.entry("data").or_insert_with(|| json!({})), value.as_str()) {
+            data.insert(key, BASE64_STANDARD.encode(text).into());
+        }
+    }
+}
+
+/// The server allocates these, and refuses to empty them again.
+fn remove_empty_addresses(spec: &mut Fields) {
+    spec.retain(|key, value| match (key.as_str(), &*value) {
+        ("clusterIPs", Value::Array(addresses)) => !addresses.iter().all(is_empty),
+        ("clusterIP", address) => !is_empty(address),
+        _ => true,
+    });
+}
+
+/// The aggregation controller owns `rules`; applying any would blank the live permissions.
+fn remove_aggregated_rules(role: &mut Fields, warn: &mut dyn FnMut(String)) {
+    if role.contains_key("aggregationRule") && role.remove("rules").is_some_and(|rules| !is_empty(&rules)) {
+        warn("rules is left out, since Kubernetes fills it in from aggregationRule".into());
+    }
+}
+
+fn ca_bundle_holder(kind: (&str, &str)) -> Option<&'static str> {
+    match kind {
+        ("admissionregistration.k8s.io", "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration") => {
+            Some("webhooks.*.clientConfig")
+        }
+        ("apiextensions.k8s.io", "CustomResourceDefinition") => Some("spec.conversion.webhook.clientConfig"),
+        ("apiregistration.k8s.io", "APIService") => Some("spec"),
+        _ => None,
+    }
+}
+
+/// A placeholder would overwrite the injected CA. PEM that lacks its base64 is a mistake, left for the server to name.
+fn remove_placeholder_ca(holder: &mut Fields) {
+    let is_pem = |text: &str| text.contains("-----BEGIN ");
+    if let Some(Value::String(bundle)) = holder.get("caBundle")
+        && !is_pem(bundle)
+        && !decode_base64(bundle).is_some_and(|decoded| is_pem(&String::from_utf8_lossy(&decoded)))
+    {
+        holder.remove("caBundle");
+    }
+}

@@ -1,0 +1,80 @@
+//! Gives objects their namespace and their owner, and makes sure that each is there once.
+
+use std::collections::HashMap;
+
+use serde_json::{Map, Value, json};
+
+use super::{Error, Object, Options, scope, validate};
+use crate::api::{ObjectKey, names};
+
+pub fn finish(objects: &mut Vec<Object>, options: &Options) -> Result<(), Error> {
+    validate::namespace(&options.namespace).map_err(Error::new)?;
+    let cluster_scoped = scope::cluster_scoped(objects);
+    for object in objects.iter_mut() {
+        if cluster_scoped.contains(&object.key.kind) {
+            leave_namespace(object);
+        } else {
+            enter_namespace(object, &options.namespace)?;
+        }
+    }
+    refuse_duplicates(objects)?;
+    if options.create_namespace {
+        add_namespace(objects, &options.namespace);
+    }
+    if let Some(name) = &options.name {
+        validate::owner_name(name).map_err(Error::new)?;
+        objects.iter_mut().for_each(|object| label(object, name));
+    }
+    Ok(())
+}
+
+fn metadata(body: &mut Value) -> Option<&mut Map<String, Value>> {
+    body.get_mut("metadata")?.as_object_mut()
+}
+
+fn leave_namespace(object: &mut Object) {
+    object.key.namespace.clear();
+    if let Some(metadata) = metadata(&mut object.body) {
+        metadata.remove("namespace");
+    }
+}
+
+fn enter_namespace(Object { key, body, origin, .. }: &mut Object, default: &str) -> Result<(), Error> {
+    if key.namespace.is_empty() {
+        key.namespace = default.into();
+    }
+    validate::namespace(&key.namespace)
+        .map_err(|cause| Error::at(origin, format_args!("{} {}: {cause}", key.kind, key.name)))?;
+    if let Some(metadata) = metadata(body) {
+        metadata.insert("namespace".into(), key.namespace.as_str().into());
+    }
+    Ok(())
+}
+
+fn refuse_duplicates(objects: &[Object]) -> Result<(), Error> {
+    let mut seen = HashMap::with_capacity(objects.len());
+    for Object { key, origin, .. } in objects {
+        if let Some(first) = seen.insert(key, origin) {
+            return Err(Error::at(origin, format_args!("{key} is defined twice, here and at {first}; remove one")));
+        }
+    }
+    Ok(())
+}
+
+fn add_namespace(objects: &mut Vec<Object>, name: &str) {
+    let key = ObjectKey::new(("", "Namespace"), "", name);
+    if objects.iter().all(|object| object.key != key) {
+        let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        objects
+            .insert(0, Object { key, version: "v1".into(), body, origin: "createNamespace".into(), if_absent: true });
+    }
+}
+
+/// Templates and selectors get no labels, so that a change of owner restarts no pod.
+fn label(object: &mut Object, owner: &str) {
+    let labels = metadata(&mut object.body).map(|metadata| metadata.entry("labels").or_insert_with(|| json!({})));
+    if let Some(Value::Object(labels)) = labels {
+        labels.insert(names::OWNER_KIND_LABEL.into(), names::OWNER_KIND.into());
+        labels.insert(names::OWNER_NAME_LABEL.into(), owner.into());
+    }
+}

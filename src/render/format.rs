@@ -1,0 +1,62 @@
+//! Tells the format of a bundle from its content.
+
+use super::Error;
+use crate::source::Files;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug, clap::ValueEnum)]
+pub enum Format {
+    /// Kubernetes manifests in YAML or JSON
+    Plain,
+}
+
+impl Format {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "plain",
+        }
+    }
+
+    pub(super) fn detect(files: &Files) -> Result<Self, Error> {
+        let foreign = (operator_annotations(files).map(|path| (path, "a registry+v1 operator bundle")))
+            .or_else(|| chart(files).map(|path| (path, "a Helm chart")))
+            .or_else(|| kustomization(files).map(|path| (path, "a Kustomize directory")));
+        let Some((path, format)) = foreign else { return Ok(Self::Plain) };
+        Err(Error::at(
+            path,
+            format_args!(
+                "this is {format}, and davit reads plain manifests only; render it to manifests first, or have it read \
+                 as plain with provisionerClassName core-rukpak-io-plain (davit render: --format plain)"
+            ),
+        ))
+    }
+}
+
+/// Plain bundles may have this file too, so it counts only beside a ClusterServiceVersion.
+fn operator_annotations(files: &Files) -> Option<&str> {
+    const PATH: &str = "metadata/annotations.yaml";
+    let mentions = |data: &[u8], word: &str| String::from_utf8_lossy(data).contains(word);
+    let annotations = files.get(PATH)?;
+    let has_csv =
+        || files.iter().any(|(path, data)| path.starts_with("manifests/") && mentions(data, "ClusterServiceVersion"));
+    (!mentions(annotations, "plain+v0") && has_csv()).then_some(PATH)
+}
+
+/// A packaged chart has its files in one folder.
+fn chart(files: &Files) -> Option<&str> {
+    let has_manifests = files.iter().any(|(path, _)| path.starts_with("manifests/"));
+    files.iter().map(|(path, _)| path).find(|path| match path.split_once('/') {
+        None => *path == "Chart.yaml",
+        Some((folder, name)) => {
+            name == "Chart.yaml" && !folder.starts_with('.') && (!has_manifests || folder == "manifests")
+        }
+    })
+}
+
+fn kustomization(files: &Files) -> Option<&str> {
+    files.iter().map(|(path, _)| path).find(|path| {
+        matches!(
+            path.strip_prefix("manifests/").unwrap_or(path),
+            "kustomization.yaml" | "kustomization.yml" | "Kustomization"
+        )
+    })
+}

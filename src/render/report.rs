@@ -1,0 +1,61 @@
+//! Errors and warnings: printable, bounded, and led by their place in the bundle.
+
+use std::fmt::Display;
+
+use crate::text;
+
+const PLACE_BYTES: usize = 300;
+const MESSAGE_BYTES: usize = 1500;
+const NAME_BYTES: usize = 100;
+const MOST_WARNINGS: usize = 100;
+
+/// Why a bundle cannot be rendered. It never holds a value from a manifest, which might be a Secret's.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl Error {
+    pub(super) fn new(cause: impl Display) -> Self {
+        Self(text::bounded(&cause.to_string(), MESSAGE_BYTES))
+    }
+
+    pub(super) fn at(place: &str, cause: impl Display) -> Self {
+        Self(placed(place, cause))
+    }
+}
+
+#[derive(Default)]
+pub struct Warnings {
+    lines: Vec<String>,
+    left_out: usize,
+}
+
+impl Warnings {
+    pub fn add(&mut self, place: &str, cause: impl Display) {
+        if self.lines.len() < MOST_WARNINGS {
+            self.lines.push(placed(place, cause));
+        } else {
+            self.left_out += 1;
+        }
+    }
+
+    pub fn into_lines(mut self) -> Vec<String> {
+        if self.left_out > 0 {
+            self.lines.push(format!("and {} more warnings", self.left_out));
+        }
+        self.lines
+    }
+}
+
+fn placed(place: &str, cause: impl Display) -> String {
+    text::bounded(&format!("{}: {cause}", text::bounded(place, PLACE_BYTES)), MESSAGE_BYTES)
+}
+
+pub fn place(path: &str, line: usize) -> String {
+    format!("{}:{line}", text::bounded(path, PLACE_BYTES - 50))
+}
+
+/// A name or key from a manifest, short enough to leave room for the rest of a message.
+pub fn quoted(name: &str) -> String {
+    format!("\"{}\"", text::bounded(name, NAME_BYTES))
+}

@@ -1,0 +1,170 @@
+//! Checks that a manifest is an object that davit can name and may write.
+
+use serde_json::{Map, Value};
+
+use super::manifest::Manifest;
+use super::report::{Warnings, quoted};
+use super::yaml::type_name;
+use super::{Error, Object};
+use crate::api::{ObjectKey, names};
+
+const PREFIX: &str = "davit.dev/";
+const KNOWN_ANNOTATIONS: [&str; 7] = [
+    names::KEEP,
+    names::PHASE,
+    names::IGNORE_HEALTH,
+    names::SUSPEND,
+    names::REFRESH,
+    names::RELEASED_BY,
+    names::CREATED,
+];
+/// RBAC names have no limit of their own, but must fit in URLs and messages.
+const LONGEST_NAME: usize = 1024;
+
+type Fields = Map<String, Value>;
+
+/// The key's namespace is the one written in the manifest; scope is settled later.
+pub fn identify(Manifest { mut fields, origin }: Manifest, warnings: &mut Warnings) -> Result<Object, Error> {
+    let (key, version) = identity(&fields).map_err(|cause| Error::at(&origin, cause))?;
+    let refuse = |cause| Error::at(&origin, format_args!("{key}: {cause}"));
+    if let Some(Value::Object(metadata)) = fields.get_mut("metadata") {
+        if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+            for unknown in own_annotations(annotations).map_err(refuse)? {
+                warnings.add(&origin, format_args!("{key}: the annotation {unknown} is unknown and has no effect"));
+            }
+        }
+        for field in ["labels", "annotations"] {
+            string_map(metadata.get_mut(field), &format!("metadata.{field}")).map_err(refuse)?;
+        }
+    }
+    if key.is(("", "Secret")) {
+        secret(&key.name, &mut fields).map_err(refuse)?;
+    }
+    Ok(Object { key, version, body: Value::Object(fields), origin, if_absent: false })
+}
+
+fn identity(fields: &Fields) -> Result<(ObjectKey, String), String> {
+    let kind = text(fields.get("kind"), "kind")?.ok_or("the object has no kind")?;
+    if !is_word(kind, 63, |b| b.is_ascii_alphanumeric() || b == b'-') {
+        return Err(format!("{} is no valid kind", quoted(kind)));
+    }
+    let api_version =
+        text(fields.get("apiVersion"), "apiVersion")?.ok_or_else(|| format!("the {kind} has no apiVersion"))?;
+    let (group, version) = match api_version.split_once('/') {
+        None if is_dns_label(api_version) => ("", api_version),
+        Some((group, version)) if is_group(group) && is_dns_label(version) => (group, version),
+        _ => return Err(format!("{} is no valid apiVersion; it should look like v1 or apps/v1", quoted(api_version))),
+    };
+    let metadata = fields.get("metadata").unwrap_or(&Value::Null);
+    if !metadata.is_object() && !metadata.is_null() {
+        return Err(format!("metadata must be a mapping, not {}", type_name(metadata)));
+    }
+    let Some(name) = text(metadata.get("name"), "metadata.name")? else {
+        let why = if metadata["generateName"].is_null() { "" } else { "; generateName gives nothing to converge on" };
+        return Err(format!("the {kind} has no metadata.name{why}"));
+    };
+    if !is_path_segment(name) {
+        return Err(format!(
+            "{} is no valid name: it must be at most {LONGEST_NAME} bytes, not be . or .., and have no /, % or control character",
+            quoted(name)
+        ));
+    }
+    let namespace = text(metadata.get("namespace"), "metadata.namespace")?.unwrap_or_default();
+    Ok((ObjectKey::new((group, kind), namespace, name), version.into()))
+}
+
+/// A string field, where null and empty mean absent.
+fn text<'a>(value: Option<&'a Value>, field: &str) -> Result<Option<&'a str>, String> {
+    match value {
+        None | Some(Value::Null) => Ok(None),
+        Some(Value::String(text)) => Ok(Some(text.as_str()).filter(|text| !text.is_empty())),
+        Some(other) => Err(not_a_string(field, other)),
+    }
+}
+
+fn not_a_string(field: &str, value: &Value) -> String {
+    format!("{field} must be a string, not {}; put it in quotes", type_name(value))
+}
+
+fn is_word(text: &str, longest: usize, allowed: impl Fn(u8) -> bool) -> bool {
+    (1..=longest).contains(&text.len()) && text.bytes().all(allowed) && !text.starts_with('-') && !text.ends_with('-')
+}
+
+fn is_dns_label(text: &str) -> bool {
+    is_word(text, 63, |b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+}
+
+fn is_group(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_dns_label)
+}
+
+fn is_path_segment(name: &str) -> bool {
+    name.len() <= LONGEST_NAME
+        && !matches!(name, "." | "..")
+        && !name.contains(|c: char| c == '/' || c == '%' || c.is_control())
+}
+
+pub fn namespace(name: &str) -> Result<(), String> {
+    if is_dns_label(name) {
+        return Ok(());
+    }
+    Err(format!("{} is no valid namespace: use up to 63 lower-case letters, digits and inner hyphens", quoted(name)))
+}
+
+pub fn owner_name(name: &str) -> Result<(), String> {
+    if name.len() <= 63 && is_group(name) {
+        return Ok(());
+    }
+    Err(format!(
+        "{} cannot label objects as their owner: use up to 63 lower-case letters, digits, dots and hyphens",
+        quoted(name)
+    ))
+}
+
+/// As for the API server, a null value is an empty string.
+fn string_map(map: Option<&mut Value>, field: &str) -> Result<(), String> {
+    let entries = match map {
+        None | Some(Value::Null) => return Ok(()),
+        Some(Value::Object(entries)) => entries,
+        Some(other) => return Err(format!("{field} must be a mapping, not {}", type_name(other))),
+    };
+    for (key, value) in entries {
+        match value {
+            Value::String(_) => {}
+            Value::Null => *value = "".into(),
+            _ => return Err(not_a_string(&format!("{field}[{}]", quoted(key)), value)),
+        }
+    }
+    Ok(())
+}
+
+/// Checks davit's annotations, which need no quotes, and returns the unknown ones.
+fn own_annotations(annotations: &mut Fields) -> Result<Vec<String>, String> {
+    let mut unknown = Vec::new();
+    for (key, value) in annotations.iter_mut().filter(|(key, _)| key.starts_with(PREFIX)) {
+        if value.is_boolean() || value.is_i64() {
+            *value = value.to_string().into();
+        }
+        if key == names::PHASE && value.as_str().is_none_or(|phase| phase.parse::<i32>().is_err()) {
+            return Err(format!("the annotation {key} must be an integer from {} to {}", i32::MIN, i32::MAX));
+        }
+        if !KNOWN_ANNOTATIONS.contains(&key.as_str()) {
+            unknown.push(quoted(key));
+        }
+    }
+    Ok(unknown)
+}
+
+fn secret(name: &str, fields: &mut Fields) -> Result<(), String> {
+    if text(fields.get("type"), "type")?.is_some_and(|found| found.starts_with(names::STORE_TYPE_PREFIX)) {
+        return Err(format!(
+            "types that start with {} belong to davit's own store; choose another",
+            names::STORE_TYPE_PREFIX
+        ));
+    }
+    if let Some(prefix) = names::STORE_NAME_PREFIXES.iter().find(|prefix| name.starts_with(**prefix)) {
+        return Err(format!("names that start with {prefix} belong to davit's own store; choose another"));
+    }
+    // The API server's refusal of a mistyped value would quote it.
+    ["data", "stringData"].into_iter().try_for_each(|field| string_map(fields.get_mut(field), field))
+}

@@ -1,0 +1,111 @@
+//! Counts what the documents of a bundle cost, as they are built.
+
+use std::ops::{Add, Sub};
+
+use serde_json::Value;
+
+use crate::limits::Limits;
+
+/// A value, with the slack of the vector or tree node that holds it.
+const VALUE_MEMORY: u64 = 2 * size_of::<Value>() as u64;
+/// A map allocates room for eleven entries at once.
+const MAP_MEMORY: u64 = 640;
+/// The allocator's least block.
+const TEXT_MEMORY: u64 = 32;
+/// Parsed values may take twice the limit of the bundle, and this much more.
+const SPARE_MEMORY: u64 = 64 << 20;
+
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    nodes: u64,
+    text: u64,
+    memory: u64,
+}
+
+impl Cost {
+    pub const LIST: Self = Self { nodes: 1, text: 0, memory: 3 * VALUE_MEMORY };
+    pub const MAP: Self = Self { nodes: 1, text: 0, memory: VALUE_MEMORY + MAP_MEMORY };
+
+    pub fn scalar(bytes: usize) -> Self {
+        Self { nodes: 1, text: bytes as u64, memory: VALUE_MEMORY + TEXT_MEMORY.max(bytes as u64) }
+    }
+}
+
+impl Add for Cost {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { nodes: self.nodes + other.nodes, text: self.text + other.text, memory: self.memory + other.memory }
+    }
+}
+
+impl Sub for Cost {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { nodes: self.nodes - other.nodes, text: self.text - other.text, memory: self.memory - other.memory }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Budget {
+    limits: Limits,
+    /// Of the documents, aliases expanded.
+    spent: Cost,
+    alias_nodes: u64,
+    anchor_memory: u64,
+}
+
+impl Budget {
+    pub fn new(limits: &Limits) -> Self {
+        Self { limits: *limits, spent: Cost::default(), alias_nodes: 0, anchor_memory: 0 }
+    }
+
+    pub fn spent(&self) -> Cost {
+        self.spent
+    }
+
+    pub fn max_depth(&self) -> usize {
+        self.limits.max_yaml_depth.into()
+    }
+
+    pub fn too_deep(&self) -> String {
+        format!("nested more than {} levels deep; flatten it, or raise --max-yaml-depth", self.max_depth())
+    }
+
+    pub fn check_depth(&self, depth: usize) -> Result<(), String> {
+        if depth > self.max_depth() { Err(self.too_deep()) } else { Ok(()) }
+    }
+
+    pub fn spend(&mut self, cost: Cost) -> Result<(), String> {
+        self.spent = self.spent + cost;
+        let most = 2 * self.limits.bundle_bytes() + SPARE_MEMORY;
+        if self.spent.memory + self.anchor_memory > most {
+            let mib = most >> 20;
+            return Err(format!(
+                "the bundle's values need more than {mib} MiB of memory; split it, or raise --max-bundle-mib"
+            ));
+        }
+        Ok(())
+    }
+
+    /// For the copy of a node that its anchor keeps.
+    pub fn spend_on_anchor(&mut self, cost: Cost) -> Result<(), String> {
+        self.anchor_memory += cost.memory + 2 * VALUE_MEMORY;
+        self.spend(Cost::default())
+    }
+
+    pub fn spend_on_alias(&mut self, cost: Cost) -> Result<(), String> {
+        let Limits { max_yaml_alias_nodes: nodes, max_bundle_mib: mib, .. } = self.limits;
+        self.alias_nodes += cost.nodes;
+        if self.alias_nodes > nodes as u64 {
+            return Err(format!(
+                "aliases expand to more than {nodes} values; use fewer, or raise --max-yaml-alias-nodes"
+            ));
+        }
+        if self.spent.text + cost.text > self.limits.bundle_bytes() {
+            return Err(format!("aliases expand the bundle past {mib} MiB; use fewer, or raise --max-bundle-mib"));
+        }
+        self.spend(cost)
+    }
+}

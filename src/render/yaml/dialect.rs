@@ -1,0 +1,72 @@
+//! Where the syntax of go-yaml v2 differs from YAML 1.2, which the parser reads.
+
+use std::borrow::Cow;
+
+use granit_parser::ScalarStyle;
+
+use super::{Fault, Piece};
+
+/// The text as kubectl hands it to its parser, with the line breaks of YAML 1.1.
+pub fn prepare(piece: Piece<'_>) -> Result<Cow<'_, str>, Fault> {
+    let mut text = Cow::Borrowed(piece.text.strip_prefix('\u{feff}').unwrap_or(piece.text));
+    let is_ordinary = |byte: u8| matches!(byte, b' '..=b'~' | b'\n' | b'\r' | b'\t');
+    if !text.bytes().all(is_ordinary) {
+        check_characters(Piece { text: &text, ..piece })?;
+        if text.contains('\u{85}') {
+            text = text.replace('\u{85}', "\n").into();
+        }
+    }
+    if !text.ends_with('\n') {
+        text.to_mut().push('\n');
+    }
+    Ok(text)
+}
+
+fn check_characters(piece: Piece) -> Result<(), Fault> {
+    for (offset, c) in piece.text.char_indices() {
+        let (before, after) = piece.text.split_at(offset);
+        let cause = match c {
+            '\t' | '\n' | '\r' | '\u{85}' => continue,
+            '\0' => "a NUL byte: this is a binary file, or UTF-16 without a byte order mark; save it as UTF-8",
+            // Line breaks to kubectl, which would drop the blanks around them.
+            '\u{2028}' | '\u{2029}'
+                if before.ends_with([' ', '\t']) || after.chars().nth(1).is_some_and(|c| c == ' ' || c == '\t') =>
+            {
+                "a Unicode line or paragraph separator beside a blank is ambiguous; remove it, or escape it in double quotes"
+            }
+            _ if c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') => {
+                "control characters are not allowed; remove it, or escape it in double quotes"
+            }
+            _ => continue,
+        };
+        return Err(Fault::new(piece.line_at(offset), cause));
+    }
+    Ok(())
+}
+
+/// `source` is the scalar as written.
+pub fn check_scalar(source: &str, style: ScalarStyle, in_flow: bool) -> Result<(), &'static str> {
+    match style {
+        ScalarStyle::Plain if in_flow && source.contains('?') => Err("a `?` inside [ ] or { } needs quotes"),
+        ScalarStyle::DoubleQuoted => check_escapes(source),
+        _ => Ok(()),
+    }
+}
+
+fn check_escapes(mut rest: &str) -> Result<(), &'static str> {
+    while let Some((_, escape)) = rest.split_once('\\') {
+        match escape.as_bytes() {
+            [b'/', ..] => return Err("kubectl knows no escape `\\/` in YAML; write `/`"),
+            [b'u', b'd' | b'D', b'8'..=b'9' | b'a'..=b'f' | b'A'..=b'F', ..] => {
+                return Err("kubectl reads no surrogate pairs in YAML; write the character, or one `\\U` escape");
+            }
+            _ => rest = escape.strip_prefix('\\').unwrap_or(escape),
+        }
+    }
+    Ok(())
+}
+
+/// The offset of a tab that starts a line in the text between two nodes, be that line blank or a comment.
+pub fn leading_tab(between: &str) -> Option<usize> {
+    between.find("\n\t").map(|offset| offset + 1)
+}
