@@ -1,6 +1,7 @@
 //! The command line: one file per command.
 
 mod push;
+mod registry;
 mod render;
 
 use std::io::{ErrorKind, Write};

@@ -1,17 +1,28 @@
 //! An unpacked bundle.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
+
+use super::budget::Lease;
 
 /// Regular files by their clean, relative, slash-separated path.
 #[derive(Debug, Default)]
 pub struct Files {
     files: BTreeMap<String, Bytes>,
+    /// These files' part of the shared memory budget, given back on drop.
+    _lease: Option<Arc<Lease>>,
 }
 
 impl Files {
+    /// Keeps as much of the lease as the files take up.
+    pub(super) fn holding(self, lease: Arc<Lease>) -> Self {
+        lease.settle(self.iter().map(|(path, data)| (path.len() + data.len()) as u64).sum());
+        Self { _lease: Some(lease), ..self }
+    }
+
     /// In path order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Bytes)> {
         self.files.iter().map(|(path, data)| (path.as_str(), data))
@@ -36,6 +47,6 @@ impl Files {
 
 impl<P: Into<String>, D: Into<Bytes>> FromIterator<(P, D)> for Files {
     fn from_iter<I: IntoIterator<Item = (P, D)>>(files: I) -> Self {
-        Self { files: files.into_iter().map(|(path, data)| (path.into(), data.into())).collect() }
+        Self { files: files.into_iter().map(|(path, data)| (path.into(), data.into())).collect(), _lease: None }
     }
 }

@@ -1,5 +1,37 @@
 //! Fetches, verifies and unpacks a bundle into memory.
 
+mod archive;
+mod budget;
+mod digest;
+mod error;
 mod files;
+mod folder;
+mod image;
+mod registry;
 
+pub use error::{Error, Retry};
 pub use files::Files;
+pub use folder::read_folder;
+pub use image::is_pinned;
+pub use registry::{Access, Login};
+
+use crate::limits::Limits;
+
+/// What all fetches of a process share: connections, tokens and the memory budget.
+pub struct Sources {
+    limits: Limits,
+    registries: registry::Registries,
+    budget: budget::Budget,
+    unpackers: image::Unpackers,
+}
+
+impl Sources {
+    pub fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            registries: registry::Registries::default(),
+            budget: budget::Budget::new(&limits),
+            unpackers: image::Unpackers::default(),
+        }
+    }
+}

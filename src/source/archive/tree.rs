@@ -1,0 +1,242 @@
+//! The file system that layers build up, and its links.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use super::{ENTRY_BYTES, Entry, Kind, Quota};
+use crate::source::Files;
+use crate::source::error::{Error, quoted};
+
+pub const WHITEOUT: &str = ".wh.";
+const OPAQUE: &str = ".wh..wh..opq";
+
+/// As on Linux.
+const LONGEST_PATH: usize = 4096;
+const MOST_LINKS: u32 = 40;
+/// Listing recurses once for each level.
+const DEEPEST: usize = 128;
+
+type Id = usize;
+const ROOT: Id = 0;
+
+enum Node {
+    File(Bytes),
+    Folder { parent: Id, children: BTreeMap<String, Id> },
+    Symlink(String),
+}
+
+/// Nodes are never removed, only unlinked, so every `Id` stays valid.
+pub struct Tree {
+    nodes: Vec<Node>,
+}
+
+impl Default for Tree {
+    fn default() -> Self {
+        Self { nodes: vec![Node::Folder { parent: ROOT, children: BTreeMap::new() }] }
+    }
+}
+
+impl Tree {
+    /// Whiteouts go first, wherever they stand in the layer: they hide only what lower layers made.
+    pub fn apply_layer(&mut self, mut entries: Vec<Entry>, quota: &Quota) -> Result<(), Error> {
+        for entry in &entries {
+            self.white_out(&entry.path).map_err(|error| error.context(quoted(&entry.path)))?;
+        }
+        entries.retain(|entry| !entry.path.split('/').any(|name| name.starts_with(WHITEOUT)));
+        entries.into_iter().try_for_each(|entry| self.add(entry, quota))
+    }
+
+    pub fn add(&mut self, entry: Entry, quota: &Quota) -> Result<(), Error> {
+        self.place(&entry.path, entry.kind, quota).map_err(|error| error.context(quoted(&entry.path)))
+    }
+
+    /// Every file, under each path that leads to it.
+    pub fn into_files(self, quota: &Quota) -> Result<Files, Error> {
+        let mut listing = Listing { tree: &self, quota, open: Vec::new(), files: Vec::new() };
+        listing.folder(ROOT, "", false)?;
+        Ok(listing.files.into_iter().collect())
+    }
+
+    /// Follows no link: one that a lower layer has at this path is about to be replaced by a folder.
+    fn white_out(&mut self, path: &str) -> Result<(), Error> {
+        let names = components(path)?;
+        let Some((name, parents)) = names.split_last() else { return Ok(()) };
+        let Some(hidden) = name.strip_prefix(WHITEOUT) else { return Ok(()) };
+        let folder = parents.iter().try_fold(ROOT, |folder, name| self.child(folder, name));
+        match folder.and_then(|folder| self.children_mut(folder)) {
+            Some(children) if *name == OPAQUE => children.clear(),
+            Some(children) => drop(children.remove(hidden)),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn place(&mut self, path: &str, kind: Kind, quota: &Quota) -> Result<(), Error> {
+        let names = components(path)?;
+        let Some((name, parents)) = names.split_last() else {
+            return match kind {
+                Kind::Folder => Ok(()),
+                _ => Err(Error::permanent("the entry has no name")),
+            };
+        };
+        let folder = parents.iter().try_fold(ROOT, |folder, name| self.enter(folder, name, quota))?;
+        let node = match kind {
+            Kind::Folder if self.child(folder, name).is_some_and(|id| self.children(id).is_some()) => return Ok(()),
+            Kind::Folder => Node::Folder { parent: folder, children: BTreeMap::new() },
+            Kind::File(data) => Node::File(data),
+            Kind::Symlink(target) => Node::Symlink(target),
+            Kind::HardLink(target) => self.hard_link(&target, quota)?,
+            Kind::Special => {
+                self.children_mut(folder).and_then(|children| children.remove(*name));
+                return Ok(());
+            }
+        };
+        self.insert(folder, name, node);
+        Ok(())
+    }
+
+    /// The folder of that name, made if the archive has no entry for it.
+    fn enter(&mut self, folder: Id, name: &str, quota: &Quota) -> Result<Id, Error> {
+        if let Some(child) = self.child(folder, name) {
+            let id = self.follow(folder, child, &mut 0, quota)?;
+            if self.children(id).is_some() {
+                return Ok(id);
+            }
+        }
+        quota.take(ENTRY_BYTES)?;
+        Ok(self.insert(folder, name, Node::Folder { parent: folder, children: BTreeMap::new() }))
+    }
+
+    /// A copy of the target as it is now, which later layers do not change.
+    fn hard_link(&self, target: &str, quota: &Quota) -> Result<Node, Error> {
+        match &self.nodes[self.walk(ROOT, target, &mut 0, quota)?] {
+            Node::File(data) => quota.take(data.len() as u64).map(|()| Node::File(data.clone())),
+            Node::Symlink(target) => quota.take(target.len() as u64).map(|()| Node::Symlink(target.clone())),
+            Node::Folder { .. } => Err(bad_link(target, "is a hard link to a folder")),
+        }
+    }
+
+    /// What `id`, a child of `folder`, stands for. That is never a link.
+    fn follow(&self, folder: Id, id: Id, links: &mut u32, quota: &Quota) -> Result<Id, Error> {
+        let Node::Symlink(target) = &self.nodes[id] else { return Ok(id) };
+        *links += 1;
+        if *links > MOST_LINKS {
+            return Err(bad_link(target, "makes a loop"));
+        }
+        // The final dot has the last name followed too.
+        self.walk(folder, &format!("{target}/."), links, quota)
+    }
+
+    /// Resolves a link's target as the kernel would, but does not follow its last name.
+    fn walk(&self, from: Id, target: &str, links: &mut u32, quota: &Quota) -> Result<Id, Error> {
+        // Charged, so that chains of long links cannot buy unbounded work.
+        quota.take(target.len() as u64)?;
+        let fault = |fault| bad_link(target.strip_suffix("/.").unwrap_or(target), fault);
+        let mut at = if target.starts_with('/') { ROOT } else { from };
+        let mut folder = at;
+        for name in target.split('/').filter(|name| !name.is_empty()) {
+            folder = self.follow(folder, at, links, quota)?;
+            at = match (name, &self.nodes[folder]) {
+                (".", _) => folder,
+                ("..", _) if folder == ROOT => return Err(fault("leaves the bundle")),
+                ("..", Node::Folder { parent, .. }) => *parent,
+                _ => self.child(folder, name).ok_or_else(|| fault("leads to nothing inside the bundle"))?,
+            };
+        }
+        Ok(at)
+    }
+
+    fn insert(&mut self, folder: Id, name: &str, node: Node) -> Id {
+        let id = self.nodes.len();
+        self.nodes.push(node);
+        self.children_mut(folder).and_then(|children| children.insert(name.to_owned(), id));
+        id
+    }
+
+    fn child(&self, folder: Id, name: &str) -> Option<Id> {
+        self.children(folder)?.get(name).copied()
+    }
+
+    fn children(&self, id: Id) -> Option<&BTreeMap<String, Id>> {
+        match &self.nodes[id] {
+            Node::Folder { children, .. } => Some(children),
+            _ => None,
+        }
+    }
+
+    fn children_mut(&mut self, id: Id) -> Option<&mut BTreeMap<String, Id>> {
+        match &mut self.nodes[id] {
+            Node::Folder { children, .. } => Some(children),
+            _ => None,
+        }
+    }
+}
+
+/// A walk over the finished tree.
+struct Listing<'a> {
+    tree: &'a Tree,
+    quota: &'a Quota,
+    /// The folders that the walk is inside.
+    open: Vec<Id>,
+    files: Vec<(String, Bytes)>,
+}
+
+impl Listing<'_> {
+    fn folder(&mut self, folder: Id, prefix: &str, through_link: bool) -> Result<(), Error> {
+        self.open.push(folder);
+        for (name, &child) in self.tree.children(folder).into_iter().flatten() {
+            let path = format!("{prefix}{name}");
+            let id = self.admit(folder, child, &path, through_link).map_err(|error| error.context(quoted(&path)))?;
+            match &self.tree.nodes[id] {
+                Node::File(data) => self.files.push((path, data.clone())),
+                _ => self.folder(id, &format!("{path}/"), through_link || id != child)?,
+            }
+        }
+        self.open.pop();
+        Ok(())
+    }
+
+    /// Resolves a child. What a link leads to counts as if it were stored a second time.
+    fn admit(&self, folder: Id, child: Id, path: &str, through_link: bool) -> Result<Id, Error> {
+        let id = self.tree.follow(folder, child, &mut 0, self.quota)?;
+        if self.open.contains(&id) {
+            return Err(Error::permanent("a link to a folder above it makes a loop; remove the link"));
+        }
+        check_length(path, self.open.len())?;
+        let copy = match &self.tree.nodes[id] {
+            _ if !through_link && id == child => 0,
+            Node::File(data) => ENTRY_BYTES + data.len() as u64,
+            _ => ENTRY_BYTES,
+        };
+        self.quota.take(copy + path.len() as u64)?;
+        Ok(id)
+    }
+}
+
+/// The names in an entry's path. A leading slash means the image's root, as it does to a container runtime.
+fn components(path: &str) -> Result<Vec<&str>, Error> {
+    check_length(path, 0)?;
+    let mut names = Vec::new();
+    for name in path.split('/') {
+        match name {
+            "" | "." => {}
+            ".." if names.pop().is_some() => {}
+            ".." => return Err(Error::permanent("the path leaves the bundle; build the image without it")),
+            _ => names.push(name),
+        }
+    }
+    check_length(path, names.len())?;
+    Ok(names)
+}
+
+fn check_length(path: &str, depth: usize) -> Result<(), Error> {
+    if path.len() > LONGEST_PATH || depth > DEEPEST {
+        return Err(Error::permanent(format!("the path has more than {LONGEST_PATH} bytes or {DEEPEST} levels")));
+    }
+    Ok(())
+}
+
+fn bad_link(target: &str, fault: &str) -> Error {
+    Error::permanent(format!("the link to {} {fault}; remove it, or put a copy in its place", quoted(target)))
+}

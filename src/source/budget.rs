@@ -1,0 +1,162 @@
+//! The memory that concurrent pulls share.
+//!
+//! A pull takes memory as bytes arrive, so one that hangs holds only what it was sent. It never waits while it
+//! holds any, which rules out deadlock: if it runs short it gives everything back, queues for a larger
+//! reservation and starts over. Small pulls have a pool that large ones cannot touch.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::Error;
+use crate::limits::Limits;
+
+const SMALL_PULL: u64 = 2 << 20;
+const SMALL_POOL: u64 = 16 << 20;
+
+/// A reservation is this many times the amount at which the pull ran short, so restarts are few.
+const GROWTH: u64 = 4;
+
+#[derive(Clone, Debug)]
+pub struct Budget {
+    small: Arc<Semaphore>,
+    large: Arc<Semaphore>,
+    large_bytes: u64,
+}
+
+/// One permit stands for a KiB.
+fn permits(bytes: u64) -> u32 {
+    u32::try_from(bytes.div_ceil(1024)).unwrap_or(u32::MAX)
+}
+
+impl Budget {
+    pub fn new(limits: &Limits) -> Self {
+        // Room for the largest bundle beside its compressed form and its manifest.
+        let large_bytes = 2 * limits.bundle_bytes() + (8 << 20);
+        let pool = |bytes| Arc::new(Semaphore::new(permits(bytes) as usize));
+        Self { small: pool(SMALL_POOL), large: pool(large_bytes), large_bytes }
+    }
+
+    /// Waits until that much is free. Zero never waits.
+    pub async fn reserve(&self, bytes: u64) -> Arc<Lease> {
+        let pool = if bytes <= SMALL_PULL { &self.small } else { &self.large };
+        let held = match bytes {
+            0 => None,
+            _ => pool.clone().acquire_many_owned(permits(bytes.min(self.large_bytes))).await.ok(),
+        };
+        Arc::new(Lease { budget: self.clone(), state: Mutex::new(State { held, used: 0, short_at: None }) })
+    }
+}
+
+/// One pull's part of the budget.
+#[derive(Debug)]
+pub struct Lease {
+    budget: Budget,
+    state: Mutex<State>,
+}
+
+#[derive(Debug)]
+struct State {
+    held: Option<OwnedSemaphorePermit>,
+    used: u64,
+    short_at: Option<u64>,
+}
+
+impl Lease {
+    /// Takes more without waiting. After a failure, `wanted` says what to reserve for the next attempt.
+    pub fn grow(&self, bytes: u64) -> Result<(), Error> {
+        let mut state = self.state();
+        let used = state.used.saturating_add(bytes);
+        let small = used <= SMALL_PULL && state.cover(&self.budget.small, used);
+        if small || state.cover(&self.budget.large, used) {
+            state.used = used;
+            return Ok(());
+        }
+        state.short_at = Some(used);
+        Err(Error::transient("other bundles hold the memory that unpacking shares"))
+    }
+
+    /// Marks bytes as free for this pull to use again.
+    pub fn reuse(&self, bytes: u64) {
+        let mut state = self.state();
+        state.used = state.used.saturating_sub(bytes);
+    }
+
+    /// Gives back all but `bytes`.
+    pub fn settle(&self, bytes: u64) {
+        let mut state = self.state();
+        state.used = bytes;
+        if let Some(held) = &mut state.held {
+            drop(held.split(held.num_permits().saturating_sub(permits(bytes) as usize)));
+        }
+    }
+
+    /// The reservation to start over with, if this lease ran short of an amount that the budget can give.
+    pub fn wanted(&self) -> Option<u64> {
+        let short_at = self.state().short_at.filter(|bytes| *bytes <= self.budget.large_bytes)?;
+        let most = if short_at <= SMALL_PULL { SMALL_PULL } else { self.budget.large_bytes };
+        Some(short_at.saturating_mul(GROWTH).max(64 << 10).min(most))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    /// Makes sure that `bytes` are held, moving to `pool` if more is needed.
+    fn cover(&mut self, pool: &Arc<Semaphore>, bytes: u64) -> bool {
+        let have = self.held.as_ref().map_or(0, |held| held.num_permits() as u32);
+        let need = permits(bytes);
+        if need <= have {
+            return true;
+        }
+        match &mut self.held {
+            Some(held) if Arc::ptr_eq(held.semaphore(), pool) => {
+                pool.clone().try_acquire_many_owned(need - have).map(|more| held.merge(more)).is_ok()
+            }
+            held => pool.clone().try_acquire_many_owned(need).map(|all| *held = Some(all)).is_ok(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    fn budget() -> Budget {
+        Budget::new(&Limits { max_bundle_mib: 4, ..Limits::default() })
+    }
+
+    #[tokio::test]
+    async fn large_pulls_leave_the_small_pool_alone() {
+        let budget = budget();
+        let huge = budget.reserve(0).await;
+        huge.grow(SMALL_PULL).unwrap();
+        huge.grow(budget.large_bytes - SMALL_PULL).unwrap();
+        let mut queued = Box::pin(budget.reserve(budget.large_bytes));
+        assert!((&mut queued).now_or_never().is_none());
+
+        assert_eq!(budget.small.available_permits(), permits(SMALL_POOL) as usize);
+        budget.reserve(0).await.grow(SMALL_PULL).unwrap();
+        drop(huge);
+        queued.await.grow(budget.large_bytes).unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_lease_that_runs_short_asks_for_more_unless_that_is_hopeless() {
+        let budget = budget();
+        let other = budget.reserve(budget.large_bytes).await;
+        let lease = budget.reserve(0).await;
+        assert_eq!(lease.wanted(), None);
+        lease.grow(3 << 20).unwrap_err();
+        assert_eq!(lease.wanted(), Some(12 << 20));
+
+        other.settle(1024);
+        lease.grow(3 << 20).unwrap();
+        lease.grow(budget.large_bytes).unwrap_err();
+        assert_eq!(lease.wanted(), None);
+    }
+}

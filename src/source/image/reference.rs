@@ -1,0 +1,143 @@
+//! Image references.
+//!
+//! `oci_client::Reference` has a parser, but its regular expression keeps about 15 MiB of heap for good, a third of
+//! what the whole controller may use. A test holds this one to the same answers.
+
+use std::net::Ipv6Addr;
+
+use oci_client::Reference;
+
+use crate::source::digest::Digest;
+use crate::source::error::{Error, quoted};
+
+pub struct ImageRef {
+    /// The registry and repository as the user wrote them.
+    name: String,
+    /// With Docker Hub's defaults filled in.
+    pub location: Reference,
+    pub digest: Option<Digest>,
+}
+
+/// Whether the reference has a digest, so that what it names can never change.
+pub fn is_pinned(reference: &str) -> bool {
+    ImageRef::parse(reference).is_ok_and(|image| image.digest.is_some())
+}
+
+impl ImageRef {
+    pub fn parse(reference: &str) -> Result<Self, Error> {
+        Self::split(reference).map_err(|error| match reference.split_once('@') {
+            // What stands before the @ may be a password.
+            Some((before, after)) if after.contains('/') && before.contains(':') => {
+                Error::permanent("invalid image reference: it takes no user name or password")
+            }
+            _ => error.context(format!("invalid image reference {}", quoted(reference))),
+        })
+    }
+
+    fn split(reference: &str) -> Result<Self, Error> {
+        let require = |met: bool, rule: &str| if met { Ok(()) } else { Err(Error::permanent(rule)) };
+        require(!reference.contains("://"), "write it without a scheme, as registry/repository:tag")?;
+        let (tagged, digest) = match reference.split_once('@') {
+            Some((tagged, digest)) => (tagged, Some(Digest::parse(digest)?)),
+            None => (reference, None),
+        };
+        let (name, tag) = tagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((tagged, "latest"));
+        let (registry, path) = match name.split_once('/') {
+            Some(("index.docker.io", path)) => ("docker.io", path),
+            Some((host, path)) if host.contains(['.', ':']) || host == "localhost" => (host, path),
+            _ => ("docker.io", name),
+        };
+        require(is_registry(registry), "the registry must be a host name or address, with an optional port")?;
+        require(
+            path.len() <= 255 && path.split('/').all(is_path_component),
+            "a repository has up to 255 lowercase letters and digits, joined by . _ - or /",
+        )?;
+        require(is_tag(tag), "a tag has 1 to 128 letters, digits and _ . - and does not start with . or -")?;
+        let official = registry == "docker.io" && !path.contains('/');
+        let repository = if official { format!("library/{path}") } else { path.to_owned() };
+        let location = Reference::with_tag(registry.to_owned(), repository, tag.to_owned());
+        Ok(Self { name: name.to_owned(), location, digest })
+    }
+
+    pub fn tag(&self) -> &str {
+        self.location.tag().unwrap_or("latest")
+    }
+
+    pub fn pinned_to(&self, digest: &Digest) -> String {
+        format!("{}@{digest}", self.name)
+    }
+}
+
+fn is_registry(registry: &str) -> bool {
+    let (host, port) = registry.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).unwrap_or((registry, "443"));
+    let is_label = |label: &str| {
+        !label.is_empty()
+            && label.trim_matches('-') == label
+            && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+    };
+    let is_host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+        Some(address) => address.parse::<Ipv6Addr>().is_ok(),
+        None => host.len() <= 253 && host.split('.').all(is_label),
+    };
+    is_host && !port.starts_with('+') && port.parse::<u16>().is_ok()
+}
+
+fn is_path_component(component: &str) -> bool {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_separator = |run: &str| matches!(run, "." | "_" | "__") || run.chars().all(|c| c == '-');
+    component.starts_with(plain) && component.ends_with(plain) && component.split(plain).all(is_separator)
+}
+
+fn is_tag(tag: &str) -> bool {
+    let word = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    tag.len() <= 128 && tag.starts_with(word) && tag.chars().all(|c| word(c) || c == '.' || c == '-')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parses_as_oci_client_does() {
+        let digest = format!("@{}", Digest::of(b""));
+        let hosts =
+            ["", "localhost/", "a.b/", "A-b.c:5000/", "127.0.0.1:1/", "docker.io/", "index.docker.io/", "-a.b/"];
+        let pieces = ["a", "b0", "c", "d", "/", "/e", ".", "_", "-", " ", "?", "%"];
+        let tags = ["", "", ":v1", ":_A.b-c", ":", ":-a", ":a:b"];
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut valid = 0;
+        for _ in 0..3000 {
+            let mut text = format!("{}x/", random.choice(hosts).unwrap());
+            text.truncate(text.len() - random.usize(..=2) / 2 * 2 * usize::from(text.len() > 2));
+            text.extend((0..random.usize(..5)).map(|_| random.choice(pieces).unwrap()));
+            text.extend([random.choice(tags).unwrap(), random.choice(["", "", &digest, "@sha256:00"]).unwrap()]);
+            let (ours, theirs) = (ImageRef::parse(&text), text.parse::<Reference>());
+            assert_eq!(ours.is_ok(), theirs.is_ok(), "{text}");
+            if let (Ok(ours), Ok(theirs)) = (ours, theirs) {
+                assert_eq!(ours.location.registry(), theirs.registry(), "{text}");
+                assert_eq!(ours.location.repository(), theirs.repository(), "{text}");
+                assert_eq!(ours.tag(), theirs.tag().unwrap_or("latest"), "{text}");
+                assert_eq!(ours.digest.map(|digest| digest.to_string()).as_deref(), theirs.digest(), "{text}");
+                valid += 1;
+            }
+        }
+        assert!(valid > 100, "{valid}");
+    }
+
+    #[test]
+    fn pinning_keeps_the_name_as_written_and_drops_the_tag() {
+        let digest = Digest::of(b"");
+        for (reference, name) in [("shop:v1", "shop"), ("[::1]:5000/a/b", "[::1]:5000/a/b"), ("r.io:1/a:2", "r.io:1/a")]
+        {
+            let pinned = ImageRef::parse(reference).unwrap().pinned_to(&digest);
+            assert_eq!(pinned, format!("{name}@{digest}"));
+            assert!(is_pinned(&pinned) && !is_pinned(reference));
+        }
+    }
+
+    #[test]
+    fn a_password_in_a_reference_is_not_repeated() {
+        let error = ImageRef::parse("me:hunter2@r.io/a").err().unwrap();
+        assert!(!error.message.contains("hunter2"), "{error}");
+    }
+}

@@ -1,0 +1,129 @@
+//! Answers a registry's challenge.
+
+use std::time::{Duration, Instant};
+
+use http::header::WWW_AUTHENTICATE;
+use http::{HeaderValue, Method};
+use reqwest::Url;
+use serde::Deserialize;
+
+use super::reply::Reply;
+use super::transport::{Request, Transport, host, referral};
+use super::{Access, Login};
+use crate::source::Error;
+
+const TOKEN_REPLY_BYTES: u64 = 128 << 10;
+
+#[derive(Clone)]
+pub enum Challenge {
+    Basic,
+    Bearer { realm: Url, service: Option<String> },
+}
+
+/// The answer to a challenge.
+#[derive(Clone)]
+pub struct Grant {
+    pub challenge: Challenge,
+    pub header: HeaderValue,
+    expires: Option<Instant>,
+}
+
+#[derive(Deserialize)]
+struct TokenReply {
+    token: Option<String>,
+    access_token: Option<String>,
+    expires_in: Option<serde_json::Value>,
+}
+
+impl Grant {
+    pub fn expired(&self) -> bool {
+        self.expires.is_some_and(|expires| expires <= Instant::now())
+    }
+
+    pub fn weight(&self) -> usize {
+        let challenge = match &self.challenge {
+            Challenge::Basic => 0,
+            Challenge::Bearer { realm, service } => realm.as_str().len() + service.as_ref().map_or(0, String::len),
+        };
+        size_of::<Self>() + self.header.len() + challenge
+    }
+}
+
+impl Challenge {
+    /// Prefers Bearer, which keeps the password from the registry itself.
+    pub fn of(reply: &Reply) -> Result<Option<Self>, Error> {
+        let headers = reply.headers().get_all(WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
+        let mut basic = None;
+        for offer in headers.flat_map(|header| http_auth::ChallengeParser::new(header).map_while(Result::ok)) {
+            let parameter = |wanted: &str| {
+                offer.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, v)| v.to_unescaped())
+            };
+            if offer.scheme.eq_ignore_ascii_case("bearer") {
+                let realm = referral(reply.url(), &parameter("realm").unwrap_or_default(), false)?;
+                return Ok(Some(Self::Bearer { realm, service: parameter("service") }));
+            } else if offer.scheme.eq_ignore_ascii_case("basic") {
+                basic = Some(Self::Basic);
+            }
+        }
+        Ok(basic)
+    }
+
+    /// Whether logging in can get further than the last request did.
+    pub fn is_answerable(&self, access: &Access, already_answered: bool) -> bool {
+        matches!(self, Self::Bearer { .. }) || (access.login.is_some() && !already_answered)
+    }
+
+    pub async fn answer(self, transport: &Transport, scope: &str, access: &Access) -> Result<Grant, Error> {
+        let basic = access.login.as_ref().map(|login| credential("Basic", &login.basic())).transpose()?;
+        let Self::Bearer { realm, service } = &self else {
+            let header = basic.ok_or_else(|| Error::transient(remedy(access)))?;
+            return Ok(Grant { challenge: self, header, expires: None });
+        };
+        let request = token_request(realm, service.as_deref(), scope, access.login.as_ref());
+        let basic = basic.filter(|_| request.body.is_none());
+        let reply = transport.send(&request, basic.as_ref(), access).await.map_err(|failure| failure.error)?;
+        if !reply.status().is_success() {
+            let remedy = if matches!(reply.status().as_u16(), 400 | 401 | 403) { remedy(access) } else { "" };
+            return Err(reply.refusal(remedy, &access.login.as_ref().map(Login::secrets).unwrap_or_default()).await);
+        }
+        let unusable = |fault| Error::transient(format!("the token service at {} sent {fault}", host(realm)));
+        let body = reply.read(TOKEN_REPLY_BYTES, None).await?.ok_or_else(|| unusable("more than 128 KiB"))?;
+        let reply: TokenReply = serde_json::from_slice(&body).map_err(|_| unusable("something other than a token"))?;
+        let token = reply.token.into_iter().chain(reply.access_token).find(|token| !token.is_empty());
+        let header = credential("Bearer", &token.ok_or_else(|| unusable("no token"))?)?;
+        // The protocol's default is a minute. The last tenth is left for the request to travel.
+        let seconds = reply.expires_in.and_then(|value| value.as_u64()).filter(|seconds| *seconds > 0).unwrap_or(60);
+        let expires = Instant::now().checked_add(Duration::from_millis(seconds.saturating_mul(900)));
+        Ok(Grant { challenge: self, header, expires })
+    }
+}
+
+fn token_request(realm: &Url, service: Option<&str>, scope: &str, login: Option<&Login>) -> Request {
+    let fields = service.map(|service| ("service", service)).into_iter().chain([("scope", scope)]);
+    let mut url = realm.clone();
+    let Some(token) = login.and_then(Login::identity_token) else {
+        url.query_pairs_mut().extend_pairs(fields);
+        return Request::new(Method::GET, url);
+    };
+    let oauth = [("grant_type", "refresh_token"), ("client_id", "davit"), ("refresh_token", token)];
+    url.query_pairs_mut().clear().extend_pairs(fields.chain(oauth));
+    let form = url.query().unwrap_or_default().to_owned();
+    Request {
+        body: Some(("application/x-www-form-urlencoded", form.into())),
+        ..Request::new(Method::POST, realm.clone())
+    }
+}
+
+fn credential(scheme: &str, value: &str) -> Result<HeaderValue, Error> {
+    let header = HeaderValue::try_from(format!("{scheme} {value}"));
+    let mut header = header.map_err(|_| Error::transient("the token has characters that no header can hold"))?;
+    header.set_sensitive(true);
+    Ok(header)
+}
+
+pub fn remedy(access: &Access) -> &'static str {
+    match access.login {
+        Some(_) => "check the credentials, and that they have rights on this repository",
+        None => "no credentials match this image: check its name, or give a pullSecret (or run docker login)",
+    }
+}

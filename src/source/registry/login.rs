@@ -1,0 +1,253 @@
+//! Credentials, from a pull Secret or from the user's Docker configuration.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
+use docker_credential::{CredentialRetrievalError, DockerCredential};
+use serde::Deserialize;
+
+use crate::source::error::{Error, quoted};
+use crate::source::image::ImageRef;
+
+const DOCKER_HUB: &str = "docker.io";
+/// The user name that tells `docker login` that the password is an identity token.
+const TOKEN_USER: &str = "<token>";
+
+/// Has no `Debug`, so that it cannot reach a log.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Login {
+    username: String,
+    password: String,
+}
+
+type Entries = BTreeMap<String, SecretEntry>;
+
+#[derive(Deserialize)]
+struct SecretConfig {
+    auths: Option<Entries>,
+}
+
+#[derive(Deserialize)]
+struct SecretEntry {
+    auth: Option<String>,
+    #[serde(alias = "Username")]
+    username: Option<String>,
+    #[serde(alias = "Password")]
+    password: Option<String>,
+    identitytoken: Option<String>,
+}
+
+impl Login {
+    pub(in crate::source) fn new(username: impl Into<String>, password: impl Into<String>) -> Self {
+        Self { username: username.into(), password: password.into() }
+    }
+
+    /// The most specific entry that matches the image, by the kubelet's rules. Runs no credential helper.
+    pub fn from_pull_secret(data: &BTreeMap<String, Vec<u8>>, reference: &str) -> Result<Option<Self>, Error> {
+        let image = ImageRef::parse(reference)?.location;
+        let mut matching: Vec<_> = entries(data)?
+            .into_iter()
+            .map(|(key, entry)| (split_key(&key), key, entry))
+            .filter(|((host, path), ..)| {
+                host_matches(host, &canonical(image.registry())) && image.repository().starts_with(path.as_str())
+            })
+            .collect();
+        // A longer path sorts after its prefix, and a name after a wildcard.
+        matching.sort_by(|(a, ..), (b, ..)| b.cmp(a));
+        let mut logins =
+            matching.into_iter().map(|(_, key, entry)| entry.login().map_err(|error| error.context(quoted(&key))));
+        logins.find_map(Result::transpose).transpose()
+    }
+
+    /// The user's `docker login`. This runs the credential helpers that it names, so it is for the CLI alone.
+    pub fn from_docker_config(reference: &str) -> Result<Option<Self>, Error> {
+        use CredentialRetrievalError::{HelperFailure, NoCredentialConfigured};
+        let image = ImageRef::parse(reference)?.location;
+        let home = || Some(PathBuf::from(std::env::var_os("HOME")?).join(".docker"));
+        let folder = std::env::var_os("DOCKER_CONFIG").filter(|name| !name.is_empty()).map(PathBuf::from);
+        let Some(path) = folder.or_else(home).map(|folder| folder.join("config.json")) else { return Ok(None) };
+        let unusable = |cause: &str| Error::transient(format!("cannot use the login in {}: {cause}", path.display()));
+        let config = match std::fs::read(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+            read => read.map_err(|error| unusable(&error.to_string()))?,
+        };
+        let hub = (image.registry() == DOCKER_HUB).then_some("https://index.docker.io/v1/");
+        for server in hub.into_iter().chain([image.registry()]) {
+            match docker_credential::get_credential_from_reader(config.as_slice(), server) {
+                Ok(DockerCredential::UsernamePassword(user, password)) => return Ok(Some(Self::new(user, password))),
+                Ok(DockerCredential::IdentityToken(token)) => return Ok(Some(Self::new(TOKEN_USER, token))),
+                Err(NoCredentialConfigured) => {}
+                Err(HelperFailure { stdout, .. }) if stdout.contains("credentials not found") => {}
+                // A helper's output may hold a secret.
+                Err(HelperFailure { helper, .. }) => return Err(unusable(&format!("the helper {helper} failed"))),
+                Err(error) => return Err(unusable(&error.to_string())),
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn basic(&self) -> String {
+        STANDARD.encode(format!("{}:{}", self.username, self.password))
+    }
+
+    pub(super) fn identity_token(&self) -> Option<&str> {
+        (self.username == TOKEN_USER).then_some(&self.password)
+    }
+
+    /// What must be struck from a server's messages.
+    pub(super) fn secrets(&self) -> Vec<String> {
+        vec![self.basic(), self.password.clone()]
+    }
+}
+
+fn entries(data: &BTreeMap<String, Vec<u8>>) -> Result<Entries, Error> {
+    let (key, parsed) = if let Some(json) = data.get(".dockerconfigjson") {
+        (".dockerconfigjson", serde_json::from_slice(json).map(|config: SecretConfig| config.auths.unwrap_or_default()))
+    } else if let Some(json) = data.get(".dockercfg") {
+        (".dockercfg", serde_json::from_slice(json))
+    } else {
+        return Err(Error::transient(
+            "it has neither .dockerconfigjson nor .dockercfg; make it with kubectl create secret docker-registry",
+        ));
+    };
+    // The parser's own message can quote a value.
+    parsed.map_err(|error| {
+        Error::transient(format!(
+            "{key} is not a Docker configuration: line {}, column {}",
+            error.line(),
+            error.column()
+        ))
+    })
+}
+
+impl SecretEntry {
+    fn login(self) -> Result<Option<Login>, Error> {
+        let login = match self.auth.filter(|auth| !auth.is_empty()) {
+            Some(auth) => decode(&auth).ok_or_else(|| Error::transient("auth is not the base64 of user:password"))?,
+            None => Login::new(self.username.unwrap_or_default(), self.password.unwrap_or_default()),
+        };
+        Ok(match self.identitytoken.filter(|token| !token.is_empty()) {
+            Some(token) if login.password.is_empty() => Some(Login::new(TOKEN_USER, token)),
+            _ => Some(login).filter(|login| !login.username.is_empty() || !login.password.is_empty()),
+        })
+    }
+}
+
+/// Padding is optional, and the line breaks that `base64` writes are allowed.
+fn decode(auth: &str) -> Option<Login> {
+    let bare = auth.replace(['\r', '\n'], "");
+    let text = String::from_utf8(STANDARD_NO_PAD.decode(bare.trim().trim_end_matches('=')).ok()?).ok()?;
+    text.split_once(':').map(|(username, password)| Login::new(username, password))
+}
+
+/// A key's host, and the start of the repositories that it is for.
+fn split_key(key: &str) -> (String, String) {
+    let bare = key.strip_prefix("https://").or_else(|| key.strip_prefix("http://")).unwrap_or(key);
+    let (host, path) = bare.split_once('/').unwrap_or((bare, ""));
+    let path = path.strip_prefix("v1/").or_else(|| path.strip_prefix("v2/")).unwrap_or(path);
+    (canonical(host), path.to_owned())
+}
+
+fn canonical(host: &str) -> String {
+    match host.to_ascii_lowercase() {
+        host if host == "index.docker.io" || host == "registry-1.docker.io" => DOCKER_HUB.to_owned(),
+        host => host,
+    }
+}
+
+/// The ports must be equal, and a `*` never spans a dot.
+fn host_matches(pattern: &str, host: &str) -> bool {
+    let (pattern, wanted_port) = pattern.rsplit_once(':').unwrap_or((pattern, ""));
+    let (host, port) = host.rsplit_once(':').unwrap_or((host, ""));
+    wanted_port == port
+        && pattern.split('.').count() == host.split('.').count()
+        && pattern.split('.').zip(host.split('.')).all(|(pattern, label)| label_matches(pattern, label))
+}
+
+fn label_matches(pattern: &str, label: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return pattern == label };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between = label.strip_prefix(start).and_then(|label| label.strip_suffix(end));
+    between.and_then(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn secret(key: &str, config: &Value) -> BTreeMap<String, Vec<u8>> {
+        BTreeMap::from([(key.to_owned(), config.to_string().into_bytes())])
+    }
+
+    /// Which of the keys supplies the login.
+    fn chosen(keys: &[&str], reference: &str) -> Option<String> {
+        let auths: BTreeMap<_, _> = keys.iter().map(|key| (*key, json!({"username": key, "password": "p"}))).collect();
+        let data = secret(".dockerconfigjson", &json!({"auths": auths}));
+        Login::from_pull_secret(&data, reference).unwrap().map(|login| login.username)
+    }
+
+    #[test]
+    fn keys_match_as_they_do_for_the_kubelet() {
+        for (key, reference, matches) in [
+            ("r.io", "r.io/a:1", true),
+            ("https://r.io/v2/", "r.io/a", true),
+            ("http://r.io:5000/v1/team", "r.io:5000/team/a", true),
+            ("r.io", "r.io:5000/a", false),
+            ("r.io:5000", "r.io/a", false),
+            ("r.io", "r.io.example/a", false),
+            ("r.io/team", "r.io/other/a", false),
+            ("*.r.io", "eu.r.io/a", true),
+            ("*.r.io", "r.io/a", false),
+            ("*.r.io", "a.eu.r.io/a", false),
+            ("eu-*-1*.r.*", "eu-west-1a.r.io/a", true),
+            ("ab*ba.io", "aba.io/a", false),
+            ("[::1]:5000", "[::1]:5000/a", true),
+            ("https://index.docker.io/v1/", "shop", true),
+            ("registry-1.docker.io", "docker.io/team/shop", true),
+            ("docker.io/library", "index.docker.io/shop", true),
+            ("docker.io", "r.io/a", false),
+        ] {
+            assert_eq!(chosen(&[key], reference).is_some(), matches, "{key} for {reference}");
+        }
+    }
+
+    #[test]
+    fn the_most_specific_key_wins() {
+        let keys = ["*.io", "r.io", "https://r.io/team", "r.io/team/a"];
+        for (reference, key) in [("q.io/a", 0), ("r.io/a", 1), ("r.io/team/b", 2), ("r.io/team/a", 3)] {
+            assert_eq!(chosen(&keys, reference).as_deref(), Some(keys[key]));
+        }
+    }
+
+    #[test]
+    fn auth_wins_in_either_format_with_or_without_padding() {
+        for auth in ["dTpwOnE=", "dTpwOnE", "dTpw\nOnE=\n"] {
+            let entries = json!({"r.io": {"auth": auth, "username": "x", "password": "y"}});
+            for data in [secret(".dockercfg", &entries), secret(".dockerconfigjson", &json!({"auths": entries}))] {
+                assert!(Login::from_pull_secret(&data, "r.io/a").unwrap() == Some(Login::new("u", "p:q")));
+            }
+        }
+    }
+
+    #[test]
+    fn helpers_named_by_a_secret_give_no_login() {
+        let config = json!({"auths": {"r.io": {}}, "credsStore": "absent", "credHelpers": {"r.io": "absent"}});
+        assert!(Login::from_pull_secret(&secret(".dockerconfigjson", &config), "r.io/a").unwrap().is_none());
+    }
+
+    #[test]
+    fn errors_do_not_quote_the_secret() {
+        for data in [
+            secret(".dockerconfigjson", &json!({"auths": "MARKER"})),
+            secret(".dockerconfigjson", &json!({"auths": {"r.io": {"auth": "MARKER!"}}})),
+            secret("password", &json!("MARKER")),
+        ] {
+            let error = Login::from_pull_secret(&data, "r.io/a").err().unwrap();
+            assert!(!error.message.contains("MARKER"), "{error}");
+        }
+    }
+}

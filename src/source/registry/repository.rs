@@ -1,0 +1,108 @@
+//! The endpoints of the distribution API.
+
+use bytes::Bytes;
+use http::header::LOCATION;
+use http::{HeaderName, Method, StatusCode};
+
+use super::Repository;
+use super::reply::Reply;
+use super::transport::{Request, referral};
+use crate::source::Error;
+use crate::source::budget::Lease;
+use crate::source::digest::Digest;
+
+/// What the distribution specification asks clients to support.
+const MANIFEST_BYTES: u64 = 4 << 20;
+const CONTENT_DIGEST: HeaderName = HeaderName::from_static("docker-content-digest");
+const MANIFEST_TYPES: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, \
+    application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json";
+
+impl Repository<'_> {
+    /// One HEAD, which registries do not count as a pull. The digest it claims is verified when that is pulled.
+    pub async fn resolve(&self, tag: &str) -> Result<Digest, Error> {
+        let head = self.ask_manifest(Method::HEAD, tag).await?;
+        if !matches!(head.status(), StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED)
+            && let Some(digest) = claimed_digest(&self.accept(head).await?)
+        {
+            return Ok(digest);
+        }
+        let reply = self.accept(self.ask_manifest(Method::GET, tag).await?).await?;
+        let claimed = claimed_digest(&reply);
+        // The tag may move to a smaller manifest, so this is worth a retry.
+        let json = reply.read(MANIFEST_BYTES, None).await?.ok_or_else(|| Error::transient(huge_manifest()))?;
+        match claimed {
+            Some(digest) => digest.verify(&json).map(|()| digest),
+            None => Ok(Digest::of(&json)),
+        }
+    }
+
+    /// Verified against the digest, and against the size if an index gave one.
+    pub async fn manifest(&self, digest: &Digest, size: Option<u64>, lease: &Lease) -> Result<Vec<u8>, Error> {
+        if size.is_some_and(|size| size > MANIFEST_BYTES) {
+            return Err(Error::permanent(huge_manifest()));
+        }
+        let reply = self.accept(self.ask_manifest(Method::GET, &digest.to_string()).await?).await?;
+        // Nothing unverified is held against the digest for good.
+        let json = reply.read(MANIFEST_BYTES, Some(lease)).await?.ok_or_else(|| Error::transient(huge_manifest()))?;
+        digest.verify(&json).map_err(|error| error.context(format!("manifest {digest}")))?;
+        match size.filter(|size| *size != json.len() as u64) {
+            None => Ok(json),
+            Some(size) => Err(Error::permanent(format!(
+                "manifest {digest} has {} bytes, but its index gives the size {size}; build the image again",
+                json.len()
+            ))),
+        }
+    }
+
+    /// Exactly `size` bytes. Hashing them is left to the caller, who can do it off the async threads.
+    pub async fn blob(&self, digest: &Digest, size: u64, lease: &Lease) -> Result<Vec<u8>, Error> {
+        let get = |url| Request { verified: true, ..Request::new(Method::GET, url) };
+        let reply = self.accept(self.request(&format!("blobs/{digest}"), get).await?).await?;
+        let sent = match reply.read(size, Some(lease)).await? {
+            Some(blob) if blob.len() as u64 == size => return Ok(blob),
+            Some(blob) => format!("only {}", blob.len()),
+            None => "more".to_owned(),
+        };
+        Err(Error::transient(format!(
+            "the content is corrupt: its size should be {size} bytes, but the registry sent {sent}; push the image again"
+        )))
+    }
+
+    /// Uploads a blob unless the repository has it.
+    pub async fn push_blob(&self, blob: Bytes) -> Result<(), Error> {
+        let digest = Digest::of(&blob);
+        let head = |url| Request { verified: true, ..Request::new(Method::HEAD, url) };
+        if self.request(&format!("blobs/{digest}"), head).await?.status().is_success() {
+            return Ok(());
+        }
+        let opened = self.accept(self.request("blobs/uploads/", |url| Request::new(Method::POST, url)).await?).await?;
+        let mut url = referral(opened.url(), opened.header(&LOCATION).unwrap_or_default(), false)?;
+        opened.discard().await;
+        url.query_pairs_mut().append_pair("digest", &digest.to_string());
+        let put = Request { body: Some(("application/octet-stream", blob)), ..Request::new(Method::PUT, url) };
+        self.accept(self.follow(&put).await?).await?.discard().await;
+        Ok(())
+    }
+
+    pub async fn push_manifest(&self, tag: &str, media_type: &'static str, json: Bytes) -> Result<Digest, Error> {
+        let put = |url| Request { body: Some((media_type, json.clone())), ..Request::new(Method::PUT, url) };
+        let reply = self.accept(self.request(&format!("manifests/{tag}"), put).await?).await?;
+        let digest = claimed_digest(&reply).unwrap_or_else(|| Digest::of(&json));
+        let changed = |_| Error::transient(format!("the registry altered the manifest, and stored it as {digest}"));
+        digest.verify(&json).map_err(changed)?;
+        Ok(digest)
+    }
+
+    async fn ask_manifest(&self, method: Method, name: &str) -> Result<Reply, Error> {
+        let ask = |url| Request { accept: Some(MANIFEST_TYPES), ..Request::new(method.clone(), url) };
+        self.request(&format!("manifests/{name}"), ask).await
+    }
+}
+
+fn claimed_digest(reply: &Reply) -> Option<Digest> {
+    Digest::parse(reply.header(&CONTENT_DIGEST)?).ok()
+}
+
+fn huge_manifest() -> String {
+    format!("the manifest is larger than {} MiB, the most that is supported", MANIFEST_BYTES >> 20)
+}
