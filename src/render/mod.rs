@@ -9,6 +9,8 @@ mod manifest;
 mod plain;
 mod report;
 mod scope;
+#[cfg(test)]
+mod tests;
 mod validate;
 mod yaml;
 

@@ -3,6 +3,8 @@
 mod env;
 mod lists;
 mod nulls;
+#[cfg(test)]
+mod tests;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;

@@ -7,6 +7,8 @@ mod budget;
 mod dialect;
 mod json;
 mod scalar;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod write;
 
@@ -137,12 +139,8 @@ impl Reader {
         }
         while !rest.text.is_empty() {
             let piece = rest.take_document().map_err(|fault| fault.in_file(path))?;
-            let (document, ignored) = tree::read(piece, &mut self.budget).map_err(|fault| fault.in_file(path))?;
-            if let Some(line) = ignored {
-                warnings
-                    .add(&place(path, line), "text after `...` is ignored, as by kubectl; start a document with `---`");
-            }
-            each(document)?;
+            let mut warn = |line, cause: &str| warnings.add(&place(path, line), cause);
+            each(tree::read(piece, &mut self.budget, &mut warn).map_err(|fault| fault.in_file(path))?)?;
         }
         Ok(())
     }

@@ -10,6 +10,8 @@ use super::scalar::{Scalar, resolve};
 use super::{Document, Fault, Piece, dialect};
 
 const TAB: &str = "a tab cannot indent YAML; use spaces";
+const REPEATED_KEY: &str = "this key comes more than once; the last is used";
+const REPEATED_KIND: &str = "`kind` comes again, which drops the object before it; is a `---` line missing?";
 
 #[derive(Clone)]
 enum Node {
@@ -34,6 +36,8 @@ struct Open {
     content: Content,
     anchor: usize,
     is_flow: bool,
+    /// After a merge, a key may rightly come again.
+    has_merged: bool,
     spent_before: Cost,
     /// The levels of nesting below it.
     below: usize,
@@ -53,10 +57,13 @@ struct Builder<'a> {
     document: Document,
     /// The offset up to which the text has been checked for tabs.
     checked: usize,
+    /// The line of the event in hand.
+    line: usize,
+    warn: &'a mut dyn FnMut(usize, &str),
 }
 
-/// The document of a piece, and the line of any text after `...`, which kubectl ignores.
-pub fn read(piece: Piece, budget: &mut Budget) -> Result<(Document, Option<usize>), Fault> {
+/// `warn` hears of each line at which kubectl would silently drop something.
+pub fn read(piece: Piece, budget: &mut Budget, warn: &mut dyn FnMut(usize, &str)) -> Result<Document, Fault> {
     let text = dialect::prepare(piece)?;
     let piece = Piece { text: &text, ..piece };
     let options = granit_parser::options! {
@@ -66,26 +73,30 @@ pub fn read(piece: Piece, budget: &mut Budget) -> Result<(Document, Option<usize
         block_nesting_limit: budget.max_depth() + 1,
     };
     let document = Document { value: Value::Null, line: piece.line, item_lines: Vec::new() };
-    let mut builder = Builder { piece, budget, open: Vec::new(), anchors: HashMap::new(), document, checked: 0 };
+    let (open, anchors) = (Vec::new(), HashMap::new());
+    let mut builder = Builder { piece, budget, open, anchors, document, checked: 0, line: piece.line, warn };
     let mut parser = Parser::new_from_str_with_options(&text, options);
     while let Some(event) = parser.next() {
         let (event, span) = event.map_err(|error| builder.syntax_fault(&error))?;
         let line = builder.line(span.start.line());
+        builder.line = line;
         builder.check_tabs(&event, span)?;
         if event == Event::DocumentEnd {
-            let ignored = match parser.next() {
-                None | Some(Ok((Event::StreamEnd, _))) => None,
-                _ if span.slice(&text) == Some("...") => Some(line),
+            match parser.next() {
+                None | Some(Ok((Event::StreamEnd, _))) => break,
+                _ if span.slice(&text) == Some("...") => {
+                    (builder.warn)(line, "text after `...` is ignored, as by kubectl; start a document with `---`");
+                    break;
+                }
                 Some(Err(error)) => return Err(builder.syntax_fault(&error)),
                 Some(Ok(_)) => {
                     return Err(Fault::new(line, "a second document needs a `---` line that ends in LF or CRLF"));
                 }
-            };
-            return Ok((builder.document, ignored));
+            }
         }
-        builder.take(event, span, line).map_err(|cause| Fault::new(line, cause))?;
+        builder.take(event, span).map_err(|cause| Fault::new(line, cause))?;
     }
-    Ok((builder.document, None))
+    Ok(builder.document)
 }
 
 impl Builder<'_> {
@@ -120,9 +131,9 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn take(&mut self, event: Event, span: Span, line: usize) -> Result<(), String> {
+    fn take(&mut self, event: Event, span: Span) -> Result<(), String> {
         if event.is_node() {
-            self.note_line(line);
+            self.note_line();
         }
         match event {
             Event::Scalar(text, style, anchor, tag) => {
@@ -148,12 +159,12 @@ impl Builder<'_> {
         }
     }
 
-    fn note_line(&mut self, line: usize) {
+    fn note_line(&mut self) {
         match self.open.as_slice() {
-            [] => self.document.line = line,
+            [] => self.document.line = self.line,
             [Open { content: Content::Map(_, Some(Key::Name(key))), .. }, rest @ ..] if key == "items" => match rest {
                 [] => self.document.item_lines.clear(),
-                [_] => self.document.item_lines.push(line),
+                [_] => self.document.item_lines.push(self.line),
                 _ => {}
             },
             _ => {}
@@ -163,7 +174,8 @@ impl Builder<'_> {
     fn start(&mut self, content: Content, cost: Cost, style: StructureStyle, anchor: usize) -> Result<(), String> {
         self.budget.check_depth(self.open.len() + 1)?;
         let is_flow = self.in_flow() || style == StructureStyle::Flow;
-        self.open.push(Open { content, anchor, is_flow, spent_before: self.budget.spent(), below: 0 });
+        let spent_before = self.budget.spent();
+        self.open.push(Open { content, anchor, is_flow, has_merged: false, spent_before, below: 0 });
         self.budget.spend(cost)
     }
 
@@ -196,6 +208,7 @@ impl Builder<'_> {
     }
 
     fn attach(&mut self, node: Node, levels: usize) -> Result<(), String> {
+        let is_root = self.open.len() == 1;
         let Some(parent) = self.open.last_mut() else {
             self.document.value = node.into_value()?;
             return Ok(());
@@ -204,7 +217,13 @@ impl Builder<'_> {
         match &mut parent.content {
             Content::List(items) => items.push(node.into_value()?),
             Content::Map(fields, pending) => match pending.take() {
-                None => *pending = Some(node.into_key()?),
+                None => match pending.insert(node.into_key()?) {
+                    Key::Merge => parent.has_merged = true,
+                    Key::Name(key) if !parent.has_merged && fields.contains_key(key) => {
+                        (self.warn)(self.line, if key == "kind" && is_root { REPEATED_KIND } else { REPEATED_KEY });
+                    }
+                    Key::Name(_) => {}
+                },
                 Some(Key::Name(key)) => drop(fields.insert(key, node.into_value()?)),
                 Some(Key::Merge) => merge(fields, node.into_value()?)?,
             },
