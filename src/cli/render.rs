@@ -1,6 +1,76 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `davit render`
 
-pub async fn run(_: Args) -> super::Outcome {
-    Err("not built yet".into())
+use std::error::Error;
+use std::path::Path;
+
+use super::registry::RegistryArgs;
+use crate::limits::Limits;
+use crate::render::{self, Format, Options};
+use crate::source::{self, Files, Sources};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The bundle's folder, or its image
+    #[arg(value_name = "DIR|IMAGE")]
+    bundle: String,
+    /// The namespace of objects that name none, as spec.installNamespace
+    #[arg(long, short, default_value = "default")]
+    namespace: String,
+    /// Add that Namespace, as spec.createNamespace
+    #[arg(long)]
+    create_namespace: bool,
+    /// Add the owner labels of the BundleDeployment of this name
+    #[arg(long)]
+    name: Option<String>,
+    /// The bundle's format [default: detected from its content]
+    #[arg(long)]
+    format: Option<Format>,
+    #[command(flatten)]
+    registry: RegistryArgs,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+pub async fn run(args: Args) -> super::Outcome {
+    let files = fetch(&args).await?;
+    let Args { name, namespace, create_namespace, format, limits, .. } = args;
+    let rendered = render::render(&files, &Options { name, namespace, create_namespace, format }, &limits)?;
+    for warning in &rendered.warnings {
+        super::report(&format!("warning: {warning}"));
+    }
+    rendered.objects.iter().try_for_each(|object| super::print(&format!("---\n{}", render::to_yaml(&object.body))))
+}
+
+async fn fetch(Args { bundle, registry, limits, .. }: &Args) -> Result<Files, Box<dyn Error + Send + Sync>> {
+    let path = Path::new(bundle);
+    if path.is_file() {
+        return Err(format!("{bundle} is a file, and a bundle is a folder or an image; name its folder").into());
+    }
+    if path.exists() || !looks_like_image(bundle) {
+        return Ok(source::read_folder(path, limits)?);
+    }
+    let (sources, access) = (Sources::new(*limits), registry.access(bundle)?);
+    let pinned = sources.resolve_image(bundle, &access).await?;
+    Ok(sources.pull_image(&pinned, &access).await?)
+}
+
+/// A mistyped folder such as `examples/shop` is a valid reference too, but must not be looked up on Docker Hub.
+fn looks_like_image(text: &str) -> bool {
+    let has_registry = text.split_once('/').is_some_and(|(host, _)| host.contains('.') || host == "localhost");
+    !text.starts_with(['.', '/']) && (has_registry || text.contains(':'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_names_a_registry_a_tag_or_a_digest() {
+        for image in ["registry.example/shop", "localhost/shop", "[::1]:5000/shop", "team/shop:v1", "shop@sha256:0a"] {
+            assert!(looks_like_image(image), "{image}");
+        }
+        for folder in ["shop", "shop.v1", "examples/shop", "./a.b/shop", "../shop:v1", "/srv/shop:v1", ""] {
+            assert!(!looks_like_image(folder), "{folder}");
+        }
+    }
 }
