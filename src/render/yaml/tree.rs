@@ -116,6 +116,9 @@ impl Builder<'_> {
                 "invalid YAML: a value starts with a reserved character; put it in quotes".into()
             }
             ErrorKind::TabNotAllowed | ErrorKind::TabInBlockIndentation | ErrorKind::TabInIndentation => TAB.into(),
+            _ if self.piece.text.contains('\u{a0}') => {
+                format!("invalid YAML: {}; the document has no-break spaces, which YAML reads as letters", error.info())
+            }
             _ => format!("invalid YAML: {}", error.info()),
         };
         Fault::new(self.line(error.marker().line()), cause)

@@ -103,6 +103,7 @@ fn a_refusal_names_line_and_cause() {
         ("a: 1\n--- b: 2", "f:2: only a comment may follow"),
         ("a: 1\nb: c: d", "f:2: invalid YAML"),
         ("a: 1\nb: {{ .Values.b }}", "f:2: a key is a list or a mapping"),
+        ("a:\u{a0}1\nb: 2", "the document has no-break spaces"),
         ("a: .inf", "f:1: JSON has no infinity"),
         ("a: \"\\/\"", "f:1: kubectl knows no escape"),
         ("a: 1\nb: \u{7}", "f:2: control characters"),
