@@ -35,3 +35,28 @@ pub async fn run(args: Args) -> super::Outcome {
     let pinned = Sources::new(args.limits).push_image(&files, &args.reference, &access).await?;
     super::print(&format!("{pinned}\n"))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::ErrorKind;
+    use std::net::TcpListener;
+
+    use clap::Parser;
+
+    use crate::cli::Command;
+
+    #[tokio::test]
+    async fn a_folder_that_does_not_render_never_reaches_the_registry() {
+        let registry = TcpListener::bind("127.0.0.1:0").unwrap();
+        registry.set_nonblocking(true).unwrap();
+        let reference = format!("{}/shop:v1", registry.local_addr().unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("a.yaml"), "apiVersion: v1\nkind: ConfigMap\n").unwrap();
+
+        let command = Command::parse_from(["davit", "push", folder.path().to_str().unwrap(), &reference]);
+        let Command::Push(args) = command else { panic!("parsed as another command") };
+        let error = super::run(args).await.unwrap_err().to_string();
+        assert!(error.contains("a.yaml:1") && error.contains("name"), "{error}");
+        assert_eq!(registry.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+    }
+}

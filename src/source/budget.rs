@@ -126,6 +126,15 @@ mod tests {
 
     use super::*;
 
+    impl Budget {
+        /// Returns once the large pool has nothing to give, as when a reservation queues for it.
+        pub async fn until_queued(&self) {
+            while self.large.available_permits() > 0 {
+                tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+            }
+        }
+    }
+
     fn budget() -> Budget {
         Budget::new(&Limits { max_bundle_mib: 4, ..Limits::default() })
     }

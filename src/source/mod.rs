@@ -8,6 +8,8 @@ mod files;
 mod folder;
 mod image;
 mod registry;
+#[cfg(test)]
+mod tests;
 
 pub use error::{Error, Retry};
 pub use files::Files;

@@ -12,9 +12,9 @@ use crate::source::archive::{self, Quota, Tree};
 use crate::source::digest::Digest;
 use crate::source::{Access, Error, Files, Sources};
 
-pub(super) struct Image {
+struct Image {
     blobs: [Bytes; 2],
-    pub manifest: Bytes,
+    manifest: Bytes,
 }
 
 impl Sources {
@@ -38,7 +38,7 @@ impl Sources {
 }
 
 /// Holds no time, owner or property of this machine, so that the same files give the same digest.
-pub(super) fn build(files: &Files, limits: &Limits) -> Result<Image, Error> {
+fn build(files: &Files, limits: &Limits) -> Result<Image, Error> {
     let failed = |error: std::io::Error| Error::permanent(format!("cannot build the image: {error}"));
     let tar = archive::pack(files)?;
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());

@@ -1,7 +1,7 @@
 //! Image references.
 //!
-//! `oci_client::Reference` has a parser, but its regular expression keeps about 15 MiB of heap for good, a third of
-//! what the whole controller may use. A test holds this one to the same answers.
+//! `oci_client::Reference` has a parser, but it keeps a large regular expression on the heap for good, and does not
+//! say which rule a reference breaks. A test holds this one to the same answers.
 
 use std::net::Ipv6Addr;
 

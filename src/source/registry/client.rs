@@ -19,13 +19,13 @@ use crate::source::Error;
 
 /// A burst reuses this many connections to a registry instead of opening one for each bundle.
 const TURNS: usize = 16;
-/// Work that takes longer goes on without its turn, so a pull that hangs holds up no other.
-const TURN: Duration = Duration::from_millis(500);
 
 pub struct Registries {
     pub(in crate::source) transport: Transport,
     /// For a whole resolution or pull, waiting included.
     pub(in crate::source) deadline: Duration,
+    /// Work that takes longer goes on without its turn, so a pull that hangs holds up no other.
+    pub(in crate::source) turn: Duration,
     hosts: Cache<String, Arc<Host>>,
     grants: Cache<GrantKey, Grant>,
 }
@@ -49,6 +49,7 @@ impl Default for Registries {
         Self {
             transport: Transport::default(),
             deadline: Duration::from_secs(600),
+            turn: Duration::from_millis(500),
             hosts: Cache::new(1024),
             grants: Cache::new(4 << 20),
         }
@@ -88,7 +89,7 @@ impl Repository<'_> {
     pub async fn in_turn<F: Future>(&self, work: impl FnOnce() -> F) -> F::Output {
         let turn = self.host.turns.acquire().await;
         let mut work = Box::pin(work());
-        if let Ok(done) = timeout(TURN, &mut work).await {
+        if let Ok(done) = timeout(self.registries.turn, &mut work).await {
             return done;
         }
         drop(turn);

@@ -1,7 +1,7 @@
 //! Credentials, from a pull Secret or from the user's Docker configuration.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
@@ -63,13 +63,16 @@ impl Login {
 
     /// The user's `docker login`. This runs the credential helpers that it names, so it is for the CLI alone.
     pub fn from_docker_config(reference: &str) -> Result<Option<Self>, Error> {
-        use CredentialRetrievalError::{HelperFailure, NoCredentialConfigured};
-        let image = ImageRef::parse(reference)?.location;
         let home = || Some(PathBuf::from(std::env::var_os("HOME")?).join(".docker"));
         let folder = std::env::var_os("DOCKER_CONFIG").filter(|name| !name.is_empty()).map(PathBuf::from);
-        let Some(path) = folder.or_else(home).map(|folder| folder.join("config.json")) else { return Ok(None) };
+        folder.or_else(home).map_or(Ok(None), |folder| Self::from_docker_file(&folder.join("config.json"), reference))
+    }
+
+    fn from_docker_file(path: &Path, reference: &str) -> Result<Option<Self>, Error> {
+        use CredentialRetrievalError::{HelperFailure, NoCredentialConfigured};
+        let image = ImageRef::parse(reference)?.location;
         let unusable = |cause: &str| Error::transient(format!("cannot use the login in {}: {cause}", path.display()));
-        let config = match std::fs::read(&path) {
+        let config = match std::fs::read(path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
             read => read.map_err(|error| unusable(&error.to_string()))?,
         };
@@ -237,6 +240,24 @@ mod tests {
     fn helpers_named_by_a_secret_give_no_login() {
         let config = json!({"auths": {"r.io": {}}, "credsStore": "absent", "credHelpers": {"r.io": "absent"}});
         assert!(Login::from_pull_secret(&secret(".dockerconfigjson", &config), "r.io/a").unwrap().is_none());
+    }
+
+    #[test]
+    fn a_docker_login_is_used_for_its_own_registry_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("config.json");
+        let user = |reference| Login::from_docker_file(&path, reference).map(|login| login.map(|it| it.username));
+        assert_eq!(user("r.io/a").unwrap(), None);
+
+        let auths = json!({"r.io": {"auth": "dTpw"}, "https://index.docker.io/v1/": {"auth": "aDpw"}});
+        std::fs::write(&path, json!({"auths": auths}).to_string()).unwrap();
+        assert_eq!(user("r.io/a").unwrap().as_deref(), Some("u"));
+        assert_eq!(user("team/a").unwrap().as_deref(), Some("h"));
+        assert_eq!(user("q.io/a").unwrap(), None);
+        assert_eq!(user("r.io:5000/a").unwrap(), None);
+
+        std::fs::write(&path, "{").unwrap();
+        assert!(user("r.io/a").unwrap_err().message.contains("config.json"));
     }
 
     #[test]

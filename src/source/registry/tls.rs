@@ -21,7 +21,8 @@ static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
 });
 
 pub fn config(access: &Access) -> Result<ClientConfig, Error> {
-    let provider = Arc::new(crypto::ring::default_provider());
+    #[expect(deprecated, reason = "this picks ring, as kube does; naming ring is deprecated too")]
+    let builder = ClientConfig::builder();
     let given = certificates(access.certificate_data.as_deref().unwrap_or_default())?;
     let mut roots = RootCertStore::empty();
     for certificate in &given {
@@ -31,10 +32,8 @@ pub fn config(access: &Access) -> Result<ClientConfig, Error> {
         given,
         roots,
         accept_any: access.insecure_skip_tls_verify,
-        algorithms: provider.signature_verification_algorithms,
+        algorithms: builder.crypto_provider().signature_verification_algorithms,
     };
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let builder = builder.map_err(|error| Error::permanent(format!("cannot set up TLS: {error}")))?;
     Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
 }
 
