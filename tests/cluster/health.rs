@@ -1,0 +1,54 @@
+//! Health follows the live objects, and never blocks a fix.
+
+use crate::lab::*;
+
+#[test]
+fn health_follows_a_workload_after_it_is_installed() {
+    let lab = Lab::shared();
+    let app = deployment("flaky", "app:1");
+    let bd = lab.install([&app]);
+
+    lab.set_pods_ready(&app, false);
+    assert_mentions(&bd.wait("Healthy", false, "Unhealthy"), &["Deployment", "flaky"]);
+    assert!(bd.is("Installed") && !bd.is("Ready"));
+    lab.set_pods_ready(&app, true);
+    bd.ready();
+}
+
+#[test]
+fn a_fix_does_not_queue_behind_a_revision_that_never_turns_healthy() {
+    let lab = Lab::shared();
+    let bd = lab.install([&deployment("app", "app:1")]);
+    bd.change_to([&deployment("app", "broken:2")]);
+    bd.wait("Installed", true, "InstallationSucceeded");
+    assert!(!bd.is("Healthy"), "the old pods' status counted for the new generation");
+
+    let fixed = deployment("app", "app:3");
+    bd.upgrade([&fixed]);
+    assert_eq!(lab.field(&fixed, "/spec/template/spec/containers/0/image"), "app:3");
+}
+
+#[test]
+fn an_object_can_opt_out_of_health() {
+    let lab = Lab::shared();
+    let optional = deployment("optional", "broken:1").annotated("davit.dev/ignore-health", "true");
+    let bd = lab.install([&optional]);
+    assert!(bd.is("Healthy"));
+    assert_eq!(lab.field(&optional, "/status/availableReplicas"), Value::Null);
+}
+
+#[test]
+fn a_terminating_object_is_not_ready_and_returns_once_it_has_gone() {
+    let lab = Lab::shared();
+    let dying = marker("dying");
+    let bd = lab.install([&dying]);
+    let uid = lab.uid(&dying);
+
+    lab.patch(&dying, json!({"metadata": {"finalizers": ["example.com/slow"]}}));
+    lab.delete(&dying);
+    assert_eq!(bd.wait_for_message("Ready", "dying")["status"], "False");
+
+    lab.patch(&dying, json!({"metadata": {"finalizers": null}}));
+    bd.ready();
+    assert_ne!(lab.uid(&dying), uid);
+}

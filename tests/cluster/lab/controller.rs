@@ -1,0 +1,51 @@
+//! A running `davit controller`.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::Path;
+
+use super::api::{client, send};
+use super::cluster::Cluster;
+use super::davit;
+use super::process::{Daemon, free_address};
+
+pub struct Controller {
+    daemon: Daemon,
+    health: SocketAddr,
+    metrics: SocketAddr,
+}
+
+impl Controller {
+    /// It reaches the API server at `server`.
+    pub fn start(cluster: &Cluster, server: SocketAddr, system_namespace: &str, log: &Path, flags: &[&str]) -> Self {
+        let (health, metrics) = (free_address(), free_address());
+        let settings = fs::read_to_string(cluster.folder.join("controller.kubeconfig")).unwrap();
+        let kubeconfig = log.with_extension("own-kubeconfig");
+        fs::write(&kubeconfig, settings.replace(&cluster.api.address().to_string(), &server.to_string())).unwrap();
+        let mut command = davit(&["controller", "--system-namespace", system_namespace]);
+        command.arg(format!("--health-probe-bind-address={health}")).arg(format!("--metrics-bind-address={metrics}"));
+        let daemon = Daemon::start(command.args(flags).env("KUBECONFIG", kubeconfig), log);
+        let controller = Self { daemon, health, metrics };
+        controller.daemon.wait_until("the controller is ready", || controller.probe("/readyz"));
+        controller
+    }
+
+    /// Whether `/healthz` or `/readyz` answers with success.
+    pub fn probe(&self, path: &str) -> bool {
+        send(client("").get(format!("http://{}{path}", self.health))).is_ok_and(|reply| reply.status().is_success())
+    }
+
+    /// The sum of all series of a metric.
+    pub fn metric(&self, name: &str) -> f64 {
+        let text = send(client("").get(format!("http://{}/metrics", self.metrics))).unwrap().into_body();
+        let series = text.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    /// The most memory that it has held, in bytes.
+    pub fn peak_memory(&self) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.daemon.pid())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
+    }
+}

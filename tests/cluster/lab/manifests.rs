@@ -1,0 +1,171 @@
+//! Small manifests, and ways to vary them.
+
+use serde_json::{Value, json};
+
+use super::Lab;
+
+pub const OWNER_KIND: &str = "core.rukpak.io/owner-kind";
+pub const OWNER_NAME: &str = "core.rukpak.io/owner-name";
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+
+pub trait Manifest {
+    /// A copy with a JSON merge patch applied: null removes a field.
+    fn with(&self, patch: Value) -> Value;
+
+    fn name(&self) -> &str;
+
+    fn annotated(&self, key: &str, value: &str) -> Value {
+        self.with(json!({"metadata": {"annotations": {key: value}}}))
+    }
+
+    fn in_namespace(&self, namespace: &str) -> Value {
+        self.with(json!({"metadata": {"namespace": namespace}}))
+    }
+}
+
+impl Manifest for Value {
+    fn with(&self, patch: Value) -> Value {
+        let Value::Object(changes) = patch else { return patch };
+        let mut fields = self.as_object().cloned().unwrap_or_default();
+        for (key, change) in changes {
+            let old = fields.remove(&key).unwrap_or_default();
+            if !change.is_null() {
+                fields.insert(key, old.with(change));
+            }
+        }
+        fields.into()
+    }
+
+    fn name(&self) -> &str {
+        self["metadata"]["name"].as_str().unwrap_or_default()
+    }
+}
+
+/// The items of a list that may be absent.
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is missing from: {text}");
+    }
+}
+
+/// Text that compresses badly, and is the same for the same seed.
+pub fn noise(seed: u64, length: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(seed);
+    std::iter::repeat_with(|| random.alphanumeric()).take(length).collect()
+}
+
+pub fn object(api_version: &str, kind: &str, name: &str) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}})
+}
+
+pub fn namespace(name: &str) -> Value {
+    object("v1", "Namespace", name)
+}
+
+pub fn config(name: &str, data: Value) -> Value {
+    object("v1", "ConfigMap", name).with(json!({"data": data}))
+}
+
+/// A ConfigMap whose content does not matter.
+pub fn marker(name: &str) -> Value {
+    config(name, json!({"name": name}))
+}
+
+pub fn secret(name: &str, string_data: Value) -> Value {
+    object("v1", "Secret", name).with(json!({"stringData": string_data}))
+}
+
+pub fn account(name: &str) -> Value {
+    object("v1", "ServiceAccount", name)
+}
+
+pub fn service(name: &str) -> Value {
+    object("v1", "Service", name).with(json!({"spec": {"selector": {"app": name}, "ports": [{"port": 80}]}}))
+}
+
+pub fn claim(name: &str) -> Value {
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    object("v1", "PersistentVolumeClaim", name).with(json!({"spec": spec}))
+}
+
+/// It becomes available unless `image` contains "broken".
+pub fn deployment(name: &str, image: &str) -> Value {
+    object("apps/v1", "Deployment", name).with(json!({"spec": {
+        "selector": {"matchLabels": {"app": name}},
+        "template": {"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "main", "image": image}]}},
+    }}))
+}
+
+/// A `deployment()` with `container` merged into its one container.
+pub fn deployment_with(name: &str, container: Value) -> Value {
+    let container = json!({"name": "main", "image": "app:1"}).with(container);
+    deployment(name, "").with(json!({"spec": {"template": {"spec": {"containers": [container]}}}}))
+}
+
+pub fn read_rules(resource: &str) -> Value {
+    json!([{"apiGroups": [""], "resources": [resource], "verbs": ["get"]}])
+}
+
+/// Manifests of cluster-scoped things, with names that are this lab's alone.
+impl Lab {
+    pub fn cluster_role(&self, name: &str) -> Value {
+        object(RBAC, "ClusterRole", &self.unique(name)).with(json!({"rules": read_rules("pods")}))
+    }
+
+    /// Binds the `cluster_role()` to the `account()` of the same name.
+    pub fn cluster_binding(&self, name: &str) -> Value {
+        object(RBAC, "ClusterRoleBinding", &self.unique(name)).with(json!({
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": self.unique(name)},
+            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": self.namespace}],
+        }))
+    }
+
+    /// This lab's API group.
+    pub fn group(&self) -> String {
+        format!("{}.example.com", self.namespace)
+    }
+
+    /// The CRD of `widget()`.
+    pub fn widgets(&self) -> Value {
+        self.widgets_with(json!({"size": {"type": "integer"}}))
+    }
+
+    /// The CRD of `widget()`, with these properties in its spec.
+    pub fn widgets_with(&self, properties: Value) -> Value {
+        let schema = json!({"type": "object", "properties": {"spec": {"type": "object", "properties": properties}}});
+        let name = format!("widgets.{}", self.group());
+        object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &name).with(json!({"spec": {
+            "group": self.group(),
+            "scope": "Namespaced",
+            "names": {"kind": "Widget", "plural": "widgets"},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
+        }}))
+    }
+
+    pub fn widget(&self, name: &str) -> Value {
+        object(&format!("{}/v1", self.group()), "Widget", name).with(json!({"spec": {"size": 1}}))
+    }
+
+    /// A webhook configuration that fails closed on everything in namespaces labelled `guarded-by` this lab's name.
+    /// Nothing serves it: the Service `backend` never has endpoints.
+    pub fn webhook(&self) -> Value {
+        let name = self.unique("guard");
+        object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", &name).with(json!({"webhooks": [{
+            "name": format!("guard.{}", self.group()),
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "failurePolicy": "Fail",
+            "clientConfig": {"service": {"namespace": self.namespace, "name": "backend", "port": 80}},
+            "namespaceSelector": {"matchLabels": {"guarded-by": self.namespace}},
+            "rules": [{
+                "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"], "scope": "Namespaced",
+                "operations": ["CREATE", "UPDATE"],
+            }],
+        }]}))
+    }
+}

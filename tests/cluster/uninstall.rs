@@ -1,0 +1,184 @@
+//! Deletion policies, cascade modes and the data rule.
+
+use crate::lab::*;
+
+const POLICIES: [&str; 3] = ["Delete", "Orphan", "Purge"];
+const CASCADES: [&str; 3] = ["background", "foreground", "orphan"];
+
+/// An installation with an ordinary object, data and an object marked to keep.
+struct Case<'lab> {
+    bd: BundleDeployment<'lab>,
+    objects: [Value; 3],
+    policy: &'static str,
+    cascade: &'static str,
+}
+
+fn install_every_case(lab: &Lab) -> Vec<Case<'_>> {
+    let deploy = |policy: &'static str, cascade| {
+        let name = format!("{}-{cascade}", policy.to_lowercase());
+        let objects = [
+            account(&name),
+            claim(&name).annotated("davit.dev/ignore-health", "true"),
+            marker(&name).annotated("davit.dev/keep", "true"),
+        ];
+        Case { bd: lab.deploy_with(&lab.push(&objects), json!({"deletionPolicy": policy})), objects, policy, cascade }
+    };
+    let cases: Vec<_> =
+        POLICIES.into_iter().flat_map(|policy| CASCADES.map(|cascade| deploy(policy, cascade))).collect();
+    cases.iter().for_each(|case| case.bd.ready());
+    cases
+}
+
+impl Case<'_> {
+    fn delete(&self, lab: &Lab) {
+        lab.kubectl(&["delete", "bd", &self.bd.name, "--wait=false", &format!("--cascade={}", self.cascade)]).output();
+    }
+
+    fn assert_outcome(&self, lab: &Lab) {
+        let expected = match (self.policy, self.cascade) {
+            ("Orphan", _) | (_, "orphan") => [true, true, true],
+            ("Delete", _) => [false, true, true],
+            _ => [false, false, true],
+        };
+        lab.wait_gone(&self.bd.manifest);
+        eventually_eq(|| self.bd.stored("davit.").len(), 0);
+        let is_intact = |object| lab.exists(object) && lab.field(object, "/metadata/deletionTimestamp").is_null();
+        assert_eq!(self.objects.each_ref().map(is_intact), expected, "{} with --cascade={}", self.policy, self.cascade);
+    }
+}
+
+#[test]
+fn every_policy_and_cascade_mode_does_what_it_says() {
+    let lab = Lab::shared();
+    let cases = install_every_case(&lab);
+    cases.iter().for_each(|case| case.delete(&lab));
+    cases.iter().for_each(|case| case.assert_outcome(&lab));
+}
+
+#[test]
+fn every_policy_and_cascade_mode_does_what_it_says_though_the_controller_was_down() {
+    let lab = Lab::private();
+    let cases = install_every_case(&lab);
+    lab.kill_controller();
+    cases.iter().for_each(|case| case.delete(&lab));
+    // The garbage collector removes its own finalizer, and with it the plainest sign of the mode.
+    for case in &cases {
+        eventually_eq(|| lab.field(&case.bd.manifest, "/metadata/finalizers"), json!(["davit.dev/uninstall"]));
+    }
+    lab.start_controller(&[]);
+    cases.iter().for_each(|case| case.assert_outcome(&lab));
+}
+
+#[test]
+fn users_resources_and_their_namespace_survive_and_a_reinstall_finds_them() {
+    let lab = Lab::shared();
+    let shipped = namespace(&lab.unique("shipped"));
+    let objects = [lab.widgets(), shipped.clone(), lab.widget("shipped"), deployment("operator", "app:1")];
+    let bd = lab.install(&objects);
+    let users = [lab.widget("users"), marker("users").in_namespace(shipped.name())].map(|object| lab.apply(&object));
+    let uids = || [&objects[0], &shipped, &users[0], &users[1]].map(|object| lab.uid(object));
+    let before = uids();
+
+    bd.uninstall();
+    assert!(!lab.exists(&objects[2]) && !lab.exists(&objects[3]));
+    assert_eq!(uids(), before);
+    lab.install(&objects);
+    assert_eq!(uids(), before);
+}
+
+#[test]
+fn an_operator_outlives_the_resources_that_it_must_finalize() {
+    let lab = Lab::shared();
+    let (widget, operator, role) = (lab.widget("slow"), deployment("operator", "app:1"), lab.cluster_role("operator"));
+    let objects = [&lab.widgets(), &widget, &operator, &role];
+    let bd = lab.install(objects);
+    lab.patch(&widget, json!({"metadata": {"finalizers": ["example.com/cleanup"]}}));
+    let uids = (lab.uid(&operator), lab.uid(&role));
+
+    lab.delete(&bd.manifest);
+    assert_mentions(&bd.wait_for_message("Ready", "slow").to_string(), &["example.com/cleanup"]);
+    assert_eq!((lab.uid(&operator), lab.uid(&role)), uids);
+
+    lab.patch(&widget, json!({"metadata": {"finalizers": null}}));
+    lab.wait_gone(&bd.manifest);
+    assert!(objects.iter().all(|object| !lab.exists(object)));
+    lab.install(objects);
+}
+
+#[test]
+fn purge_deletes_users_resources_while_their_operator_still_runs() {
+    let lab = Lab::shared();
+    let operator = deployment("operator", "app:1");
+    let bd = lab.deploy_with(&lab.push([&lab.widgets(), &operator]), json!({"deletionPolicy": "Purge"}));
+    bd.ready();
+    let users = lab.apply(&lab.widget("users").with(json!({"metadata": {"finalizers": ["example.com/cleanup"]}})));
+    let uid = lab.uid(&operator);
+
+    lab.delete(&bd.manifest);
+    eventually("the resource is being deleted", || !lab.field(&users, "/metadata/deletionTimestamp").is_null());
+    bd.wait_for_message("Ready", "users");
+    assert_eq!(lab.uid(&operator), uid);
+
+    lab.patch(&users, json!({"metadata": {"finalizers": null}}));
+    lab.wait_gone(&bd.manifest);
+    assert!(!lab.exists(&operator) && !lab.exists(&lab.widgets()));
+}
+
+#[test]
+fn purge_deletes_only_namespaces_that_it_created_and_nobody_else_uses() {
+    let lab = Lab::shared();
+    let [made, shipped, used, found] = ["made", "shipped", "used", "found"].map(|name| namespace(&lab.unique(name)));
+    let system = namespace(&lab.system_namespace);
+    lab.apply(&found);
+    let spec = json!({"deletionPolicy": "Purge", "installNamespace": made.name(), "createNamespace": true});
+    let bd = lab.deploy_with(&lab.push([&shipped, &used, &found, &system, &marker("settings")]), spec);
+    bd.ready();
+    lab.install([&marker("tenant").in_namespace(used.name())]);
+    let uids = || [&used, &found, &system].map(|object| lab.uid(object));
+    let before = uids();
+
+    bd.uninstall();
+    assert_eq!(uids(), before);
+    lab.wait_gone(&made);
+    lab.wait_gone(&shipped);
+}
+
+#[test]
+fn purge_spares_data_in_an_upgrade() {
+    let lab = Lab::shared();
+    let disk = claim("disk").annotated("davit.dev/ignore-health", "true");
+    let bd = lab.deploy_with(&lab.push([&disk]), json!({"deletionPolicy": "Purge"}));
+    bd.ready();
+    let uid = lab.uid(&disk);
+    bd.upgrade([&marker("other")]);
+    assert_eq!(lab.uid(&disk), uid);
+}
+
+#[test]
+fn switching_to_orphan_frees_a_deletion_that_is_stuck() {
+    let lab = Lab::shared();
+    let stubborn = marker("stubborn");
+    let bd = lab.install([&stubborn]);
+    lab.deny("DELETE", &stubborn);
+    lab.delete(&bd.manifest);
+    bd.wait_for_message("Ready", "stubborn");
+
+    bd.edit(json!({"deletionPolicy": "Orphan"}));
+    lab.wait_gone(&bd.manifest);
+    assert!(lab.exists(&stubborn));
+}
+
+#[test]
+fn deleting_davits_own_crd_orphans_everything() {
+    let lab = Lab::private();
+    lab.discard_cluster_afterwards();
+    let objects = [marker("settings"), lab.cluster_role("reader"), namespace(&lab.unique("shipped"))];
+    lab.deploy_with(&lab.push(&objects), json!({"deletionPolicy": "Purge"})).ready();
+    let uids = || objects.each_ref().map(|object| lab.uid(object));
+    let before = uids();
+
+    let crd = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "bundledeployments.core.rukpak.io");
+    lab.delete(&crd);
+    lab.wait_gone(&crd);
+    assert_eq!(uids(), before);
+}
