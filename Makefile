@@ -4,7 +4,7 @@ SHELL := bash
 # The integration tests mostly wait, so they use more threads than there are cores.
 export RUST_TEST_THREADS ?= 8
 
-.PHONY: build demo dev dev-stop test lint tools
+.PHONY: build demo dev dev-stop test model scale lint tools
 
 build:
 	cargo build --locked
@@ -23,6 +23,15 @@ dev-stop:
 ## Everything that CI checks. The clusters inherit descriptor 3, so `cat` ends only when the last of them has.
 test: lint
 	{ cargo test --locked 3>&1 >&4 | cat; } 4>&1
+
+## The model test at length, from a random seed unless MODEL_SEED is set.
+model:
+	MODEL_SEED=$${MODEL_SEED:-$$RANDOM} MODEL_RUNS=$${MODEL_RUNS:-20} MODEL_STEPS=$${MODEL_STEPS:-100} \
+		cargo test --locked --test cluster model:: -- --nocapture
+
+## The check of a changed CRD against 50,000 live resources.
+scale:
+	LAB_RESOURCES=50000 cargo test --locked --test cluster resources_are_read_in_pages
 
 lint: tools
 	cargo fmt --check

@@ -107,8 +107,7 @@ fn create_namespace_makes_the_install_namespace_and_uninstall_leaves_it() {
 #[test]
 fn a_webhook_and_what_it_guards_wait_for_its_backend() {
     let lab = Lab::shared();
-    let (backend, mut webhook, barrier) = (deployment("backend", "broken:1"), lab.webhook(), marker("barrier"));
-    webhook["webhooks"][0]["rules"][0]["apiGroups"] = json!([lab.group()]);
+    let (backend, webhook, barrier) = (deployment("backend", "broken:1"), lab.widget_webhook(), marker("barrier"));
     let widget = lab.widget("guarded");
     let bd = lab.deploy(&lab.push([&webhook, &widget, &lab.widgets(), &service("backend"), &backend, &barrier]));
 

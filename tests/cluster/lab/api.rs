@@ -21,6 +21,7 @@ pub static RUNTIME: LazyLock<Runtime> =
 pub fn client(pem: &str) -> Client {
     let mut roots = RootCertStore::empty();
     CertificateDer::pem_slice_iter(pem.as_bytes()).for_each(|root| roots.add(root.unwrap()).unwrap());
+    #[expect(deprecated, reason = "this picks ring, as davit does; naming ring is deprecated too")]
     let tls = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
     Client::builder().no_proxy().timeout(*PATIENCE).tls_backend_preconfigured(tls).build().unwrap()
 }

@@ -6,18 +6,21 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::{Lab, eventually};
+use super::{Lab, eventually, eventually_some};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
     pub verb: String,
     pub uri: String,
+    /// The user that the controller acted as; empty for its own rights.
+    pub impersonated: String,
     received: String,
 }
 
 impl Request {
     fn is_write(&self) -> bool {
-        !["get", "list", "watch"].contains(&self.verb.as_str()) && !self.uri.contains("dryRun")
+        let is_question = self.uri.contains("dryRun") || self.uri.starts_with("/apis/authorization.k8s.io/");
+        !["get", "list", "watch"].contains(&self.verb.as_str()) && !is_question
     }
 }
 
@@ -41,6 +44,7 @@ impl Lab {
                 Some(Request {
                     verb: text("verb")?,
                     uri: text("requestURI")?,
+                    impersonated: entry["impersonatedUser"]["username"].as_str().unwrap_or_default().into(),
                     received: text("requestReceivedTimestamp")?,
                 })
             })
@@ -49,7 +53,7 @@ impl Lab {
         requests
     }
 
-    /// Dry runs are not writes.
+    /// Dry runs and access reviews are not writes.
     pub fn writes(&self) -> Vec<Request> {
         self.requests().into_iter().filter(Request::is_write).collect()
     }
@@ -58,6 +62,13 @@ impl Lab {
     pub fn writes_to(&self, manifest: &Value) -> usize {
         let path = self.path(manifest);
         self.writes().iter().filter(|write| write.uri.split('?').next() == Some(&path)).count()
+    }
+
+    /// The place among the writes of the controller's first deletion of an object. Waits for it.
+    #[track_caller]
+    pub fn deletion_of(&self, path: &str) -> usize {
+        let is_it = |write: &Request| write.verb == "delete" && write.uri.split('?').next() == Some(path);
+        eventually_some(&format!("{path} is deleted"), || self.writes().iter().position(is_it))
     }
 
     /// Waits until the controller has made no request but watches for a while. A loop never gets there.

@@ -1,5 +1,7 @@
 //! Creating, editing and watching a BundleDeployment.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::{Lab, Manifest, OWNER_NAME, eventually, eventually_some, items, object};
@@ -21,7 +23,13 @@ impl Lab {
     /// Pushes the objects, deploys them and waits for Ready.
     #[track_caller]
     pub fn install<'a>(&self, objects: impl IntoIterator<Item = &'a Value>) -> BundleDeployment<'_> {
-        let bd = self.deploy(&self.push(objects));
+        self.install_with(objects, json!({}))
+    }
+
+    /// Like [`Lab::install`], with `spec` merged into the spec.
+    #[track_caller]
+    pub fn install_with<'a>(&self, objects: impl IntoIterator<Item = &'a Value>, spec: Value) -> BundleDeployment<'_> {
+        let bd = self.deploy_with(&self.push(objects), spec);
         bd.ready();
         bd
     }
@@ -117,15 +125,65 @@ impl BundleDeployment<'_> {
         })
     }
 
+    /// Waits until the current revision is applied in full, healthy or not.
+    #[track_caller]
+    pub fn installed(&self) {
+        self.wait("Installed", true, "InstallationSucceeded");
+    }
+
+    /// Waits for a hold on the revision that the spec names, and returns `status.pending`.
+    #[track_caller]
+    pub fn pending(&self, reason: &str) -> Value {
+        eventually_some(&format!("{} is held for {reason}", self.name), || {
+            let live = self.is("Held").then(|| self.lab.get(&self.manifest))?;
+            let (pending, wanted) = (&live["status"]["pending"], &live["spec"]["source"]["image"]["ref"]);
+            let is_wanted = !wanted.to_string().contains('@') || pending["source"]["image"]["ref"] == *wanted;
+            (is_wanted && items(&pending["holds"]).iter().any(|hold| hold["reason"] == reason)).then(|| pending.clone())
+        })
+    }
+
     /// Waits for a hold, and returns the messages of all holds with that reason.
     #[track_caller]
     pub fn held(&self, reason: &str) -> String {
-        eventually_some(&format!("{} is held for {reason}", self.name), || {
-            let status = self.is("Held").then(|| self.status())?;
-            let holds = items(&status["pending"]["holds"]).iter().filter(|hold| hold["reason"] == reason);
-            Some(holds.filter_map(|hold| hold["message"].as_str()).collect::<Vec<_>>().join("\n"))
-                .filter(|messages| !messages.is_empty())
-        })
+        let pending = self.pending(reason);
+        let holds = items(&pending["holds"]).iter().filter(|hold| hold["reason"] == reason);
+        holds.filter_map(|hold| hold["message"].as_str()).collect::<Vec<_>>().join("\n")
+    }
+
+    /// The reasons of the holds that stand, sorted, each once.
+    #[track_caller]
+    pub fn hold_reasons(&self) -> Vec<String> {
+        let status = self.status();
+        let reasons = items(&status["pending"]["holds"]).iter().filter_map(|hold| hold["reason"].as_str());
+        reasons.map(String::from).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Merges `upgrade` into `spec.upgrade`.
+    #[track_caller]
+    pub fn set_upgrade(&self, upgrade: Value) {
+        self.edit(json!({"upgrade": upgrade}));
+    }
+
+    /// Waits for a revision to need approval, and approves it and no other.
+    #[track_caller]
+    pub fn approve(&self) {
+        self.set_upgrade(json!({"approvedRevisions": [self.pending("ApprovalRequired")["revision"]]}));
+    }
+
+    /// Waits for a hold, and waives it and no other.
+    #[track_caller]
+    pub fn waive(&self, reason: &str) {
+        self.set_upgrade(json!({"waive": [{"reason": reason, "revision": self.pending(reason)["revision"]}]}));
+    }
+
+    /// Offers the objects under manual approval, which must be all that holds them. Returns `pending.unchecked`.
+    #[track_caller]
+    pub fn preview<'a>(&self, objects: impl IntoIterator<Item = &'a Value>) -> String {
+        self.set_upgrade(json!({"approval": "Manual"}));
+        self.change_to(objects);
+        let pending = self.pending("ApprovalRequired");
+        assert_eq!(self.hold_reasons(), ["ApprovalRequired"]);
+        pending["unchecked"].to_string()
     }
 
     #[track_caller]

@@ -107,6 +107,29 @@ pub fn deployment_with(name: &str, container: Value) -> Value {
     deployment(name, "").with(json!({"spec": {"template": {"spec": {"containers": [container]}}}}))
 }
 
+/// Its pod runs until [`Lab::finish`].
+pub fn job(name: &str, image: &str) -> Value {
+    let template = deployment(name, image)["spec"]["template"].with(json!({"spec": {"restartPolicy": "Never"}}));
+    object("batch/v1", "Job", name).with(json!({"spec": {"template": template}}))
+}
+
+pub fn role(name: &str, rules: Value) -> Value {
+    object(RBAC, "Role", name).with(json!({"rules": rules}))
+}
+
+/// Binds a `role()` or a `cluster_role()` to an `account()` in the binding's namespace.
+pub fn binding(name: &str, role: &Value, account: &str) -> Value {
+    object(RBAC, "RoleBinding", name).with(json!({
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": role["kind"], "name": role.name()},
+        "subjects": [{"kind": "ServiceAccount", "name": account}],
+    }))
+}
+
+/// The ConfigMap `settings`, as each version of a bundle ships it.
+pub fn settings(version: &str) -> Value {
+    config("settings", json!({"version": version}))
+}
+
 pub fn read_rules(resource: &str) -> Value {
     json!([{"apiGroups": [""], "resources": [resource], "verbs": ["get"]}])
 }
@@ -145,6 +168,37 @@ impl Lab {
             "names": {"kind": "Widget", "plural": "widgets"},
             "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
         }}))
+    }
+
+    /// The CRD of `widget()`, serving these versions and storing the first.
+    pub fn widgets_in(&self, names: &[&str]) -> Value {
+        let crd = self.widgets();
+        let version =
+            |name: &&str| crd["spec"]["versions"][0].with(json!({"name": name, "storage": *name == names[0]}));
+        crd.with(json!({"spec": {"versions": names.iter().map(version).collect::<Vec<_>>()}}))
+    }
+
+    /// A CRD that stores v1 and converts to v1alpha1 through the Service `backend`, which never has endpoints.
+    pub fn converted_widgets(&self) -> Value {
+        let client = &self.webhook()["webhooks"][0]["clientConfig"];
+        let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": client});
+        let conversion = json!({"strategy": "Webhook", "webhook": webhook});
+        self.widgets_in(&["v1", "v1alpha1"]).with(json!({"spec": {"conversion": conversion}}))
+    }
+
+    pub fn widget_in(&self, version: &str, name: &str) -> Value {
+        self.widget(name).with(json!({"apiVersion": format!("{}/{version}", self.group())}))
+    }
+
+    pub fn sized_widget(&self, name: &str, size: usize) -> Value {
+        self.widget(name).with(json!({"spec": {"size": size}}))
+    }
+
+    /// A `webhook()` that covers only this lab's API group.
+    pub fn widget_webhook(&self) -> Value {
+        let mut webhook = self.webhook();
+        webhook["webhooks"][0]["rules"][0]["apiGroups"] = json!([self.group()]);
+        webhook
     }
 
     pub fn widget(&self, name: &str) -> Value {

@@ -131,10 +131,24 @@ impl Lab {
 
     /// kubectl as the administrator, in the lab's namespace.
     pub fn kubectl(&self, args: &[&str]) -> Run {
-        let folder = &self.cluster.folder;
-        let mut command = Command::new(tool("kubectl"));
+        Run::of(self.as_administrator(tool("kubectl")).args(["--namespace", &self.namespace]).args(args))
+    }
+
+    /// A command line as the administrator would paste it.
+    pub fn shell(&self, line: &str) -> Run {
+        Run::of(self.as_administrator("/bin/sh".into()).env("PATH", tool("")).args(["-c", line]))
+    }
+
+    fn as_administrator(&self, program: PathBuf) -> Command {
+        let (mut command, folder) = (Command::new(program), &self.cluster.folder);
         command.env("KUBECONFIG", folder.join("admin.kubeconfig")).env("KUBECACHEDIR", folder.join("cache"));
-        Run::of(command.args(["--namespace", &self.namespace]).args(args))
+        command
+    }
+
+    /// What the live `settings()` says.
+    #[track_caller]
+    pub fn version(&self) -> Value {
+        self.field(&settings(""), "/data/version")
     }
 
     pub fn controller(&self) -> Ref<'_, Controller> {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::api::Answer;
-use super::{Lab, Manifest, eventually, eventually_some, items, object};
+use super::{Lab, Manifest, eventually, eventually_some, items, namespace, object};
 
 impl Lab {
     /// Any request. Besides HTTP's methods: APPLY is a server-side apply, and LIST a GET of metadata only.
@@ -20,7 +20,7 @@ impl Lab {
     }
 
     #[track_caller]
-    fn collection(&self, manifest: &Value) -> String {
+    pub fn collection(&self, manifest: &Value) -> String {
         eventually_some("the kind is served", || self.cluster.api.collection(manifest, &self.namespace))
     }
 
@@ -76,6 +76,42 @@ impl Lab {
         self.persist("PATCH", &self.path(manifest), Some(&patch)).ok()
     }
 
+    /// A merge patch by a named field manager, of the object or of a subresource such as "/scale".
+    #[track_caller]
+    pub fn patch_as(&self, manager: &str, manifest: &Value, subresource: &str, patch: Value) {
+        let path = format!("{}{subresource}?fieldManager={manager}", self.path(manifest));
+        self.persist("PATCH", &path, Some(&patch)).ok();
+    }
+
+    /// Creates many objects of one kind in one namespace, several at a time.
+    #[track_caller]
+    pub fn create_all(&self, manager: &str, manifests: &[Value]) {
+        let (api, path) = (&self.cluster.api, format!("{}?fieldManager={manager}", self.collection(&manifests[0])));
+        let create = |manifest| {
+            let attempt = || Some(api.try_call("POST", &path, Some(manifest)).unwrap()).filter(|one| one.code != 429);
+            eventually_some("the API server is not busy", attempt).ok();
+        };
+        std::thread::scope(|scope| {
+            for share in manifests.chunks(manifests.len().div_ceil(8)) {
+                scope.spawn(move || share.iter().for_each(create));
+            }
+        });
+    }
+
+    /// The image of a workload's first container.
+    #[track_caller]
+    pub fn image(&self, workload: &Value) -> Value {
+        self.field(workload, "/spec/template/spec/containers/0/image")
+    }
+
+    /// Puts the lab's namespace under its `webhook()`, which then refuses all that it covers, or takes it out again.
+    #[track_caller]
+    pub fn guard(&self, on: bool) {
+        let labels = json!({"guarded-by": on.then_some(&self.namespace)});
+        self.patch(&namespace(&self.namespace), json!({"metadata": {"labels": labels}}));
+        eventually("the API server has noticed", || self.dry_run(&self.widget("probe")).is_ok() != on);
+    }
+
     /// Asks for deletion, and does not wait.
     #[track_caller]
     pub fn delete(&self, manifest: &Value) {
@@ -113,33 +149,45 @@ impl Lab {
     /// Does a kubelet's part for the pods of a `deployment()`, once it has some.
     #[track_caller]
     pub fn set_pods_ready(&self, deployment: &Value, ready: bool) {
+        let condition = json!({"type": "Ready", "status": if ready { "True" } else { "False" }});
+        self.set_pod_status(deployment, json!({"phase": "Running", "conditions": [condition]}));
+    }
+
+    /// Lets the pod of a `job()` succeed, once it runs.
+    #[track_caller]
+    pub fn finish(&self, job: &Value) {
+        eventually("the Job's pod runs", || self.field(job, "/status/ready") == 1);
+        self.set_pod_status(job, json!({"phase": "Succeeded", "conditions": null}));
+    }
+
+    #[track_caller]
+    fn set_pod_status(&self, workload: &Value, status: Value) {
         let pod = |name: &str| object("v1", "Pod", name);
-        let selector = format!("app={}", deployment.name());
+        let selector = format!("app={}", workload.name());
         let pods =
             eventually_some("there are pods", || Some(self.list(&pod(""), &selector)).filter(|all| !all.is_empty()));
-        let condition = json!({"type": "Ready", "status": if ready { "True" } else { "False" }});
-        let patch = json!({"status": {"phase": "Running", "conditions": [condition]}});
+        let patch = json!({"status": status});
         for one in pods {
             self.call("PATCH", &format!("{}/status", self.path(&pod(one.name()))), Some(&patch)).ok();
         }
     }
 
-    /// Makes the API server refuse an operation (CREATE, UPDATE or DELETE) on one ConfigMap of this lab, until the
+    /// Makes the API server refuse an operation (CREATE, UPDATE or DELETE) on one ConfigMap or Widget of this lab, until the
     /// returned object is deleted. Dry runs pass, so that no check can foresee the refusal.
     #[track_caller]
-    pub fn deny(&self, operation: &str, config: &Value) -> Value {
-        let name = self.unique(&format!("deny-{}", config.name()));
+    pub fn deny(&self, operation: &str, target: &Value) -> Value {
+        let name = self.unique(&format!("deny-{}", target.name()));
         let policy = |kind| object("admissionregistration.k8s.io/v1", kind, &name);
         let probe = super::config("denial-probe", json!({}));
         let allowed = format!(
             "request.name != '{}' && (request.dryRun || request.name != '{}' || request.operation != '{operation}')",
             probe.name(),
-            config.name(),
+            target.name(),
         );
         self.apply(&policy("ValidatingAdmissionPolicy").with(json!({"spec": {
             "matchConstraints": {
                 "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.namespace}},
-                "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["*"]}],
+                "resourceRules": [{"apiGroups": ["", self.group()], "apiVersions": ["*"], "resources": ["configmaps", "widgets"], "operations": ["*"]}],
             },
             "validations": [{"expression": allowed, "message": "denied by the lab"}],
         }})));
