@@ -10,7 +10,7 @@ mod plain;
 mod report;
 mod scope;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod validate;
 mod yaml;
 

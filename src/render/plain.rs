@@ -37,7 +37,7 @@ pub fn read(files: &Files, limits: &Limits, warnings: &mut Warnings) -> Result<V
     }
     let manifests = collector.into_manifests();
     if manifests.is_empty() {
-        let place = if folder.is_empty() { "its root, and it has no files in manifests/" } else { folder };
+        let place = if folder.is_empty() { "its root, and it has no manifests/" } else { folder };
         return Err(Error::new(format_args!("the bundle has no objects in {place}; add at least one manifest")));
     }
     Ok(manifests)

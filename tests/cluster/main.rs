@@ -22,6 +22,7 @@ mod polling;
 mod pruning;
 mod registries;
 mod rejected;
+mod rendering;
 mod replicas;
 mod restart;
 mod schema;

@@ -11,6 +11,10 @@ use crate::source::error::{Error, quoted};
 pub const WHITEOUT: &str = ".wh.";
 const OPAQUE: &str = ".wh..wh..opq";
 
+/// Without files, this folder would vanish, and whatever lies beside it would be read as the bundle's manifests.
+const MANIFESTS: &str = "manifests";
+const PLACEHOLDER: &str = ".keep";
+
 /// As on Linux.
 const LONGEST_PATH: usize = 4096;
 const MOST_LINKS: u32 = 40;
@@ -188,9 +192,13 @@ impl Listing<'_> {
         for (name, &child) in self.tree.children(folder).into_iter().flatten() {
             let path = format!("{prefix}{name}");
             let id = self.admit(folder, child, &path, through_link).map_err(|error| error.context(quoted(&path)))?;
+            let listed = self.files.len();
             match &self.tree.nodes[id] {
-                Node::File(data) => self.files.push((path, data.clone())),
+                Node::File(data) => self.files.push((path.clone(), data.clone())),
                 _ => self.folder(id, &format!("{path}/"), through_link || id != child)?,
+            }
+            if name == MANIFESTS && self.files.len() == listed {
+                self.files.push((format!("{path}/{PLACEHOLDER}"), Bytes::new()));
             }
         }
         self.open.pop();

@@ -31,6 +31,14 @@ fn files_folders_and_devices_replace_each_other_but_folders_merge() {
 }
 
 #[test]
+fn an_empty_manifests_folder_stays_visible() {
+    assert_eq!(unpacked([Layer::new().folder("manifests/").folder("other/").file("a", "1")]), "a=1 manifests/.keep=");
+    let lower = || Layer::new().file("manifests/a", "1");
+    assert_eq!(unpacked([lower()]), "manifests/a=1");
+    assert_eq!(unpacked([lower(), Layer::new().file("manifests/.wh.a", "")]), "manifests/.keep=");
+}
+
+#[test]
 fn paths_are_cleaned_and_pax_names_are_read() {
     let layer = Layer::new().folder("./").file("./a", "1").file("/b//c", "2").file("b/../d", "3");
     let layer = layer.entry(EntryType::XGlobalHeader, "pax_global_header", "", b"13 comment=x\n");

@@ -31,6 +31,16 @@ fn links_inside_are_resolved_and_git_and_sockets_are_left_out() {
 }
 
 #[test]
+fn an_empty_manifests_folder_is_not_mistaken_for_a_missing_one() {
+    let (_outer, root) = bundle();
+    fs::create_dir_all(root.join("manifests/empty")).unwrap();
+    fs::write(root.join("sub/a"), "{apiVersion: v1, kind: ConfigMap, metadata: {name: stray}}").unwrap();
+    let files = read_folder(&root, &mib(1)).unwrap();
+    let error = crate::render::render(&files, &crate::render::tests::options(), &mib(1)).unwrap_err().to_string();
+    assert!(error.contains("no objects in manifests/"), "{error}");
+}
+
+#[test]
 fn a_link_that_leaves_the_folder_is_refused() {
     let (outer, root) = bundle();
     for target in [PathBuf::from("../../outside"), outer.path().join("outside")] {
