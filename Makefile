@@ -4,10 +4,13 @@ SHELL := bash
 # The integration tests mostly wait, so they use more threads than there are cores.
 export RUST_TEST_THREADS ?= 8
 
-.PHONY: build demo dev dev-stop test model scale lint tools
+.PHONY: build crds demo dev dev-stop test model scale lint tools
 
 build:
 	cargo build --locked
+
+crds: build
+	target/debug/davit crds >crds/bundledeployments.yaml
 
 ## Install, repair and upgrade examples/shop on a throwaway cluster.
 demo: build

@@ -3,10 +3,20 @@
 //! The supported interfaces are the `BundleDeployment` API and the command line.
 
 mod api;
+mod backoff;
 mod cli;
+mod cluster;
+mod controller;
+mod converge;
+mod fleet;
+mod hash;
+mod json;
 mod limits;
+mod preflight;
 mod render;
+mod revision;
 mod source;
+mod task;
 mod text;
 
 pub use cli::run;

@@ -37,6 +37,14 @@ pub fn some_of(items: impl IntoIterator<Item = impl Display>, most: usize, separ
     text
 }
 
+/// The first `most` items as lines of bounded length, and a last line that counts the rest.
+pub fn listed(items: impl IntoIterator<Item = impl Display>, most: usize) -> Vec<String> {
+    let mut items = items.into_iter();
+    let mut lines: Vec<_> = items.by_ref().take(most).map(|item| bounded(&item.to_string(), 600)).collect();
+    lines.extend(Some(items.count()).filter(|rest| *rest > 0).map(|rest| format!("and {rest} more")));
+    lines
+}
+
 /// An error followed by each of its causes that adds something.
 pub fn with_causes(error: &dyn std::error::Error) -> String {
     let mut text = error.to_string();

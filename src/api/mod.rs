@@ -1,6 +1,19 @@
 //! The `BundleDeployment` API and the names that davit puts on objects.
 
+pub mod crd;
 mod key;
+pub mod kinds;
 pub mod names;
+mod source;
+mod spec;
+mod status;
 
 pub use key::{GroupKind, ObjectKey};
+pub use source::*;
+pub use spec::*;
+pub use status::*;
+
+/// Keeps defaults out of stored objects and out of the schema.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -13,6 +13,7 @@ pub const PHASE: &str = "davit.dev/phase";
 pub const IGNORE_HEALTH: &str = "davit.dev/ignore-health";
 pub const SUSPEND: &str = "davit.dev/suspend";
 pub const REFRESH: &str = "davit.dev/refresh";
+pub const MANUAL_STEPS_URL: &str = "davit.dev/manual-steps-url";
 /// Set by davit on an object that it has let go of.
 pub const RELEASED_BY: &str = "davit.dev/released-by";
 /// Set by davit on a Namespace that it created, and so may purge.
@@ -21,6 +22,14 @@ pub const CREATED: &str = "davit.dev/created";
 /// Secrets whose type or name starts with these are davit's own store.
 pub const STORE_TYPE_PREFIX: &str = "davit.dev/";
 pub const STORE_NAME_PREFIXES: [&str; 2] = ["davit.revision.", "davit.state."];
+pub const STORE_LABEL: &str = "davit.dev/store";
+pub const DEPLOYMENT_LABEL: &str = "davit.dev/deployment";
+pub const REVISION_LABEL: &str = "davit.dev/revision";
+
+/// Whether annotations, read through `get`, forbid deleting their object.
+pub fn says_keep<'a>(get: impl Fn(&str) -> Option<&'a str>) -> bool {
+    is_on(get(KEEP)) || get(HELM_RESOURCE_POLICY).is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
+}
 
 /// Whether a switch annotation is on. Anything but "false" counts, so that a typo errs towards keeping.
 pub fn is_on(value: Option<&str>) -> bool {

@@ -1,5 +1,7 @@
 //! The command line: one file per command.
 
+mod controller;
+mod crds;
 mod push;
 mod registry;
 mod render;
@@ -17,6 +19,10 @@ type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 #[derive(Parser)]
 #[command(name = "davit", version)]
 enum Command {
+    /// Run the controller
+    Controller(controller::Args),
+    /// Print the BundleDeployment CRD
+    Crds,
     /// Print the objects that a bundle installs
     Render(render::Args),
     /// Push a folder as a bundle image and print its pinned reference
@@ -35,11 +41,11 @@ pub fn run() -> ExitCode {
 }
 
 fn execute(command: Command) -> Outcome {
-    // Fails only if a provider is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(8 << 20).build()?;
     let outcome = runtime.block_on(async {
         match command {
+            Command::Controller(args) => controller::run(args).await,
+            Command::Crds => crds::run(),
             Command::Render(args) => render::run(args).await,
             Command::Push(args) => push::run(args).await,
         }

@@ -16,7 +16,7 @@ impl Format {
         }
     }
 
-    pub(super) fn detect(files: &Files) -> Result<Self, Error> {
+    pub fn detect(files: &Files) -> Result<Self, Error> {
         let foreign = (operator_annotations(files).map(|path| (path, "a registry+v1 operator bundle")))
             .or_else(|| chart(files).map(|path| (path, "a Helm chart")))
             .or_else(|| kustomization(files).map(|path| (path, "a Kustomize directory")));

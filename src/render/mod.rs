@@ -22,7 +22,7 @@ use crate::source::Files;
 
 pub use format::Format;
 pub use report::Error;
-pub use yaml::to_yaml;
+pub use yaml::{decode_base64, to_yaml};
 
 /// The inputs of rendering, besides the files.
 #[derive(Clone, Debug)]

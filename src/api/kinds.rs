@@ -1,0 +1,56 @@
+//! The kinds that davit treats specially, as (group, kind).
+
+use super::GroupKind;
+
+pub type Kind = (&'static str, &'static str);
+
+pub const RBAC: &str = "rbac.authorization.k8s.io";
+pub const ADMISSION: &str = "admissionregistration.k8s.io";
+
+pub const API_SERVICE: Kind = ("apiregistration.k8s.io", "APIService");
+pub const BUNDLE_DEPLOYMENT: Kind = ("core.rukpak.io", "BundleDeployment");
+pub const CLUSTER_ROLE: Kind = (RBAC, "ClusterRole");
+pub const CLUSTER_ROLE_BINDING: Kind = (RBAC, "ClusterRoleBinding");
+pub const CONFIG_MAP: Kind = ("", "ConfigMap");
+pub const CRD: Kind = ("apiextensions.k8s.io", "CustomResourceDefinition");
+pub const DEPLOYMENT: Kind = ("apps", "Deployment");
+pub const JOB: Kind = ("batch", "Job");
+pub const MUTATING_WEBHOOKS: Kind = (ADMISSION, "MutatingWebhookConfiguration");
+pub const NAMESPACE: Kind = ("", "Namespace");
+pub const POD: Kind = ("", "Pod");
+pub const ROLE: Kind = (RBAC, "Role");
+pub const ROLE_BINDING: Kind = (RBAC, "RoleBinding");
+pub const SECRET: Kind = ("", "Secret");
+pub const SERVICE: Kind = ("", "Service");
+pub const SERVICE_ACCOUNT: Kind = ("", "ServiceAccount");
+pub const VALIDATING_WEBHOOKS: Kind = (ADMISSION, "ValidatingWebhookConfiguration");
+
+impl From<Kind> for GroupKind {
+    fn from((group, kind): Kind) -> Self {
+        Self::new(group, kind)
+    }
+}
+
+impl GroupKind {
+    pub fn is_workload(&self) -> bool {
+        matches!(
+            self.pair(),
+            ("apps", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet")
+                | ("batch", "Job" | "CronJob")
+                | ("", "Pod" | "ReplicationController")
+        )
+    }
+
+    pub fn is_webhook_configuration(&self) -> bool {
+        matches!(self.pair(), MUTATING_WEBHOOKS | VALIDATING_WEBHOOKS)
+    }
+
+    pub fn is_binding(&self) -> bool {
+        matches!(self.pair(), ROLE_BINDING | CLUSTER_ROLE_BINDING)
+    }
+
+    /// Whether deleting an object of this kind can take users' data with it.
+    pub fn holds_data(&self) -> bool {
+        matches!(self.pair(), NAMESPACE | CRD | ("", "PersistentVolume" | "PersistentVolumeClaim"))
+    }
+}

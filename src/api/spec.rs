@@ -1,0 +1,293 @@
+//! What a user asks for.
+
+use std::time::Duration;
+
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{ObjectKey, Source, Status, is_default};
+
+pub const PLAIN_CLASS: &str = "core-rukpak-io-plain";
+pub const REGISTRY_CLASS: &str = "core-rukpak-io-registry";
+pub const HELM_CLASS: &str = "core-rukpak-io-helm";
+
+const DNS_LABEL: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+const DNS_SUBDOMAIN: &str = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
+const DURATION: &str = r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$";
+
+/// The bundle to run, and how to treat it.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[kube(
+    group = "core.rukpak.io",
+    version = "v1alpha2",
+    kind = "BundleDeployment",
+    status = "Status",
+    shortname = "bd",
+    shortname = "bds",
+    derive = "PartialEq",
+    doc = "A BundleDeployment names a bundle of manifests. davit keeps the cluster converged on it.",
+    validation = Rule::new("size(self.metadata.name) <= 52").message("metadata.name may have at most 52 characters")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct Spec {
+    /// The namespace of the objects that name none.
+    #[schemars(length(max = 63), regex(pattern = DNS_LABEL))]
+    pub install_namespace: String,
+    /// Create installNamespace if it is missing. Only deletionPolicy Purge deletes it again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub create_namespace: bool,
+    /// The bundle's format: core-rukpak-io-plain. Detected from the content if left out.
+    /// A BundleDeployment of a class that is not rukpak's is left alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = DNS_LABEL))]
+    pub provisioner_class_name: Option<String>,
+    /// Where the bundle comes from.
+    pub source: Source,
+    /// How often to look whether a tag has moved, such as 30s or 1h. At least 1s; 5m if left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32), regex(pattern = DURATION))]
+    #[x_kube(validation = Rule::new("duration(self) >= duration('1s')").message("must be at least 1s"))]
+    pub poll_interval: Option<String>,
+    /// A ServiceAccount in installNamespace. davit acts as it on the bundle's objects, and so can do only what it may.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = DNS_SUBDOMAIN))]
+    pub service_account_name: Option<String>,
+    /// A new revision waits until these BundleDeployments are Ready, and they are not uninstalled before this one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 100))]
+    #[x_kube(merge_strategy = ListMerge::Map(vec!["name".into()]))]
+    pub depends_on: Vec<Dependency>,
+    /// Stop upgrades and repair. Deleting the BundleDeployment still uninstalls it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub suspend: bool,
+    /// What to do about objects of the bundle that exist already. Never, the default, holds the revision.
+    /// Unowned takes over those that no other BundleDeployment owns.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub adoption: Adoption,
+    /// What deleting the BundleDeployment does. Delete, the default, removes its objects but keeps data: Namespaces,
+    /// volumes, and CRDs with instances. Orphan keeps everything. Purge removes data too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deletion_policy: DeletionPolicy,
+    /// What to do when live objects differ from the bundle.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub drift: Drift,
+    /// When a new revision may start, and what it may do.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub upgrade: Upgrade,
+    /// The checks that run before a revision starts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub preflight: Preflight,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Dependency {
+    /// The name of another BundleDeployment.
+    #[schemars(length(max = 52), regex(pattern = DNS_SUBDOMAIN))]
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Adoption {
+    #[default]
+    Never,
+    Unowned,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum DeletionPolicy {
+    #[default]
+    Delete,
+    Orphan,
+    Purge,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Drift {
+    /// Repair, the default, restores the fields that the bundle sets. Strict also removes fields added by hand.
+    /// Report changes nothing and sets the Drifted condition.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mode: DriftMode,
+    /// Fields that others may change. The bundle only gives them their first value.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 100), extend("x-kubernetes-list-type" = "atomic"))]
+    pub ignore: Vec<IgnoreRule>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum DriftMode {
+    #[default]
+    Repair,
+    Strict,
+    Report,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct IgnoreRule {
+    /// The objects that the rule covers; all of them if left out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub target: Target,
+    /// JSON pointers, such as /spec/replicas. Write a slash inside a key as ~1.
+    #[schemars(length(min = 1, max = 100), inner(length(max = 1024), regex(pattern = r"^(/([^/~]|~[01])+)+$")))]
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    pub paths: Vec<String>,
+}
+
+/// Selects objects of the bundle. A member that is left out matches anything.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Target {
+    /// The API group; "" is the core group.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub group: Option<String>,
+    /// The kind, such as Deployment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub kind: Option<String>,
+    /// The object's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub name: Option<String>,
+    /// The object's namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub namespace: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Upgrade {
+    /// Automatic, the default, starts any revision. With Manual only approvedRevisions start, the first one too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approval: Approval,
+    /// Ids of revisions that may start, as shown in status.pending.revision. An id is the same on every cluster.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 1000), inner(length(min = 1, max = 128)), extend("x-kubernetes-list-type" = "atomic"))]
+    pub approved_revisions: Vec<String>,
+    /// Holds to overrule, each for one revision.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 100), extend("x-kubernetes-list-type" = "atomic"))]
+    pub waive: Vec<Waiver>,
+    /// What may be deleted and created again when an immutable field changes. Safe, the default: bindings, Jobs,
+    /// ConfigMaps and Secrets. Workloads: also workloads and Services. Data never is.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recreate: Recreate,
+    /// What to do when a new CRD drops a version in which resources are stored. Manual, the default, holds the
+    /// revision. Automatic rewrites every resource in a version that stays.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub storage_migration: StorageMigration,
+    /// What to do when a new revision is not healthy in time. Wait, the default, reports it. Rollback returns to the
+    /// last healthy revision. Prune removes the old objects regardless.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_timeout: OnTimeout,
+    /// How long a new revision has to turn healthy, such as 90s. At least 1s; 10m if left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32), regex(pattern = DURATION))]
+    #[x_kube(validation = Rule::new("duration(self) >= duration('1s')").message("must be at least 1s"))]
+    pub timeout: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Approval {
+    #[default]
+    Automatic,
+    Manual,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Waiver {
+    /// The hold. Forbidden, Rejected, OwnershipConflict and ApprovalRequired cannot be waived.
+    #[schemars(extend("enum" = ["UnsafeCRDChange", "RequirementsNotMet", "RequiredByOthers", "RolledBack"]))]
+    pub reason: String,
+    /// The id in status.pending.revision. For a held deletion, that of the current revision.
+    #[schemars(length(min = 1, max = 128))]
+    pub revision: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Recreate {
+    #[default]
+    Safe,
+    Workloads,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum StorageMigration {
+    #[default]
+    Manual,
+    Automatic,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum OnTimeout {
+    #[default]
+    Wait,
+    Rollback,
+    Prune,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Preflight {
+    /// The check of changed CRDs against their live resources.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub crd_upgrade_safety: CrdUpgradeSafety,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CrdUpgradeSafety {
+    /// Do not check live resources against a new schema. A dropped stored version or a changed scope still holds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disabled: bool,
+}
+
+impl Spec {
+    /// Whether the class is one that davit serves.
+    pub fn is_ours(&self) -> bool {
+        self.provisioner_class_name
+            .as_deref()
+            .is_none_or(|class| [PLAIN_CLASS, REGISTRY_CLASS, HELM_CLASS].contains(&class))
+    }
+
+    pub fn poll_interval(&self) -> Duration {
+        duration(self.poll_interval.as_deref(), 300)
+    }
+
+    /// The user to impersonate.
+    pub fn service_account_user(&self) -> Option<String> {
+        let account = self.service_account_name.as_ref()?;
+        Some(format!("system:serviceaccount:{}:{account}", self.install_namespace))
+    }
+}
+
+impl Upgrade {
+    pub fn timeout(&self) -> Duration {
+        duration(self.timeout.as_deref(), 600)
+    }
+
+    pub fn waives(&self, reason: super::HoldReason, revision: &str) -> bool {
+        reason.can_be_waived()
+            && self.waive.iter().any(|waiver| waiver.reason == reason.as_str() && waiver.revision == revision)
+    }
+}
+
+impl Target {
+    pub fn matches(&self, key: &ObjectKey) -> bool {
+        [
+            (&self.group, &key.kind.group),
+            (&self.kind, &key.kind.kind),
+            (&self.name, &key.name),
+            (&self.namespace, &key.namespace),
+        ]
+        .iter()
+        .all(|(wanted, actual)| wanted.as_ref().is_none_or(|wanted| wanted == *actual))
+    }
+}
+
+/// The schema has checked the text. The ceiling keeps arithmetic on instants from overflowing.
+fn duration(text: Option<&str>, default_seconds: u64) -> Duration {
+    const TEN_YEARS: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+    text.and_then(|text| text.parse::<kube::core::Duration>().ok())
+        .map_or(Duration::from_secs(default_seconds), Duration::from)
+        .clamp(Duration::from_secs(1), TEN_YEARS)
+}

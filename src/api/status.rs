@@ -1,0 +1,219 @@
+//! What davit reports.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Source, is_default};
+
+/// What runs, what waits, and why.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    /// The generation that this status describes; -1 until davit has looked at the BundleDeployment.
+    #[serde(default = "unobserved")]
+    pub observed_generation: i64,
+    /// Unpacked, Installed, Healthy, Held and Ready; and while they apply Drifted, Stalled and Watching.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The source as last fetched, pinned to a digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolved_source: Option<Source>,
+    /// The revision last applied in full.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub installed: Option<RevisionStatus>,
+    /// The revision last started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub current: Option<RevisionStatus>,
+    /// A revision, or a deletion, that is held.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pending: Option<Pending>,
+    /// The stored revisions, newest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    pub history: Vec<HistoryEntry>,
+    /// What deserves a look but stops nothing, from the bundle and from the API server.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    pub warnings: Vec<String>,
+    /// Objects that davit applied for this BundleDeployment but that no stored revision lists. It never deletes them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    pub strays: Vec<String>,
+}
+
+fn unobserved() -> i64 {
+    -1
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    /// What the condition is about.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// True, False or Unknown.
+    pub status: String,
+    /// The cause, as one word that programs can rely on.
+    pub reason: String,
+    /// The cause and the remedy, for people.
+    pub message: String,
+    /// When the status last changed.
+    #[schemars(extend("format" = "date-time"))]
+    pub last_transition_time: String,
+    /// The generation that the condition describes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RevisionStatus {
+    /// The revision's id: a hash of the content, the name and the fields that affect rendering.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revision: String,
+    /// The version that the bundle declares, or else its tag or the start of its digest.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub version: String,
+    /// Where it came from, pinned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HistoryEntry {
+    #[serde(flatten)]
+    pub revision: RevisionStatus,
+    /// When it was last started.
+    #[schemars(extend("format" = "date-time"))]
+    pub started: String,
+    /// How far it got: Started, Applied, Healthy or RolledBack.
+    pub outcome: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Pending {
+    #[serde(flatten)]
+    pub revision: RevisionStatus,
+    /// Everything that stands in the way.
+    #[serde(default)]
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    pub holds: Vec<Hold>,
+    /// What cannot be checked before the revision starts, and why.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    pub unchecked: Vec<String>,
+    /// What the revision would do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Changes>,
+    /// The bundle author's instructions for this upgrade.
+    #[serde(default, rename = "manualStepsURL", skip_serializing_if = "Option::is_none")]
+    pub manual_steps_url: Option<String>,
+}
+
+/// Each list names the first objects, and its last line counts the rest.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Changes {
+    /// How many objects would be created, changed and deleted.
+    pub summary: String,
+    /// Objects that are new.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    pub create: Vec<String>,
+    /// Objects that would be changed, taken over or recreated.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    pub change: Vec<String>,
+    /// Objects that leave the bundle. Data among them is released, not deleted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    pub delete: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Hold {
+    /// The kind of hold.
+    #[schemars(with = "String")]
+    pub reason: HoldReason,
+    /// The objects, the cause and the remedy.
+    pub message: String,
+}
+
+/// In the order of reporting. Approval comes last, so that nobody is asked to approve what cannot start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum HoldReason {
+    RolledBack,
+    Forbidden,
+    OwnershipConflict,
+    #[serde(rename = "UnsafeCRDChange")]
+    UnsafeCrdChange,
+    RequirementsNotMet,
+    RequiredByOthers,
+    Rejected,
+    ApprovalRequired,
+}
+
+impl HoldReason {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::RolledBack => "RolledBack",
+            Self::Forbidden => "Forbidden",
+            Self::OwnershipConflict => "OwnershipConflict",
+            Self::UnsafeCrdChange => "UnsafeCRDChange",
+            Self::RequirementsNotMet => "RequirementsNotMet",
+            Self::RequiredByOthers => "RequiredByOthers",
+            Self::Rejected => "Rejected",
+            Self::ApprovalRequired => "ApprovalRequired",
+        }
+    }
+
+    pub fn can_be_waived(self) -> bool {
+        !matches!(self, Self::Forbidden | Self::Rejected | Self::OwnershipConflict | Self::ApprovalRequired)
+    }
+}
+
+impl Status {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+}
+
+impl Condition {
+    pub fn is_true(&self) -> bool {
+        self.status == "True"
+    }
+}
+
+/// Condition types.
+pub mod condition {
+    pub const UNPACKED: &str = "Unpacked";
+    pub const INSTALLED: &str = "Installed";
+    pub const HEALTHY: &str = "Healthy";
+    pub const HELD: &str = "Held";
+    pub const READY: &str = "Ready";
+    pub const DRIFTED: &str = "Drifted";
+    pub const STALLED: &str = "Stalled";
+    pub const WATCHING: &str = "Watching";
+}
+
+/// Condition reasons, besides those of holds.
+pub mod reason {
+    pub const UNPACK_SUCCESSFUL: &str = "UnpackSuccessful";
+    pub const UNPACK_FAILED: &str = "UnpackFailed";
+    pub const INSTALLATION_SUCCEEDED: &str = "InstallationSucceeded";
+    pub const INSTALL_FAILED: &str = "InstallFailed";
+    pub const PROGRESSING: &str = "Progressing";
+    pub const HEALTHY: &str = "Healthy";
+    pub const UNHEALTHY: &str = "Unhealthy";
+    pub const NOT_INSTALLED: &str = "NotInstalled";
+    pub const NOT_HELD: &str = "NotHeld";
+    pub const PRUNING: &str = "Pruning";
+    pub const SUSPENDED: &str = "Suspended";
+    pub const TIMED_OUT: &str = "TimedOut";
+    pub const UNINSTALLING: &str = "Uninstalling";
+    pub const REPORT: &str = "Report";
+    pub const FIGHT: &str = "Fight";
+    pub const REPAIR_FAILED: &str = "RepairFailed";
+    pub const WATCH_FAILED: &str = "WatchFailed";
+}

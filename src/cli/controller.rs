@@ -1,0 +1,74 @@
+//! `davit controller`
+
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::Outcome;
+use crate::cluster::Timing;
+use crate::controller::{self, Address, Settings};
+use crate::converge::MANUAL_MANAGERS;
+use crate::limits::Limits;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The namespace of davit's stored revisions, and of the Secrets that sources name
+    #[arg(long, value_name = "NAME", default_value = "davit-system")]
+    system_namespace: String,
+    /// Where to serve /metrics; 0 for nowhere
+    #[arg(long, value_name = "ADDRESS", default_value = ":8080")]
+    metrics_bind_address: Address,
+    /// Where to serve /healthz and /readyz; 0 for nowhere
+    #[arg(long, value_name = "ADDRESS", default_value = ":8081")]
+    health_probe_bind_address: Address,
+    /// Hold every BundleDeployment that names no serviceAccountName
+    #[arg(long)]
+    require_service_account: bool,
+    /// The field managers whose additions drift mode Strict undoes; each also covers NAME-*
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_values = MANUAL_MANAGERS)]
+    manual_managers: Vec<String>,
+    /// How often to list everything again
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration)]
+    resync_interval: Duration,
+    /// How long a watch lasts; a stalled one is noticed after this long
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration)]
+    watch_timeout: Duration,
+    /// The least severe messages to log: error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: tracing::Level,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse::<kube::core::Duration>().ok().filter(|parsed| !parsed.is_negative()).map(Duration::from);
+    parsed
+        .filter(|parsed| (1..=86_400 * 365).contains(&parsed.as_secs()))
+        .ok_or("expected a duration of at least 1s, such as 90s or 1h")
+}
+
+pub async fn run(args: Args) -> Outcome {
+    use tracing_subscriber::prelude::*;
+    // The libraries' own messages can quote what a request carried.
+    let only_ours = tracing_subscriber::filter::Targets::new().with_target("davit", args.log_level);
+    tracing_subscriber::registry()
+        .with(tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr))
+        .with(only_ours)
+        .init();
+    let settings = Settings {
+        system_namespace: args.system_namespace,
+        metrics_address: args.metrics_bind_address,
+        probe_address: args.health_probe_bind_address,
+        require_service_account: args.require_service_account,
+        manual_managers: args.manual_managers,
+        timing: Timing { watch_timeout: args.watch_timeout, resync: args.resync_interval },
+        limits: args.limits,
+    };
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // Every step can be repeated, so there is nothing to finish first.
+    tokio::select! {
+        outcome = controller::run(settings) => outcome,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    }
+}

@@ -1,0 +1,228 @@
+//! Which kinds the cluster serves.
+//!
+//! Only the groups that are asked for are looked up, so a dead aggregated API troubles no other. A failed lookup is
+//! an error, and never means that a kind is gone.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokio::sync::{OnceCell, watch};
+
+use super::client::escape;
+use super::{ApiError, Client};
+use crate::api::kinds::Kind;
+use crate::api::{GroupKind, ObjectKey};
+use crate::task::lock;
+
+const LOOKUP_DEADLINE: Duration = Duration::from_secs(8);
+
+/// One version of one kind.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Resource {
+    pub kind: GroupKind,
+    pub version: String,
+    pub plural: String,
+    pub namespaced: bool,
+    pub watchable: bool,
+}
+
+impl Resource {
+    /// For kinds that every cluster serves, and for those of a known CRD.
+    pub fn known(kind: impl Into<GroupKind>, version: &str, plural: &str, namespaced: bool) -> Self {
+        Self { kind: kind.into(), version: version.into(), plural: plural.into(), namespaced, watchable: true }
+    }
+
+    pub fn secrets() -> Self {
+        Self::known(crate::api::kinds::SECRET, "v1", "secrets", true)
+    }
+
+    pub fn crds() -> Self {
+        Self::known(crate::api::kinds::CRD, "v1", "customresourcedefinitions", false)
+    }
+
+    pub fn namespaces() -> Self {
+        Self::known(crate::api::kinds::NAMESPACE, "v1", "namespaces", false)
+    }
+
+    pub fn bundle_deployments() -> Self {
+        Self::known(crate::api::kinds::BUNDLE_DEPLOYMENT, "v1alpha2", "bundledeployments", false)
+    }
+
+    /// An empty namespace means all of them.
+    pub fn collection(&self, namespace: &str) -> String {
+        let base = base_path(&self.kind.group, &self.version);
+        if self.namespaced && !namespace.is_empty() {
+            format!("{base}/namespaces/{}/{}", escape(namespace), escape(&self.plural))
+        } else {
+            format!("{base}/{}", escape(&self.plural))
+        }
+    }
+
+    pub fn path(&self, key: &ObjectKey) -> String {
+        format!("{}/{}", self.collection(&key.namespace), escape(&key.name))
+    }
+
+    pub fn key(&self, namespace: &str, name: &str) -> ObjectKey {
+        ObjectKey::new(self.kind.pair(), if self.namespaced { namespace } else { "" }, name)
+    }
+
+    pub fn is(&self, kind: Kind) -> bool {
+        self.kind.pair() == kind
+    }
+}
+
+fn base_path(group: &str, version: &str) -> String {
+    if group.is_empty() {
+        format!("/api/{}", escape(version))
+    } else {
+        format!("/apis/{}/{}", escape(group), escape(version))
+    }
+}
+
+type Resources = Arc<[Arc<Resource>]>;
+
+/// Replaced whole when the group changes, so that a lookup in flight cannot store a stale answer.
+#[derive(Default)]
+struct Group {
+    versions: OnceCell<Vec<String>>,
+    resources: Mutex<HashMap<String, Arc<OnceCell<Resources>>>>,
+}
+
+pub struct Discovery {
+    client: Client,
+    groups: Mutex<HashMap<String, Arc<Group>>>,
+    changes: watch::Sender<()>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Listing {
+    name: String,
+    groups: Vec<Listing>,
+    versions: Vec<Version>,
+    preferred_version: Option<Version>,
+    resources: Option<Vec<Served>>,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    version: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Served {
+    name: String,
+    kind: String,
+    namespaced: bool,
+    verbs: Option<Vec<String>>,
+}
+
+impl Discovery {
+    pub fn new(client: Client) -> Self {
+        Self { client, groups: Mutex::default(), changes: watch::Sender::new(()) }
+    }
+
+    /// Drops what is known about a group.
+    pub fn forget(&self, group: &str) {
+        if lock(&self.groups).remove(group).is_some() {
+            self.changes.send_replace(());
+        }
+    }
+
+    /// The groups that have been looked up and are not Kubernetes' own.
+    pub fn custom_groups(&self) -> Vec<String> {
+        lock(&self.groups).keys().filter(|group| !GroupKind::new(group, "").is_built_in()).cloned().collect()
+    }
+
+    /// Fires when an answer given earlier may have become wrong.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    pub async fn resolve(&self, kind: &GroupKind, version: &str) -> Result<Option<Arc<Resource>>, ApiError> {
+        Ok(self.resources(&kind.group, version).await?.iter().find(|resource| resource.kind == *kind).cloned())
+    }
+
+    /// The kind in the version hinted at if that is served, else in the best one that is.
+    pub async fn resolve_any(&self, kind: &GroupKind, hint: Option<&str>) -> Result<Option<Arc<Resource>>, ApiError> {
+        if let Some(version) = hint
+            && let Some(resource) = self.resolve(kind, version).await?
+        {
+            return Ok(Some(resource));
+        }
+        for version in self.versions(&kind.group).await? {
+            if let Some(resource) = self.resolve(kind, &version).await? {
+                return Ok(Some(resource));
+            }
+        }
+        Ok(None)
+    }
+
+    /// One version of each kind that can be watched, and the errors of the groups that did not answer.
+    pub async fn everything(&self) -> Result<(Vec<Arc<Resource>>, Vec<ApiError>), ApiError> {
+        let groups = self.lookup("/apis".into()).await?.groups.into_iter().map(|group| group.name);
+        let (mut all, mut errors) = (Vec::<Arc<Resource>>::new(), Vec::new());
+        for group in groups.chain([String::new()]) {
+            for version in self.versions(&group).await? {
+                match self.resources(&group, &version).await {
+                    Ok(resources) => {
+                        for resource in resources.iter().filter(|resource| resource.watchable) {
+                            if !all.iter().any(|seen| seen.kind == resource.kind) {
+                                all.push(resource.clone());
+                            }
+                        }
+                    }
+                    Err(error) => errors.push(error),
+                }
+            }
+        }
+        Ok((all, errors))
+    }
+
+    fn group(&self, name: &str) -> Arc<Group> {
+        lock(&self.groups).entry(name.into()).or_default().clone()
+    }
+
+    /// The preferred version comes first.
+    async fn versions(&self, group: &str) -> Result<Vec<String>, ApiError> {
+        if group.is_empty() {
+            return Ok(vec!["v1".into()]);
+        }
+        let fetch = || async {
+            let listing = self.lookup(format!("/apis/{}", escape(group))).await?;
+            let mut versions: Vec<_> = listing.versions.into_iter().map(|listed| listed.version).collect();
+            let preferred = listing.preferred_version.map(|listed| listed.version);
+            versions.sort_by_key(|version| Some(version) != preferred.as_ref());
+            Ok(versions)
+        };
+        self.group(group).versions.get_or_try_init(fetch).await.cloned()
+    }
+
+    async fn resources(&self, group: &str, version: &str) -> Result<Resources, ApiError> {
+        let cell = lock(&self.group(group).resources).entry(version.into()).or_default().clone();
+        let fetch = || async {
+            let served = self.lookup(base_path(group, version)).await?.resources.unwrap_or_default();
+            let resources = served.into_iter().filter(|served| !served.name.contains('/')).map(|served| Resource {
+                kind: GroupKind::new(group, &served.kind),
+                version: version.into(),
+                plural: served.name,
+                namespaced: served.namespaced,
+                watchable: served.verbs.is_some_and(|verbs| verbs.iter().any(|verb| verb == "watch")),
+            });
+            Ok(resources.map(Arc::new).collect())
+        };
+        // The deadline covers the wait for another caller's lookup too.
+        let bounded = tokio::time::timeout(LOOKUP_DEADLINE, cell.get_or_try_init(fetch)).await;
+        bounded.unwrap_or_else(|_| Err(ApiError::other(format!("discovery of {group}/{version} timed out")))).cloned()
+    }
+
+    async fn lookup(&self, path: String) -> Result<Listing, ApiError> {
+        match self.client.get_path(path.clone()).await {
+            Ok(listing) => Ok(listing.unwrap_or_default()),
+            Err(error) => Err(ApiError { message: format!("discovery of {path} failed: {}", error.message), ..error }),
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! The API server: requests, discovery and shared watches.
+
+mod client;
+mod discovery;
+mod error;
+mod mirror;
+mod signals;
+mod verbs;
+mod watch;
+
+use std::sync::Arc;
+
+pub use client::{Client, Reply, View, parse};
+pub use discovery::{Discovery, Resource};
+pub use error::ApiError;
+pub use mirror::{Mirror, Name, Observer};
+pub use signals::{Interest, Signals, Topic};
+pub use verbs::{Apply, List, Precondition};
+pub use watch::{Query, Timing, Watcher};
+
+/// What everything that talks to one cluster shares.
+#[derive(Clone)]
+pub struct Cluster {
+    /// Acts with the controller's own rights.
+    pub client: Client,
+    pub discovery: Arc<Discovery>,
+    pub watcher: Watcher,
+    pub signals: Arc<Signals>,
+}
+
+impl Cluster {
+    /// Starts the watches that keep discovery current.
+    pub fn start(client: Client, timing: Timing) -> Self {
+        let discovery = Arc::new(Discovery::new(client.urgent()));
+        let watcher = Watcher::new(client.urgent(), discovery.clone(), timing);
+        let signals = Signals::start(watcher.clone(), discovery.clone());
+        Self { client, discovery, watcher, signals }
+    }
+}

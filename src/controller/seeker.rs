@@ -1,0 +1,210 @@
+//! Decides when to fetch, and keeps what the last fetch gave.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Context;
+use super::fetch::{self, Content, Fetched, Request, Wish};
+use super::inventory::Inventory;
+use super::seen::Seen;
+use super::vetting::Candidate;
+use crate::api::{Approval, Source, Spec};
+use crate::backoff;
+use crate::cluster::{Interest, Topic};
+use crate::source::{self, Retry};
+use crate::task::{Alarm, Job, Seat, Wake};
+
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+/// A registry that asks for a longer pause is taken to be wrong.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
+
+type Outcome = (Result<Fetched, source::Error>, Seat);
+
+/// A change to any of these calls for a fetch at once.
+#[derive(Clone, PartialEq)]
+struct Inputs {
+    wish: Wish,
+    source: Source,
+    refresh: String,
+}
+
+/// Why there is no candidate.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Problem {
+    Invalid(String),
+    Unreadable(String),
+}
+
+#[derive(Default)]
+pub struct Seeker {
+    inputs: Option<Inputs>,
+    job: Option<Job<Outcome>>,
+    /// When the first fetch for these inputs got its turn.
+    began: Arc<OnceLock<Instant>>,
+    /// The last fetch used the current revision's content, and did not ask where the source points.
+    used_current: bool,
+    /// An edit does not work on the current content, so the newest is tried.
+    forgo_current: bool,
+    polled: Option<Instant>,
+    failures: u32,
+    retry: Option<Instant>,
+    credentials: Option<Interest>,
+    /// What the last fetch that worked was pinned to.
+    pub resolved: Option<Source>,
+    pub error: Option<source::Error>,
+    pub problem: Option<Problem>,
+    pub candidate: Option<Box<Candidate>>,
+}
+
+impl Seeker {
+    pub fn began(&self) -> Option<Instant> {
+        self.began.get().copied()
+    }
+
+    pub fn is_fetching(&self) -> bool {
+        self.job.is_some()
+    }
+
+    /// Whether nothing has been learnt since the inputs changed.
+    pub fn is_blank(&self) -> bool {
+        self.resolved.is_none() && self.error.is_none()
+    }
+
+    /// Whether a hold on the candidate would be a reason to look for newer content.
+    pub fn may_forgo_current(&self, spec: &Spec) -> bool {
+        let is_idle = self.job.is_none() && self.retry.is_none() && !spec.suspend;
+        is_idle && self.used_current && fetch::can_move(&spec.source) && spec.upgrade.approval == Approval::Automatic
+    }
+
+    pub fn tend(
+        &mut self,
+        context: &Arc<Context>,
+        seen: &Seen,
+        spec: &Arc<Spec>,
+        inventory: &Inventory,
+        wake: &Wake,
+        alarm: &mut Alarm,
+    ) {
+        let inputs = Inputs { wish: Wish::of(spec), source: spec.source.clone(), refresh: seen.refresh.clone() };
+        if self.inputs.as_ref() != Some(&inputs) {
+            let same_wish = self.inputs.as_ref().is_some_and(|old| old.wish == inputs.wish);
+            let (candidate, resolved) =
+                if same_wish { (self.candidate.take(), self.resolved.take()) } else { (None, None) };
+            *self = Self { inputs: Some(inputs.clone()), candidate, resolved, ..Self::default() };
+        }
+        if let Some(outcome) = Job::finished(&mut self.job) {
+            self.take_in(context, outcome, spec, &inputs.wish, wake);
+        }
+        let is_settled = inventory.satisfies(&inputs.wish) && !fetch::can_move(&spec.source);
+        if is_settled && self.job.is_none() {
+            let pinned = inventory.state.current().and_then(|record| record.origin.source.image.as_ref());
+            let mut resolved = Source { kind: Some(crate::api::SourceType::Image), ..spec.source.clone() };
+            resolved
+                .image
+                .iter_mut()
+                .zip(pinned)
+                .for_each(|(image, pinned)| image.reference.clone_from(&pinned.reference));
+            (self.resolved, self.error) = (Some(resolved), None);
+        } else if self.job.is_none() && !spec.suspend && self.is_due(spec, inventory, &inputs.wish, alarm) {
+            self.launch(context, seen, spec, inventory, &inputs.wish, wake);
+        }
+    }
+
+    fn is_due(&mut self, spec: &Spec, inventory: &Inventory, wish: &Wish, alarm: &mut Alarm) -> bool {
+        if let Some(retry) = self.retry {
+            return self.credentials.as_ref().is_some_and(Interest::fired) || alarm.due(retry);
+        }
+        let Some(polled) = self.polled else { return true };
+        let is_satisfied = inventory.satisfies(wish);
+        if !is_satisfied && self.candidate.is_none() && self.problem.is_none() && self.error.is_none() {
+            return true;
+        }
+        if self.used_current && !is_satisfied {
+            // Newer content may be what the edit needs. With manual approval, only if the edit cannot work otherwise.
+            let is_stuck = self
+                .candidate
+                .as_ref()
+                .is_none_or(|candidate| candidate.is_held() && spec.upgrade.approval == Approval::Automatic);
+            self.forgo_current = is_stuck && fetch::can_move(&spec.source);
+            return self.forgo_current;
+        }
+        fetch::can_move(&spec.source) && (self.used_current || alarm.due(polled + spec.poll_interval()))
+    }
+
+    fn launch(
+        &mut self,
+        context: &Arc<Context>,
+        seen: &Seen,
+        spec: &Arc<Spec>,
+        inventory: &Inventory,
+        wish: &Wish,
+        wake: &Wake,
+    ) {
+        // An edit is rendered on the content already chosen, and a lost revision is pulled as it was.
+        let current = inventory.state.current().map(|record| &record.origin);
+        let chosen = current
+            .filter(|origin| origin.source_key == wish.source_key && !inventory.satisfies(wish) && !self.forgo_current);
+        self.used_current = chosen.is_some();
+        let same_fields = inventory.state.records.iter().filter(|record| record.origin.render_key == wish.render_key);
+        let request = Request {
+            name: seen.name.clone(),
+            spec: spec.clone(),
+            chosen: chosen.map(|origin| origin.source.clone()),
+            known: self.resolved.clone().filter(|_| self.candidate.is_some() || self.problem.is_some()),
+            stored: same_fields.map(|record| (record.origin.source.clone(), record.id.clone())).collect(),
+            current: inventory.current().cloned(),
+        };
+        let is_first = self.polled.is_none() && seen.status.observed_generation != seen.generation;
+        let gate = if is_first { context.first_tries.clone() } else { context.retries.clone() };
+        let (context, began, bell) = (context.clone(), self.began.clone(), wake.clone());
+        self.job = Some(Job::spawn(wake, async move {
+            let seat = gate.enter().await;
+            if began.set(Instant::now()).is_ok() {
+                bell.notify_one();
+            }
+            (Box::pin(fetch::fetch(&context, request)).await, seat)
+        }));
+    }
+
+    fn take_in(&mut self, context: &Context, outcome: Option<Outcome>, spec: &Spec, wish: &Wish, wake: &Wake) {
+        let crashed =
+            || source::Error { message: "davit failed while fetching; see its log".into(), retry: Retry::Backoff };
+        let (outcome, seat) = outcome.map_or_else(|| (Err(crashed()), None), |(outcome, seat)| (outcome, Some(seat)));
+        (self.polled, self.retry, self.credentials) = (Some(Instant::now()), None, None);
+        let Fetched { source, content } = match outcome {
+            Ok(fetched) => fetched,
+            Err(error) => return self.fail(context, error, spec, wake),
+        };
+        (self.failures, self.error) = (0, None);
+        match content {
+            Content::Known => {}
+            Content::Invalid(cause) => (self.candidate, self.problem) = (None, Some(Problem::Invalid(cause))),
+            Content::Unreadable(cause) => (self.candidate, self.problem) = (None, Some(Problem::Unreadable(cause))),
+            Content::Revision(revision) => {
+                let origin = wish.origin(fetch::version(&revision, &spec.source, &source), source.brief());
+                (self.candidate, self.problem) = (Some(Box::new(Candidate::new(revision, origin, seat))), None);
+            }
+        }
+        self.resolved = Some(source);
+    }
+
+    fn fail(&mut self, context: &Context, error: source::Error, spec: &Spec, wake: &Wake) {
+        self.failures = self.failures.saturating_add(1);
+        // The content that an edit was to be rendered on may have left the registry.
+        self.forgo_current |= self.used_current && self.failures > 1;
+        let most =
+            if fetch::can_move(&spec.source) { backoff::LONGEST.min(spec.poll_interval()) } else { backoff::LONGEST };
+        let delay = backoff::delay(self.failures, FIRST_RETRY, most);
+        self.retry = match error.retry {
+            Retry::Never => None,
+            Retry::Backoff => Some(Instant::now() + delay),
+            Retry::After(pause) => Some(Instant::now() + pause.min(LONGEST_RETRY_AFTER).max(delay)),
+        };
+        let secrets: Vec<_> =
+            spec.source.image.iter().map(|image| Topic::SystemSecret(image.registry.pull_secret.clone())).collect();
+        self.credentials = Some(context.shared.cluster.signals.subscribe(&secrets, wake));
+        self.error = Some(error);
+    }
+}

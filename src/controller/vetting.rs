@@ -1,0 +1,251 @@
+//! A candidate revision, and when to check it again.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Context;
+use super::inventory::Inventory;
+use super::seen::Seen;
+use crate::api::{Hold, HoldReason, Spec};
+use crate::backoff;
+use crate::cluster::{ApiError, Interest, Topic};
+use crate::converge::{Session, Views};
+use crate::preflight::{self, Case, Verdict};
+use crate::revision::{Origin, Revision};
+use crate::task::{Alarm, Job, Seat, Wake};
+
+const WATCH_PATIENCE: Duration = Duration::from_secs(3);
+const FIRST_RECHECK: Duration = Duration::from_millis(500);
+
+/// Schedules the checks of something that is held: soon after a watched change, and by backoff besides.
+#[derive(Default)]
+pub struct Recheck {
+    interest: Option<Interest>,
+    topics: BTreeSet<Topic>,
+    checks: u32,
+    /// `None` before the first check.
+    next: Option<Instant>,
+    earliest: Option<Instant>,
+}
+
+impl Recheck {
+    /// The first rechecks come quickly, since a change may have slipped in before its watch began.
+    pub fn after(&mut self, context: &Context, topics: &BTreeSet<Topic>, took: Duration, wake: &Wake) {
+        if *topics != self.topics {
+            self.interest = Some(context.shared.cluster.signals.subscribe(topics, wake));
+            (self.topics, self.checks) = (topics.clone(), 0);
+        }
+        self.checks = self.checks.saturating_add(1);
+        let now = Instant::now();
+        // A busy kind must not keep an expensive check running all the time.
+        let rest = (took * 4).clamp(FIRST_RECHECK, Duration::from_secs(5));
+        self.earliest = Some(now + rest);
+        self.next = Some(now + backoff::delay(self.checks, FIRST_RECHECK, backoff::LONGEST).max(rest));
+    }
+
+    pub fn is_due(&mut self, alarm: &mut Alarm) -> bool {
+        if self.interest.as_ref().is_some_and(Interest::fired) {
+            (self.next, self.checks) = (self.earliest, 0);
+        }
+        self.next.is_none_or(|next| alarm.due(next))
+    }
+}
+
+enum Outcome {
+    Checked(Arc<Revision>, Box<Verdict>),
+    Migrated,
+}
+
+type Finished = (Result<Outcome, ApiError>, Duration, Seat);
+
+pub struct Candidate {
+    pub revision: Arc<Revision>,
+    pub origin: Origin,
+    /// Passed on from the fetch to the first check, and from there to the rollout.
+    pub seat: Option<Seat>,
+    pub verdict: Option<Verdict>,
+    pub trouble: Option<ApiError>,
+    /// Keeps the watches of its kinds running.
+    views: Views,
+    job: Option<Job<Finished>>,
+    recheck: Recheck,
+    /// The generation and the refresh annotation that the verdict is for.
+    judged: Option<(i64, String)>,
+}
+
+impl Candidate {
+    pub fn new(revision: Arc<Revision>, origin: Origin, seat: Option<Seat>) -> Self {
+        Self {
+            revision,
+            origin,
+            seat,
+            verdict: None,
+            trouble: None,
+            views: Views::default(),
+            job: None,
+            recheck: Recheck::default(),
+            judged: None,
+        }
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.verdict.as_ref().is_some_and(|verdict| !verdict.holds.is_empty())
+    }
+
+    pub fn finds_own_objects(&self, owner: &str) -> bool {
+        self.revision
+            .entries
+            .iter()
+            .filter_map(|entry| self.views.get(&entry.key))
+            .any(|live| *live.owner == *owner && live.fields != 0)
+    }
+
+    /// What it was judged against has changed.
+    pub fn reconsider(&mut self) {
+        (self.job, self.recheck.next, self.recheck.checks) = (None, None, 0);
+    }
+
+    /// It passed, and yet could not be started.
+    pub fn postpone(&mut self, context: &Context, trouble: Option<ApiError>, wake: &Wake) {
+        (self.verdict, self.trouble, self.seat) = (None, trouble, None);
+        self.recheck.after(context, &BTreeSet::new(), Duration::ZERO, wake);
+    }
+
+    /// Whether it may start now.
+    pub fn tend(
+        &mut self,
+        context: &Arc<Context>,
+        seen: &Seen,
+        spec: &Arc<Spec>,
+        inventory: &Inventory,
+        wake: &Wake,
+        alarm: &mut Alarm,
+    ) -> bool {
+        let inputs = Some((seen.generation, seen.refresh.clone()));
+        if self.judged != inputs {
+            self.reconsider();
+            (self.judged, self.verdict, self.trouble) = (inputs, None, None);
+        }
+        if let Some(finished) = Job::finished(&mut self.job) {
+            let (outcome, took, seat) = match finished {
+                Some((outcome, took, seat)) => (outcome, took, Some(seat)),
+                None => (Err(ApiError::other("davit failed while checking; see its log")), Duration::ZERO, None),
+            };
+            match outcome {
+                Ok(Outcome::Checked(revision, verdict)) => {
+                    self.recheck.after(context, &verdict.topics, took, wake);
+                    let passed = verdict.holds.is_empty();
+                    let migrations = verdict.migrations.clone();
+                    self.trouble.take_if(|_| !passed || migrations.is_empty());
+                    (self.revision, self.verdict) = (revision, Some(steadied(*verdict, self.verdict.as_ref())));
+                    if passed && migrations.is_empty() {
+                        self.seat = seat;
+                        return true;
+                    } else if passed {
+                        let session = self.session(context, seen, spec);
+                        self.spawn(context, wake, async move {
+                            for migration in migrations {
+                                session.migrate(&migration).await?;
+                            }
+                            Ok(Outcome::Migrated)
+                        });
+                    }
+                }
+                Ok(Outcome::Migrated) => (self.trouble, self.recheck.next) = (None, None),
+                Err(error) => {
+                    self.recheck.after(context, &self.recheck.topics.clone(), took, wake);
+                    self.trouble = Some(error);
+                }
+            }
+        }
+        // Only an edit lifts these, and an edit starts a check anyway.
+        let awaits_word = |hold: &Hold| matches!(hold.reason, HoldReason::ApprovalRequired | HoldReason::RolledBack);
+        let rests = self.is_held()
+            && self.recheck.next.is_some()
+            && self.verdict.iter().flat_map(|verdict| &verdict.holds).all(awaits_word);
+        if self.job.is_none() && !rests && self.recheck.is_due(alarm) {
+            self.check(context, seen, spec, inventory, wake);
+        }
+        false
+    }
+
+    fn session(&self, context: &Context, seen: &Seen, spec: &Spec) -> Arc<Session> {
+        Arc::new(Session::new(
+            &context.shared,
+            seen.policy(spec, context.settings.require_service_account),
+            self.views.clone(),
+        ))
+    }
+
+    fn check(&mut self, context: &Arc<Context>, seen: &Seen, spec: &Arc<Spec>, inventory: &Inventory, wake: &Wake) {
+        let entries = self.revision.entries.iter().chain(inventory.plan.all().map(|want| &*want.item));
+        self.views =
+            Views::new(&context.shared.watches, entries.map(|entry| (&entry.key.kind, Some(entry.version.as_str()))));
+        let mut case = Case {
+            session: self.session(context, seen, spec),
+            spec: spec.clone(),
+            revision: self.revision.clone(),
+            plan: inventory.plan.clone(),
+            ledger: inventory.state.ledger.clone(),
+            rolled_back: inventory.state.rolled_back.clone(),
+            require_service_account: context.settings.require_service_account,
+        };
+        self.spawn(context, wake, async move {
+            // Without its watch, a kind is read object by object.
+            let _ = tokio::time::timeout(WATCH_PATIENCE, case.session.views.settled()).await;
+            let verdict = match preflight::in_cluster_scope(&case.session, &case.revision).await {
+                Ok(revision) => {
+                    case.revision = revision;
+                    Box::pin(preflight::check(&case)).await?
+                }
+                Err(message) => Verdict {
+                    holds: vec![Hold { reason: HoldReason::Rejected, message }],
+                    needs_person: true,
+                    ..Verdict::default()
+                },
+            };
+            Ok(Outcome::Checked(case.revision, Box::new(verdict)))
+        });
+    }
+
+    fn spawn(
+        &mut self,
+        context: &Context,
+        wake: &Wake,
+        work: impl Future<Output = Result<Outcome, ApiError>> + Send + 'static,
+    ) {
+        let (seat, gate) =
+            (self.seat.take(), if self.verdict.is_some() { &context.retries } else { &context.first_tries }.clone());
+        self.job = Some(Job::spawn(wake, async move {
+            let seat = match seat {
+                Some(seat) => seat,
+                None => gate.enter().await,
+            };
+            let began = Instant::now();
+            (work.await, began.elapsed(), seat)
+        }));
+    }
+}
+
+/// A refusal can quote a port or a time. Keeping the earlier words spares a status write for each check.
+fn steadied(mut verdict: Verdict, earlier: Option<&Verdict>) -> Verdict {
+    let gist = |hold: &Hold| {
+        hold.message
+            .split(|c: char| !c.is_alphanumeric() && c != '-')
+            .filter(|word| !word.starts_with(|c: char| c.is_ascii_digit()))
+            .collect::<String>()
+    };
+    for hold in verdict.holds.iter_mut().filter(|hold| hold.reason == HoldReason::Rejected) {
+        if let Some(same) = earlier
+            .iter()
+            .flat_map(|earlier| &earlier.holds)
+            .find(|old| old.reason == hold.reason && gist(old) == gist(hold))
+        {
+            hold.message.clone_from(&same.message);
+        }
+    }
+    verdict
+}

@@ -1,0 +1,250 @@
+//! Whether an object is doing its job, by the rules of kstatus.
+
+use serde_json::Value;
+
+use crate::api::GroupKind;
+use crate::api::kinds::{API_SERVICE, CRD, DEPLOYMENT, JOB, POD};
+use crate::json::{items, string};
+use crate::text;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Health {
+    #[default]
+    Current,
+    InProgress(Box<str>),
+    Failed(Box<str>),
+}
+
+type Check = Result<(), Health>;
+
+impl Health {
+    pub fn trouble(&self) -> Option<&str> {
+        match self {
+            Self::Current => None,
+            Self::InProgress(cause) | Self::Failed(cause) => Some(cause),
+        }
+    }
+}
+
+fn rules(kind: &GroupKind) -> Option<fn(&Value) -> Check> {
+    Some(match kind.pair() {
+        DEPLOYMENT => deployment,
+        ("apps", "StatefulSet") => stateful_set,
+        ("apps", "DaemonSet") => daemon_set,
+        ("apps", "ReplicaSet") => replica_set,
+        JOB => job,
+        POD => pod,
+        CRD => crd,
+        ("", "PersistentVolumeClaim") => {
+            |claim| require(claim["status"]["phase"] == "Bound", || "not bound to a volume".into())
+        }
+        API_SERVICE => |service| require(is(service, "Available", "True"), || explain(service, "Available")),
+        _ if kind.is_built_in() => return None,
+        _ => |object| {
+            require(!is(object, "Ready", "False") && !is(object, "Ready", "Unknown"), || explain(object, "Ready"))
+        },
+    })
+}
+
+/// Other kinds are healthy by existing, so watching their metadata is enough.
+pub fn depends_on_status(kind: &GroupKind) -> bool {
+    rules(kind).is_some()
+}
+
+pub fn judge(kind: &GroupKind, object: &Value) -> Health {
+    let judged = rules(kind).map(|rules| any_kind(object).and_then(|()| rules(object)));
+    judged.and_then(Result::err).unwrap_or_default()
+}
+
+/// Whether a Job is over for good: it succeeded, or it failed and will be cleaned up.
+pub fn job_has_ended(job: &Value) -> bool {
+    is(job, "Complete", "True") || (is(job, "Failed", "True") && job["spec"]["ttlSecondsAfterFinished"].is_number())
+}
+
+fn require(holds: bool, cause: impl FnOnce() -> String) -> Check {
+    if holds { Ok(()) } else { Err(Health::InProgress(text::bounded(&cause(), 400).into())) }
+}
+
+fn fail_if(failed: bool, cause: impl FnOnce() -> String) -> Check {
+    if failed { Err(Health::Failed(text::bounded(&cause(), 400).into())) } else { Ok(()) }
+}
+
+fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    items(&object["status"]["conditions"]).find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+}
+
+fn is(object: &Value, kind: &str, status: &str) -> bool {
+    condition(object, kind)["status"] == status
+}
+
+fn explain(object: &Value, kind: &str) -> String {
+    let condition = condition(object, kind);
+    let detail = [&condition["message"], &condition["reason"]].map(string).into_iter().find(|text| !text.is_empty());
+    let status = condition["status"].as_str().unwrap_or("not reported");
+    detail.map_or_else(|| format!("{kind} is {status}"), |detail| format!("{kind} is {status}: {detail}"))
+}
+
+fn count(object: &Value, field: &str) -> i64 {
+    object["status"][field].as_i64().unwrap_or(0)
+}
+
+fn reaches(object: &Value, wanted: i64, fields: &[(&str, &str)]) -> Check {
+    fields.iter().try_for_each(|(field, word)| {
+        let found = count(object, field);
+        require(found >= wanted, || format!("{found} of {wanted} pods are {word}"))
+    })
+}
+
+fn replicas(object: &Value) -> i64 {
+    object["spec"]["replicas"].as_i64().unwrap_or(1)
+}
+
+fn no_surplus(object: &Value) -> Check {
+    require(count(object, "replicas") <= replicas(object), || "old pods are still running".into())
+}
+
+fn any_kind(object: &Value) -> Check {
+    let observed = object["status"]["observedGeneration"].as_i64();
+    let behind =
+        observed.zip(object["metadata"]["generation"].as_i64()).is_some_and(|(observed, latest)| observed != latest);
+    require(!behind, || "its controller has not seen the latest change".into())?;
+    require(!is(object, "Reconciling", "True"), || explain(object, "Reconciling"))?;
+    fail_if(is(object, "Stalled", "True"), || explain(object, "Stalled"))
+}
+
+fn deployment(object: &Value) -> Check {
+    let progress = &condition(object, "Progressing")["reason"];
+    let judged = (|| {
+        reaches(object, replicas(object), &[("replicas", "created"), ("updatedReplicas", "updated")])?;
+        reaches(object, replicas(object), &[("availableReplicas", "available"), ("readyReplicas", "ready")])?;
+        no_surplus(object)?;
+        let untimed =
+            object["spec"]["progressDeadlineSeconds"].as_i64().is_none_or(|seconds| seconds == i64::from(i32::MAX));
+        require(untimed || progress == "NewReplicaSetAvailable", || "the rollout has not ended".into())?;
+        require(is(object, "Available", "True"), || explain(object, "Available"))
+    })();
+    let refused = is(object, "ReplicaFailure", "True");
+    let cause = || explain(object, if refused { "ReplicaFailure" } else { "Progressing" });
+    fail_if(progress == "ProgressDeadlineExceeded", cause)?;
+    // Why no pod can be created says more than how many there are.
+    require(judged.is_ok() || !(refused || progress == "ReplicaSetCreateError"), cause)?;
+    judged
+}
+
+fn stateful_set(object: &Value) -> Check {
+    let (strategy, wanted) = (&object["spec"]["updateStrategy"], replicas(object));
+    if strategy["type"] == "OnDelete" {
+        return Ok(());
+    }
+    reaches(object, wanted, &[("replicas", "created"), ("readyReplicas", "ready")])?;
+    no_surplus(object)?;
+    if let Some(partition) = strategy["rollingUpdate"]["partition"].as_i64() {
+        return reaches(object, wanted.saturating_sub(partition), &[("updatedReplicas", "updated")]);
+    }
+    reaches(object, wanted, &[("currentReplicas", "current")])?;
+    require(object["status"]["currentRevision"] == object["status"]["updateRevision"], || {
+        "the rollout has not ended".into()
+    })
+}
+
+fn daemon_set(object: &Value) -> Check {
+    require(object["status"]["observedGeneration"].is_number(), || "its controller has not seen it".into())?;
+    let fields = [
+        ("currentNumberScheduled", "scheduled"),
+        ("updatedNumberScheduled", "updated"),
+        ("numberAvailable", "available"),
+        ("numberReady", "ready"),
+    ];
+    reaches(object, count(object, "desiredNumberScheduled"), &fields)
+}
+
+fn replica_set(object: &Value) -> Check {
+    require(!is(object, "ReplicaFailure", "True"), || explain(object, "ReplicaFailure"))?;
+    let fields = [("fullyLabeledReplicas", "created"), ("availableReplicas", "available"), ("readyReplicas", "ready")];
+    reaches(object, replicas(object), &fields)?;
+    no_surplus(object)
+}
+
+fn job(object: &Value) -> Check {
+    fail_if(is(object, "Failed", "True"), || explain(object, "Failed"))?;
+    let started = object["status"]["startTime"].is_string() || is(object, "Complete", "True");
+    require(started || is(object, "Suspended", "True"), || "it has not started".into())
+}
+
+fn pod(object: &Value) -> Check {
+    let phase = string(&object["status"]["phase"]);
+    if matches!(phase, "Succeeded" | "Failed") || (phase == "Running" && is(object, "Ready", "True")) {
+        return Ok(());
+    }
+    let crashing = items(&object["status"]["containerStatuses"])
+        .find(|one| one["state"]["waiting"]["reason"] == "CrashLoopBackOff");
+    fail_if(crashing.is_some(), || {
+        format!("container {} keeps crashing", crashing.map_or("", |one| string(&one["name"])))
+    })?;
+    require(false, || explain(object, if is(object, "PodScheduled", "False") { "PodScheduled" } else { "Ready" }))
+}
+
+fn crd(object: &Value) -> Check {
+    fail_if(is(object, "NamesAccepted", "False"), || explain(object, "NamesAccepted"))?;
+    require(is(object, "Established", "True"), || "it is not established yet".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn verdict(kind: (&str, &str), spec: Value, status: Value) -> &'static str {
+        match judge(
+            &GroupKind::new(kind.0, kind.1),
+            &json!({"metadata": {"generation": 2}, "spec": spec, "status": status}),
+        ) {
+            Health::Current => "current",
+            Health::InProgress(_) => "in progress",
+            Health::Failed(_) => "failed",
+        }
+    }
+
+    #[test]
+    fn a_deployment_is_current_once_its_rollout_has_ended() {
+        let with = |field: &str, value: Value| {
+            let conditions = json!([{"type": "Available", "status": "True"}, {"type": "Progressing", "reason": "NewReplicaSetAvailable"}]);
+            let mut status = json!({"observedGeneration": 2, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1, "readyReplicas": 1, "conditions": conditions});
+            status[field] = value;
+            verdict(DEPLOYMENT, json!({"progressDeadlineSeconds": 600}), status)
+        };
+        assert_eq!(with("replicas", json!(1)), "current");
+        assert_eq!(with("replicas", json!(2)), "in progress");
+        assert_eq!(with("observedGeneration", json!(1)), "in progress");
+        assert_eq!(
+            with("conditions", json!([{"type": "Progressing", "reason": "ProgressDeadlineExceeded"}])),
+            "failed"
+        );
+    }
+
+    #[test]
+    fn a_custom_resource_is_judged_by_the_standard_conditions() {
+        let with = |kind, status| {
+            verdict(("example.com", "Widget"), json!({}), json!({"conditions": [{"type": kind, "status": status}]}))
+        };
+        assert_eq!(with("Other", "False"), "current");
+        assert_eq!(with("Ready", "False"), "in progress");
+        assert_eq!(with("Reconciling", "True"), "in progress");
+        assert_eq!(with("Stalled", "True"), "failed");
+        assert_eq!(verdict(("example.com", "Widget"), json!(1), json!("text")), "current");
+    }
+
+    #[test]
+    fn a_partitioned_stateful_set_updates_only_its_share() {
+        let spec = json!({"replicas": 3, "updateStrategy": {"rollingUpdate": {"partition": 2}}});
+        let with = |updated| {
+            verdict(
+                ("apps", "StatefulSet"),
+                spec.clone(),
+                json!({"replicas": 3, "readyReplicas": 3, "updatedReplicas": updated}),
+            )
+        };
+        assert_eq!([with(0), with(1)], ["in progress", "current"]);
+    }
+}

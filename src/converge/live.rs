@@ -1,0 +1,167 @@
+//! The little that davit remembers of a live object.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::fields::Managers;
+use super::health::{self, Health};
+use crate::api::kinds::{CRD, JOB, SECRET};
+use crate::api::{GroupKind, names};
+use crate::cluster::{ApiError, parse};
+use crate::hash;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Live {
+    pub uid: Box<str>,
+    pub resource_version: Box<str>,
+    /// The BundleDeployment that the labels name.
+    pub owner: Box<str>,
+    /// A hash of the fields that davit has applied and still owns; 0 if it has none.
+    pub fields: u64,
+    /// A hash of the fields that were set by hand; 0 if there are none.
+    pub by_hand: u64,
+    /// A hash of what shows a change that may have left `fields` as it was.
+    pub stamp: u64,
+    /// The other manager that wrote last, status aside.
+    pub rival: Option<Box<str>>,
+    /// davit has written to it other than by apply, and has yet to tidy up.
+    pub patched: bool,
+    pub owns_replicas: bool,
+    pub terminating: bool,
+    pub finalizers: Box<[Box<str>]>,
+    pub suspended: bool,
+    pub keep: bool,
+    pub released: bool,
+    pub created: bool,
+    /// A Job that is over.
+    pub ended: bool,
+    pub health: Health,
+}
+
+#[derive(Deserialize)]
+struct Object<'a> {
+    #[serde(borrow)]
+    metadata: Metadata<'a>,
+    spec: Option<&'a RawValue>,
+    status: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata<'a> {
+    uid: Box<str>,
+    resource_version: Box<str>,
+    generation: Option<i64>,
+    deletion_timestamp: Option<Box<str>>,
+    finalizers: Box<[Box<str>]>,
+    labels: HashMap<String, String>,
+    annotations: HashMap<String, String>,
+    #[serde(borrow)]
+    managed_fields: Vec<Entry<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Entry<'a> {
+    #[serde(borrow)]
+    manager: Cow<'a, str>,
+    operation: &'a str,
+    subresource: &'a str,
+    time: &'a str,
+    fields_v1: Option<&'a RawValue>,
+}
+
+impl Entry<'_> {
+    fn fields(&self) -> &str {
+        self.fields_v1.map_or("", RawValue::get)
+    }
+}
+
+impl Live {
+    pub fn read(kind: &GroupKind, json: &[u8], managers: &Managers) -> Result<Self, ApiError> {
+        let Object { metadata, spec, status } = parse(json)?;
+        let entries = || metadata.managed_fields.iter().filter(|entry| entry.subresource != "status");
+        let own =
+            |operation| entries().find(|entry| entry.manager == names::FIELD_MANAGER && entry.operation == operation);
+        let others = || entries().filter(|entry| entry.manager != names::FIELD_MANAGER);
+        let applied = own("Apply");
+        let by_hand: Vec<_> = others().filter(|entry| managers.is_manual(&entry.manager)).map(Entry::fields).collect();
+
+        // An autoscaler raises the generation all day.
+        let scaled = others().any(|entry| entry.subresource == "scale");
+        let generation = metadata.generation.filter(|_| !scaled).unwrap_or(0).to_string();
+        let aliased = kind.pair() == SECRET && others().any(|entry| entry.fields().contains("\"f:stringData\""));
+        let stamp = hash::short([&*metadata.uid, &generation, if aliased { &metadata.resource_version } else { "" }]);
+
+        let mut judged = json!({"metadata": {"generation": metadata.generation}});
+        if health::depends_on_status(kind) {
+            let value = |raw: Option<&RawValue>| raw.map_or(Ok(Value::Null), |raw| parse(raw.get().as_bytes()));
+            judged["spec"] = value(spec.filter(|_| kind.is_built_in() && kind.pair() != CRD))?;
+            judged["status"] = value(status)?;
+        }
+        let owns_replicas = |entry: &Entry| {
+            parse::<Value>(entry.fields().as_bytes()).is_ok_and(|set| set["f:spec"]["f:replicas"].is_object())
+        };
+        let annotation = |name: &str| metadata.annotations.get(name).map(String::as_str);
+        Ok(Self {
+            owner: metadata.labels.get(names::OWNER_NAME_LABEL).map_or("", String::as_str).into(),
+            fields: applied.map_or(0, |entry| hash::short([entry.fields()])),
+            by_hand: if by_hand.is_empty() { 0 } else { hash::short(by_hand) },
+            stamp,
+            rival: others().max_by_key(|entry| entry.time).map(|entry| entry.manager.as_ref().into()),
+            patched: own("Update").is_some(),
+            owns_replicas: applied
+                .is_some_and(|entry| entry.fields().contains("\"f:replicas\"") && owns_replicas(entry)),
+            terminating: metadata.deletion_timestamp.is_some(),
+            suspended: names::is_on(annotation(names::SUSPEND)),
+            keep: names::says_keep(annotation),
+            released: annotation(names::RELEASED_BY).is_some(),
+            created: annotation(names::CREATED).is_some(),
+            ended: kind.pair() == JOB && health::job_has_ended(&judged),
+            health: health::judge(kind, &judged),
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+            finalizers: metadata.finalizers,
+        })
+    }
+
+    pub fn uid_hash(&self) -> u64 {
+        hash::short([&*self.uid])
+    }
+
+    /// Whether nothing but the resource version has changed.
+    pub fn looks_like(&self, other: &Self) -> bool {
+        *self == Self { resource_version: self.resource_version.clone(), ..other.clone() }
+    }
+
+    /// What stands between an object that is being deleted and its end.
+    pub fn lingering(&self) -> String {
+        if self.finalizers.is_empty() {
+            return "it is being deleted".into();
+        }
+        format!("it is being deleted, and waits for the finalizers {}", crate::text::some_of(&self.finalizers, 5, ", "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn secret(version: &str, entries: Value) -> Live {
+        let json = json!({"metadata": {"uid": "u", "resourceVersion": version, "managedFields": entries}}).to_string();
+        Live::read(&SECRET.into(), json.as_bytes(), &Managers::default()).unwrap()
+    }
+
+    #[test]
+    fn a_write_through_string_data_shows_in_the_stamp() {
+        let ours = json!({"manager": "davit", "operation": "Apply", "fieldsV1": {"f:data": {"f:k": {}}}});
+        let theirs = json!({"manager": "kubectl", "operation": "Apply", "fieldsV1": {"f:stringData": {"f:k": {}}}});
+        assert!(secret("1", json!([ours])).looks_like(&secret("2", json!([ours]))));
+        let (first, second) = (secret("3", json!([ours, theirs])), secret("4", json!([ours, theirs])));
+        assert!(first.fields == second.fields && first.stamp != second.stamp && first.by_hand != 0);
+    }
+}

@@ -1,0 +1,154 @@
+//! Keeps a cluster on a plan: phases, apply, drift, health and pruning. It knows owners only by name.
+
+mod attempts;
+mod cede;
+mod claim;
+mod clash;
+mod decide;
+mod fields;
+mod health;
+mod immutable;
+mod live;
+mod migrate;
+mod plan;
+mod progress;
+mod remove;
+mod rollout;
+mod strays;
+mod teardown;
+mod watches;
+mod write;
+
+use std::sync::Arc;
+
+pub use claim::Claim;
+pub use decide::is_reached;
+pub use fields::{MANUAL_MANAGERS, Managers};
+pub use migrate::Migration;
+pub use plan::Plan;
+pub use progress::{Note, Progress};
+pub use remove::{Disposal, Removal, instances_in, instances_of};
+pub use rollout::{Pass, Rollout};
+pub use strays::StrayScan;
+pub use teardown::{HEIR_PATIENCE, Teardown};
+pub use watches::{Views, Watches};
+pub use write::{Effect, Failure, Purpose};
+
+use self::live::Live;
+use crate::api::{Drift, DriftMode, GroupKind, ObjectKey, Recreate};
+use crate::cluster::{ApiError, Client, Cluster, Topic};
+use crate::fleet::Fleet;
+use crate::hash;
+use crate::revision::Store;
+
+/// What all owners share.
+pub struct Shared {
+    pub cluster: Cluster,
+    pub store: Store,
+    pub watches: Watches,
+    pub fleet: Arc<Fleet>,
+}
+
+/// How one owner's objects are treated.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Policy {
+    pub owner: String,
+    /// The user to impersonate.
+    pub user: Option<String>,
+    pub adopt: bool,
+    pub drift: Drift,
+    pub recreate: Recreate,
+    /// Write nothing.
+    pub suspended: bool,
+}
+
+/// One owner's access to the cluster.
+pub struct Session {
+    pub shared: Arc<Shared>,
+    pub policy: Policy,
+    /// Acts with the owner's rights.
+    pub client: Client,
+    urgent: Client,
+    pub views: Views,
+}
+
+impl Session {
+    pub fn new(shared: &Arc<Shared>, policy: Policy, views: Views) -> Self {
+        let client = shared.cluster.client.acting_as(policy.user.clone());
+        Self { shared: shared.clone(), policy, urgent: client.urgent(), client, views }
+    }
+
+    pub fn owner(&self) -> &str {
+        &self.policy.owner
+    }
+
+    fn read(&self, kind: &GroupKind, json: &[u8]) -> Result<Live, ApiError> {
+        Live::read(kind, json, self.shared.watches.managers())
+    }
+
+    fn absorb(&self, kind: &GroupKind, json: &[u8]) -> Result<Arc<Live>, ApiError> {
+        self.views.watch(kind).map_or_else(|| self.read(kind, json).map(Arc::new), |watch| watch.absorb(json))
+    }
+
+    /// JSON pointers to the fields that others may change.
+    fn ceded(&self, key: &ObjectKey) -> Vec<String> {
+        let rules = self.policy.drift.ignore.iter().filter(|rule| rule.target.matches(key));
+        let scaled = self.shared.watches.is_autoscaled(key).then(|| cede::REPLICAS.to_owned());
+        // Without its name and labels an object would be no one's.
+        let identifies = |pointer: &String| {
+            ["/apiVersion", "/kind", "/metadata", "/metadata/name", "/metadata/namespace"].contains(&pointer.as_str())
+        };
+        rules.flat_map(|rule| rule.paths.iter().cloned()).filter(|pointer| !identifies(pointer)).chain(scaled).collect()
+    }
+
+    /// Changes when one of davit's fields is touched, and when the policy gives davit other fields.
+    fn fingerprint(&self, key: &ObjectKey, live: &Live) -> u64 {
+        let ceded = self.ceded(key);
+        let by_hand = if self.policy.drift.mode == DriftMode::Strict { live.by_hand } else { 0 };
+        if ceded.is_empty() && by_hand == 0 {
+            return live.fields;
+        }
+        hash::short(ceded.into_iter().chain([live.fields, by_hand].map(|number| number.to_string())))
+    }
+}
+
+/// What to watch for the end of a failure.
+pub fn topics_of(key: &ObjectKey, failure: &Failure) -> Vec<Topic> {
+    use crate::api::kinds::*;
+    let kinds = |kinds: &[Kind]| kinds.iter().map(|kind| Topic::Kind((*kind).into())).collect::<Vec<_>>();
+    match failure {
+        Failure::Unserved(api) => vec![Topic::Group(api.kind.group.clone())],
+        Failure::Conflict(Claim::Other(owner)) => vec![Topic::Object(key.clone()), Topic::Deployment(owner.clone())],
+        Failure::Conflict(_) | Failure::Terminating(_) | Failure::Immutable(..) | Failure::Recreating => {
+            vec![Topic::Object(key.clone())]
+        }
+        Failure::Api(error) if error.is_unauthorized() => {
+            kinds(&[ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING])
+        }
+        Failure::Api(error) if error.unreachable_webhook().or(error.refusing_webhook()).is_some() => {
+            kinds(&[VALIDATING_WEBHOOKS, MUTATING_WEBHOOKS])
+        }
+        Failure::Api(error) if error.is_transient() => Vec::new(),
+        Failure::Api(error) => {
+            let causes: [(&str, &[Kind]); 6] = [
+                (
+                    "ValidatingAdmissionPolicy",
+                    &[(ADMISSION, "ValidatingAdmissionPolicy"), (ADMISSION, "ValidatingAdmissionPolicyBinding")],
+                ),
+                ("quota", &[("", "ResourceQuota")]),
+                (" per ", &[("", "LimitRange")]),
+                ("PriorityClass", &[("scheduling.k8s.io", "PriorityClass")]),
+                ("serviceaccount", &[SERVICE_ACCOUNT]),
+                ("already allocated", &[SERVICE]),
+            ];
+            let named =
+                causes.iter().filter(|(word, _)| error.message.contains(word)).flat_map(|(_, found)| kinds(found));
+            let own = [
+                Topic::Namespace(key.namespace.clone()),
+                Topic::Group(key.kind.group.clone()),
+                Topic::Object(key.clone()),
+            ];
+            named.chain(own).collect()
+        }
+    }
+}

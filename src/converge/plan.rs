@@ -1,0 +1,70 @@
+//! What should exist and what should go, as the stored revisions say.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use crate::api::ObjectKey;
+use crate::api::kinds::CRD;
+use crate::revision::{Item, Ledger, Revision, State};
+
+/// An item with its place in the ledger.
+#[derive(Clone)]
+pub struct Want {
+    pub item: Item,
+    pub slot: u64,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    /// In the order of their phases.
+    pub wanted: Vec<Want>,
+    /// What only older revisions list, each as the newest of them has it.
+    pub obsolete: Vec<Want>,
+    /// The live revisions, newest first.
+    pub revisions: Vec<Arc<Revision>>,
+}
+
+impl Want {
+    pub fn new(item: Item) -> Self {
+        Self { slot: Ledger::slot(&item.key), item }
+    }
+}
+
+impl Plan {
+    /// `loaded` holds the live revisions that are not lost.
+    pub fn new(state: &State, loaded: &BTreeMap<String, Arc<Revision>>) -> Self {
+        let mut wanted = Vec::new();
+        if let Some((record, revision)) = state.current().and_then(|record| Some((record, loaded.get(&record.id)?))) {
+            let newer = |item: &Item| {
+                loaded.get(record.newer_crds.get(&item.key.name).filter(|_| item.key.is(CRD))?)?.item(&item.key)
+            };
+            wanted.extend(revision.items().map(|item| Want::new(newer(&item).unwrap_or(item))));
+        }
+        wanted.sort_by_key(|want| want.item.phase);
+        let mut seen: HashSet<_> = wanted.iter().map(|want| want.slot).collect();
+        let records = || state.records.iter().rev().filter_map(|record| Some((record, loaded.get(&record.id)?)));
+        let unpruned = records().filter(|(record, _)| !record.pruned).flat_map(|(_, revision)| revision.items());
+        let obsolete = unpruned.map(Want::new).filter(|want| seen.insert(want.slot)).collect();
+        Self { wanted, obsolete, revisions: records().map(|(_, revision)| revision.clone()).collect() }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Want> {
+        self.wanted.iter().chain(&self.obsolete)
+    }
+
+    /// The hash that is wanted in each slot.
+    pub fn due(&self) -> HashMap<u64, u64> {
+        self.wanted.iter().map(|want| (want.slot, want.item.hash)).collect()
+    }
+
+    /// The entry that an object was last brought to.
+    pub fn applied(&self, key: &ObjectKey, hash: u64) -> Option<Item> {
+        self.revisions.iter().filter_map(|revision| revision.item(key)).find(|item| item.hash == hash)
+    }
+
+    /// The configuration that registers one of the bundle's admission webhooks.
+    pub fn webhook(&self, name: &str) -> Option<Item> {
+        let registers = |item: &Item| item.webhooks.iter().any(|webhook| webhook == name);
+        self.revisions.iter().flat_map(|revision| revision.items()).find(registers)
+    }
+}

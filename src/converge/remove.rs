@@ -1,0 +1,238 @@
+//! Deletes one object, or lets go of it.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::live::Live;
+use super::write::Failure;
+use super::{Session, claim};
+use crate::api::kinds::{CRD, NAMESPACE};
+use crate::api::{GroupKind, ObjectKey, names};
+use crate::cluster::{ApiError, Apply, List, Name, Precondition, Resource, View, parse};
+use crate::json::{items, string};
+use crate::revision::Item;
+
+const PAGE: usize = 250;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Disposal {
+    /// Delete, but release data.
+    #[default]
+    Delete,
+    /// Delete data too.
+    Purge,
+    /// Release everything.
+    Orphan,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Removal {
+    pub disposal: Disposal,
+    /// A workload counts as gone only once its pods are.
+    pub foreground: bool,
+}
+
+#[derive(Debug)]
+pub enum Removed {
+    /// It is gone, or it is no longer ours.
+    Absent,
+    Deleted,
+    Released(String),
+    /// It has been deleted, and is not gone yet.
+    Lingering(String),
+}
+
+impl Session {
+    /// `spared` holds the UIDs of the wanted objects: one object can be served under two groups.
+    pub(super) async fn remove(
+        &self,
+        item: &Item,
+        known_uid: Option<u64>,
+        how: Removal,
+        spared: &[u64],
+    ) -> Result<Removed, Failure> {
+        let Some(resource) = self.shared.cluster.discovery.resolve_any(&item.key.kind, Some(&item.version)).await?
+        else {
+            return Ok(Removed::Absent);
+        };
+        let Some(live) = self.look_up(&resource, &item.key).await? else { return Ok(Removed::Absent) };
+        let taken = self.shared.fleet.claimant(self.owner(), &item.key).is_some() && *live.owner != *self.owner();
+        if taken || !claim::is_removable(self.owner(), &live, known_uid) || spared.contains(&live.uid_hash()) {
+            return Ok(Removed::Absent);
+        }
+        if live.terminating && how.disposal != Disposal::Orphan {
+            return Ok(Removed::Lingering(live.lingering()));
+        }
+        if let Some(reason) = self.reason_to_keep(item, &live, how.disposal).await? {
+            self.release(&resource, &item.key, &live).await?;
+            return Ok(Removed::Released(reason));
+        }
+        let propagation = if how.foreground && item.key.kind.is_workload() { "Foreground" } else { "Background" };
+        // The version guards the decision: a mark to keep may have been set a moment ago.
+        let precondition = Precondition { uid: &live.uid, resource_version: Some(&live.resource_version) };
+        self.client.delete(&resource, &item.key, Some(precondition), propagation).await?;
+        Ok(Removed::Deleted)
+    }
+
+    async fn look_up(&self, resource: &Resource, key: &ObjectKey) -> Result<Option<Arc<Live>>, ApiError> {
+        let working = self.views.watch(&key.kind).is_some_and(|watch| watch.state().error.is_none());
+        if let Some(live) = self.views.get(key).filter(|_| working) {
+            return Ok(Some(live));
+        }
+        let reply = self.client.get(resource, key, View::Metadata).await?;
+        reply.map(|reply| self.read(&key.kind, &reply.body).map(Arc::new)).transpose()
+    }
+
+    async fn reason_to_keep(&self, item: &Item, live: &Live, disposal: Disposal) -> Result<Option<String>, ApiError> {
+        let key = &item.key;
+        if disposal == Disposal::Orphan {
+            return Ok(Some("the deletion orphans".into()));
+        }
+        if item.keep || live.keep {
+            return Ok(Some("it is marked to be kept".into()));
+        }
+        if let Some(heir) = self.shared.fleet.heir(self.owner(), key) {
+            return Ok(Some(format!("BundleDeployment {heir} waits for it")));
+        }
+        match key.kind.pair() {
+            CRD => self.reason_to_keep_crd(key).await,
+            NAMESPACE if disposal == Disposal::Purge => self.reason_to_keep_namespace(&key.name, live).await,
+            _ => Ok((key.kind.holds_data() && disposal != Disposal::Purge).then(|| "it can hold data".into())),
+        }
+    }
+
+    /// By now the instances that may go are gone, so any that remains keeps its CRD.
+    async fn reason_to_keep_crd(&self, key: &ObjectKey) -> Result<Option<String>, ApiError> {
+        if key.name == crate::api::crd::NAME {
+            return Ok(Some("davit needs it".into()));
+        }
+        let Some(crd) = self.client.get_value(&Resource::crds(), key).await? else { return Ok(None) };
+        let Some(resource) = instances_of(&crd) else {
+            return Ok(Some("it serves no version, so its resources cannot be counted".into()));
+        };
+        let advice = if crd["spec"]["conversion"]["strategy"] == "Webhook" {
+            ", and reading them may fail until its conversion webhook is installed again"
+        } else {
+            ""
+        };
+        let mut list = List::new(&resource, View::Metadata, 1);
+        loop {
+            match list.page(&self.client, |_| ()).await {
+                Ok(None) => return Ok(None),
+                Ok(Some(page)) if page.is_empty() => {}
+                // A CRD that was never established has no endpoint, and nothing stored.
+                Err(error) if error.is_not_found() && !is_established(&crd) => return Ok(None),
+                Err(error) if !error.is_conversion_failure() => return Err(error),
+                _ => return Ok(Some(format!("it still has resources{advice}"))),
+            }
+        }
+    }
+
+    async fn reason_to_keep_namespace(&self, name: &str, live: &Live) -> Result<Option<String>, ApiError> {
+        if !live.created || name == self.shared.store.namespace() {
+            return Ok(Some("davit did not create it".into()));
+        }
+        if let Some(user) = self.shared.fleet.namespace_user(self.owner(), name) {
+            return Ok(Some(format!("BundleDeployment {user} uses it")));
+        }
+        let (resources, errors) = self.shared.cluster.discovery.everything().await?;
+        if let Some(error) = errors.into_iter().next() {
+            return Ok(Some(format!("it may hold something that is marked to be kept: {error}")));
+        }
+        for resource in resources.iter().filter(|resource| resource.namespaced && resource.kind.kind != "Event") {
+            let mut list = List::new(resource, View::Metadata, PAGE).within(name);
+            // With the controller's rights: an account cannot be asked to list every kind, and nothing is shown.
+            while let Some(page) =
+                list.page(&self.shared.cluster.client, |json| self.read(&resource.kind, json)).await?
+            {
+                if page.iter().any(|object| object.as_ref().is_ok_and(|object| object.keep)) {
+                    return Ok(Some("it holds an object that is marked to be kept".into()));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    async fn release(&self, resource: &Resource, key: &ObjectKey, live: &Live) -> Result<(), ApiError> {
+        let labels = json!({names::OWNER_KIND_LABEL: null, names::OWNER_NAME_LABEL: null});
+        let patch =
+            json!({"metadata": {"uid": live.uid, "labels": labels, "annotations": {names::RELEASED_BY: self.owner()}}});
+        match self.client.patch(resource.path(key), &patch, Apply::write(View::Metadata)).await {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Deletes the resources of one of the bundle's CRDs, but for those that are marked or are another owner's.
+    pub(super) async fn purge_instances(&self, item: &Item, known_uid: Option<u64>) -> Result<Removed, Failure> {
+        let Some(reply) = self.client.get(&Resource::crds(), &item.key, View::Full).await? else {
+            return Ok(Removed::Absent);
+        };
+        let live = self.read(&item.key.kind, &reply.body)?;
+        let spared = item.keep
+            || live.keep
+            || item.key.name == crate::api::crd::NAME
+            || self.shared.fleet.heir(self.owner(), &item.key).is_some();
+        let crd = reply.parse()?;
+        let resource = instances_of(&crd)
+            .filter(|_| is_established(&crd) && !spared && claim::is_removable(self.owner(), &live, known_uid));
+        let Some(resource) = resource else { return Ok(Removed::Absent) };
+        let (mut list, mut outcome) = (List::new(&resource, View::Metadata, PAGE), Removed::Absent);
+        let read = |json: &[u8]| {
+            let metadata = &parse::<Value>(json)?["metadata"];
+            Ok::<_, ApiError>((
+                Name::new(string(&metadata["namespace"]), string(&metadata["name"])),
+                self.read(&resource.kind, json)?,
+            ))
+        };
+        while let Some(page) = list.page(&self.client, read).await? {
+            for instance in page {
+                let (name, instance) = instance?;
+                let key = name.key(&resource.kind);
+                if instance.keep || self.shared.fleet.claimant(self.owner(), &key).is_some() {
+                    continue;
+                }
+                if instance.terminating {
+                    outcome = Removed::Lingering(format!("its resource {key} remains: {}", instance.lingering()));
+                    continue;
+                }
+                let precondition =
+                    Precondition { uid: &instance.uid, resource_version: Some(&instance.resource_version) };
+                self.client.delete(&resource, &key, Some(precondition), "Background").await?;
+                if matches!(outcome, Removed::Absent) {
+                    outcome = Removed::Lingering("its resources are being deleted".into());
+                }
+            }
+        }
+        Ok(outcome)
+    }
+
+    /// Removes one of the bundle's webhook configurations that stands in the way of its own backend.
+    pub(super) async fn lift(&self, item: &Item) -> Result<(), Failure> {
+        let resource = self.resource(&item.api()).await?;
+        if let Some(live) = self.views.get(&item.key).filter(|live| *live.owner == *self.owner()) {
+            let precondition = Precondition { uid: &live.uid, resource_version: None };
+            self.urgent.delete(&resource, &item.key, Some(precondition), "Background").await?;
+        }
+        Ok(())
+    }
+}
+
+fn is_established(crd: &Value) -> bool {
+    items(&crd["status"]["conditions"])
+        .any(|condition| condition["type"] == "Established" && condition["status"] == "True")
+}
+
+/// A CRD's resources in one of its versions.
+pub fn instances_in(crd: &Value, version: &str) -> Resource {
+    let (spec, names) = (&crd["spec"], &crd["spec"]["names"]);
+    let kind = GroupKind::new(string(&spec["group"]), string(&names["kind"]));
+    Resource::known(kind, version, string(&names["plural"]), spec["scope"] == "Namespaced")
+}
+
+/// In the storage version if it is served, since that needs no conversion.
+pub fn instances_of(crd: &Value) -> Option<Resource> {
+    let served = items(&crd["spec"]["versions"]).filter(|version| version["served"] == true);
+    served.max_by_key(|version| version["storage"] == true).map(|version| instances_in(crd, string(&version["name"])))
+}

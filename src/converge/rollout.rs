@@ -1,0 +1,514 @@
+//! Applies a plan phase by phase, and repairs what it has applied.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::attempts::{Fights, InFlight, Setbacks};
+use super::decide::{self, Sync};
+use super::health::Health;
+use super::live::Live;
+use super::plan::{Plan, Want};
+use super::write::{Effect, Failure, Purpose, Written};
+use super::{Note, Progress, Session, topics_of};
+use crate::api::kinds::{CRD, NAMESPACE, SERVICE};
+use crate::api::{DriftMode, ObjectKey, reason};
+use crate::cluster::Topic;
+use crate::revision::{Item, Ledger, Mark, Trust, phase};
+use crate::task::Wake;
+
+/// A pass hands back after this long, so that repairs, edits and status are not kept waiting.
+const SLICE: Duration = Duration::from_millis(200);
+const WIDTH: usize = 16;
+const COMPARE_INTERVAL: Duration = Duration::from_secs(1);
+/// The tries after which an object that the bundle's own webhook blocks is taken to be needed by its backend.
+const TRIES_BEFORE_LIFTING: u32 = 6;
+
+enum Action {
+    Write(Item, Purpose),
+    Lift(Item),
+}
+
+struct Done {
+    session: Arc<Session>,
+    item: Item,
+    /// `None` for a lifted webhook.
+    purpose: Option<Purpose>,
+    before: Option<Arc<Live>>,
+    outcome: Result<Option<Written>, Failure>,
+}
+
+/// A dry run's finding that an object differs, and the state of the object that it holds for.
+struct Difference {
+    seen: Option<Arc<Live>>,
+    differs: bool,
+    at: Instant,
+}
+
+pub struct Rollout {
+    in_flight: InFlight<Done>,
+    setbacks: Setbacks,
+    fights: Fights,
+    differences: HashMap<u64, Difference>,
+    /// The slots whose write in flight is no repair, and so makes their mark out of date.
+    upgrading: HashSet<u64>,
+    pub notes: Vec<Note>,
+    /// The ledger has a change that a restart could not work out again.
+    pub must_store: bool,
+    /// The ledger has a change that would save a restart some requests.
+    pub should_store: bool,
+}
+
+/// The inputs of one pass.
+pub struct Pass<'a> {
+    pub session: &'a Arc<Session>,
+    pub plan: &'a Plan,
+    pub ledger: &'a mut Ledger,
+    /// The plan has been applied in full before.
+    pub applied: bool,
+    /// The obsolete objects are being removed, and so are no longer repaired.
+    pub pruning: bool,
+}
+
+#[derive(Default)]
+struct Survey {
+    progress: Progress,
+    /// Repairs come first.
+    repairs: Vec<(u64, Action)>,
+    upgrades: Vec<(u64, Action)>,
+}
+
+impl Rollout {
+    pub fn new(wake: &Wake) -> Self {
+        Self {
+            in_flight: InFlight::new(wake),
+            setbacks: Setbacks::default(),
+            fights: Fights::default(),
+            differences: HashMap::new(),
+            upgrading: HashSet::new(),
+            notes: Vec::new(),
+            must_store: false,
+            should_store: false,
+        }
+    }
+
+    /// Forgets failures and findings, since the plan or the policy has changed.
+    pub fn reset(&mut self) {
+        (self.setbacks, self.fights, self.differences) = Default::default();
+    }
+
+    pub fn hasten(&mut self) {
+        self.setbacks.hasten();
+    }
+
+    pub fn is_idle_on(&self, objects: &[Want]) -> bool {
+        !objects.iter().any(|want| self.in_flight.is_busy(want.slot))
+    }
+
+    /// Takes in what has finished, and tells whether that was everything.
+    pub fn drain(&mut self, ledger: &mut Ledger) -> bool {
+        while let Some((slot, done)) = self.in_flight.finished() {
+            self.upgrading.remove(&slot);
+            match done {
+                Some(done) => self.record(slot, done, ledger),
+                None => self.setbacks.add(slot, crate::cluster::ApiError::other("davit failed; see its log").into()),
+            }
+        }
+        self.in_flight.is_idle()
+    }
+
+    pub async fn run(&mut self, mut pass: Pass<'_>) -> Progress {
+        let deadline = Instant::now() + SLICE;
+        loop {
+            self.drain(pass.ledger);
+            let Survey { mut progress, repairs, upgrades } = self.survey(&mut pass);
+            if repairs.is_empty() && upgrades.is_empty() {
+                return progress;
+            }
+            let urgent = repairs.len();
+            let mut in_time = true;
+            for (index, (slot, action)) in repairs.into_iter().chain(upgrades).enumerate() {
+                // Repairs have room of their own, which upgrades that hang cannot fill.
+                in_time = self.in_flight.room(if index < urgent { 2 * WIDTH } else { WIDTH }, deadline).await;
+                if !in_time {
+                    progress.alarm.at(Instant::now());
+                    break;
+                }
+                self.start(pass.session, slot, action, pass.ledger.get(slot));
+            }
+            if !in_time || !self.in_flight.room(0, deadline).await {
+                return progress;
+            }
+        }
+    }
+
+    fn start(&mut self, session: &Arc<Session>, slot: u64, action: Action, mark: Option<Mark>) {
+        if matches!(action, Action::Write(_, Purpose::Upgrade)) {
+            self.upgrading.insert(slot);
+        }
+        let session = session.clone();
+        self.in_flight.spawn(slot, async move {
+            let (Action::Write(item, _) | Action::Lift(item)) = &action;
+            let before = session.views.get(&item.key);
+            let (purpose, outcome) = match action {
+                Action::Write(_, purpose) => {
+                    (Some(purpose), session.write(item, mark.map(|mark| mark.uid), purpose).await.map(Some))
+                }
+                Action::Lift(_) => (None, session.lift(item).await.map(|()| None)),
+            };
+            Done { session, item: item.clone(), purpose, before, outcome }
+        });
+    }
+
+    fn record(&mut self, slot: u64, Done { session, item, purpose, before, outcome }: Done, ledger: &mut Ledger) {
+        let key = &item.key;
+        let written = match outcome {
+            Ok(Some(written)) => written,
+            Ok(None) => return self.notes.push(Note::Lifted(key.clone())),
+            Err(failure) => {
+                tracing::debug!(owner = session.owner(), object = %key, %failure, "write failed");
+                if matches!(failure, Failure::Unserved(_)) {
+                    session.shared.cluster.discovery.forget(&key.kind.group);
+                }
+                return self.setbacks.add(slot, failure);
+            }
+        };
+        self.setbacks.remove(slot);
+        let old = ledger.get(slot);
+        let mut mark = Mark { hash: item.hash, ..Mark::default() };
+        if let Some(live) = &written.live {
+            mark = Mark { fields: session.fingerprint(key, live), stamp: live.stamp, uid: live.uid_hash(), ..mark };
+        }
+        if purpose == Some(Purpose::Compare) {
+            let differs = !matches!(written.effect, Effect::Unchanged | Effect::LeftAlone);
+            self.differences.insert(slot, Difference { seen: before.clone(), differs, at: Instant::now() });
+            // Fields that another manager has taken are still to be taken back, even with the right values.
+            if differs || old.is_some_and(|old| old.fields != mark.fields) {
+                return;
+            }
+        } else {
+            self.differences.remove(&slot);
+        }
+        ledger.set(slot, mark);
+        self.should_store |=
+            old.is_none_or(|old| (old.hash, old.fields) != (mark.hash, mark.fields) || old.trust == Trust::Doubtful);
+        self.notes.extend(written.warnings.into_iter().map(|warning| Note::Warning(key.clone(), warning)));
+        if written.effect == Effect::Recreated {
+            self.notes.push(Note::Recreated(key.clone()));
+        }
+        if purpose == Some(Purpose::Repair)
+            && old.is_some()
+            && !matches!(written.effect, Effect::Unchanged | Effect::LeftAlone)
+        {
+            let rival = before.and_then(|live| live.rival.clone());
+            let by_hand = rival.as_ref().is_none_or(|rival| session.shared.watches.managers().is_manual(rival));
+            self.fights.repaired(slot, rival, by_hand);
+            self.notes.push(Note::Repaired(key.clone()));
+        }
+    }
+
+    fn survey(&mut self, pass: &mut Pass<'_>) -> Survey {
+        self.note_ended_jobs(pass);
+        let mut survey = Survey::default();
+        // Later phases wait for this one.
+        let mut open_phase = i32::MAX;
+        let mut complete = true;
+        for want in &pass.plan.wanted {
+            let (item, mark) = (&want.item, pass.ledger.get(want.slot));
+            let live = pass.session.views.get(&item.key);
+            let reached = decide::is_reached(mark.as_ref(), item.hash) && !self.upgrading.contains(&want.slot);
+            if reached {
+                self.keep(pass, want.slot, item, &mut survey);
+                if item.key.is(CRD) && live.as_ref().is_some_and(|live| live.health != Health::Current) && !pass.applied
+                {
+                    open_phase = open_phase.min(item.phase);
+                    complete = false;
+                    survey.progress.waiting.push(format!("waiting for {} to be established", item.key));
+                }
+            } else {
+                complete = false;
+                let its_turn = item.phase <= open_phase;
+                if !(its_turn && self.advance(pass, want, &mut survey)) {
+                    self.keep_as_it_was(pass, want, &mut survey);
+                }
+                // What the bundle's own webhook blocks must not hold back the fix for that webhook's backend.
+                let blocks_from = if self.is_blocked_by_own_webhook(pass, want.slot) {
+                    item.phase.max(phase::WEBHOOKS - 1)
+                } else {
+                    item.phase
+                };
+                open_phase = open_phase.min(blocks_from);
+            }
+            self.judge_health(pass, want, live.as_deref(), reached, &mut survey);
+        }
+        for want in if pass.pruning { &[][..] } else { &pass.plan.obsolete } {
+            self.keep_as_it_was(pass, want, &mut survey);
+        }
+        survey.progress.complete = complete;
+        survey
+    }
+
+    fn note_ended_jobs(&mut self, pass: &mut Pass<'_>) {
+        let jobs = pass.plan.all().filter(|want| want.item.key.is(crate::api::kinds::JOB));
+        let present = jobs.filter_map(|want| Some((want.item.key.clone(), pass.session.views.get(&want.item.key)?)));
+        for (key, live) in present.chain(pass.session.shared.watches.take_ended(pass.session.owner())) {
+            let slot = Ledger::slot(&key);
+            let is_the_marked_one = |mark: &Mark| mark.uid == live.uid_hash() || mark.trust != Trust::Fresh;
+            if let Some(mark) =
+                pass.ledger.get(slot).filter(|mark| live.ended && !mark.finished && is_the_marked_one(mark))
+            {
+                pass.ledger
+                    .set(slot, Mark { finished: true, failed: matches!(live.health, Health::Failed(_)), ..mark });
+                self.must_store = true;
+            }
+        }
+    }
+
+    /// Takes an object towards the current revision. False if it has to wait.
+    fn advance(&mut self, pass: &Pass<'_>, Want { item, slot }: &Want, survey: &mut Survey) -> bool {
+        if pass.session.policy.suspended {
+            return false;
+        }
+        let progress = &mut survey.progress;
+        if let Some(setback) = self.setbacks.get(*slot) {
+            let list = if setback.is_passing() { &mut progress.waiting } else { &mut progress.failures };
+            list.push(format!("{}: {}", item.key, setback.failure));
+            progress.topics.extend(topics_of(&item.key, &setback.failure));
+            self.lift_if_in_the_way(pass, *slot, item, survey);
+        }
+        if self.in_flight.is_busy(*slot) {
+            return true;
+        }
+        if let Some(backend) = unready_backend(pass, item) {
+            survey.progress.waiting.push(format!("{} waits for {backend} to be healthy", item.key));
+            return false;
+        }
+        if !self.setbacks.may_try(*slot, &mut survey.progress.alarm) {
+            return false;
+        }
+        // Without a mark, as after the loss of the state, it is still a repair if the revision was applied.
+        let purpose = if pass.applied { Purpose::Repair } else { Purpose::Upgrade };
+        survey.upgrades.push((*slot, Action::Write(item.clone(), purpose)));
+        true
+    }
+
+    /// Repairs an object to the older entry that it was last brought to.
+    fn keep_as_it_was(&mut self, pass: &mut Pass<'_>, Want { item, slot }: &Want, survey: &mut Survey) {
+        let Some(mark) = pass.ledger.get(*slot) else { return };
+        let Some(applied) = pass.plan.applied(&item.key, mark.hash) else { return };
+        // A lifted webhook configuration comes back only as the current revision has it.
+        if self.setbacks.get(*slot).is_some() && applied.hash != item.hash
+            || applied.key.kind.is_webhook_configuration()
+                && !pass.applied
+                && pass.session.views.get(&item.key).is_none()
+        {
+            return;
+        }
+        if mark.trust == Trust::Doubtful {
+            // It may have the newer content already, and repair must not take it back.
+            match pass.session.views.get(&item.key) {
+                Some(live) if (pass.session.fingerprint(&item.key, &live), live.stamp) != (mark.fields, mark.stamp) => {
+                    return;
+                }
+                _ if applied.hash == item.hash && pass.plan.obsolete.iter().all(|want| want.slot != *slot) => return,
+                _ => pass.ledger.set(*slot, Mark { trust: Trust::Stored, ..mark }),
+            }
+        }
+        self.keep(pass, *slot, &applied, survey);
+    }
+
+    /// Repairs an object that `item` has been applied to.
+    fn keep(&mut self, pass: &mut Pass<'_>, slot: u64, item: &Item, survey: &mut Survey) {
+        let (session, key) = (pass.session, &item.key);
+        let (Some(mark), live) = (pass.ledger.get(slot), session.views.get(key)) else { return };
+        if key.is(NAMESPACE) && mark.uid == 0 {
+            survey.progress.topics.insert(Topic::Namespace(key.name.clone()));
+        }
+        let sync = match &live {
+            // It was left to its owner, and only has to exist.
+            _ if key.is(NAMESPACE) && mark.uid == 0 => {
+                if session.shared.watches.has_namespace(&key.name) {
+                    Sync::Yes
+                } else {
+                    Sync::No
+                }
+            }
+            Some(live) if live.terminating => return,
+            Some(live) if *live.owner != *session.owner() => Sync::No,
+            None if !session.views.is_complete(&key.kind) => return,
+            live => decide::sync(&mark, live.as_ref().map(|live| (&**live, session.fingerprint(key, live)))),
+        };
+        let is_suspended = live.as_ref().is_some_and(|live| live.suspended);
+        if is_suspended {
+            survey.progress.suspended.push(key.clone());
+        }
+        if sync == Sync::Yes {
+            if let Some(live) = live.filter(|_| mark.trust == Trust::Stored && mark.uid != 0) {
+                pass.ledger.set(slot, Mark { stamp: live.stamp, uid: live.uid_hash(), trust: Trust::Fresh, ..mark });
+            }
+            return self.setbacks.remove(slot);
+        }
+        let hands_off = if is_suspended || session.policy.suspended {
+            Some(reason::SUSPENDED)
+        } else {
+            (session.policy.drift.mode == DriftMode::Report).then_some(reason::REPORT)
+        };
+        let must_know = sync == Sync::Unsure || (hands_off.is_some() && live.is_some());
+        if must_know && !self.differs(slot, item, &live, survey) {
+            return;
+        }
+        match hands_off {
+            Some(reason) => {
+                survey.progress.drifted.push((reason, format!("{key} {}", describe_drift(live.as_deref()))))
+            }
+            None => self.repair(pass, slot, item, live.as_deref(), survey),
+        }
+    }
+
+    /// Whether a dry run has found a difference. Asks for one if the last is out of date.
+    fn differs(&mut self, slot: u64, item: &Item, live: &Option<Arc<Live>>, survey: &mut Survey) -> bool {
+        let alarm = &mut survey.progress.alarm;
+        let last = self.differences.get(&slot);
+        // An edit of a field that is no longer davit's shows only in the version.
+        let is_current = last.is_some_and(|last| last.seen == *live);
+        let may_ask = !self.in_flight.is_busy(slot) && self.setbacks.may_try(slot, alarm);
+        if !is_current && may_ask && last.is_none_or(|last| alarm.due(last.at + COMPARE_INTERVAL)) {
+            survey.upgrades.push((slot, Action::Write(item.clone(), Purpose::Compare)));
+        }
+        last.is_some_and(|last| last.differs)
+    }
+
+    fn repair(&mut self, pass: &Pass<'_>, slot: u64, item: &Item, live: Option<&Live>, survey: &mut Survey) {
+        let (key, progress) = (&item.key, &mut survey.progress);
+        if let Some(rival) = self.fights.pause(slot, &mut progress.alarm) {
+            let rival = live
+                .and_then(|live| live.rival.as_deref())
+                .or(rival)
+                .map_or("something".into(), |name| format!("field manager \"{name}\""));
+            let advice = "so davit repairs it less often; stop it, or list the field in spec.drift.ignore";
+            return progress.drifted.push((reason::FIGHT, format!("{rival} keeps changing {key}, {advice}")));
+        }
+        if let Some(setback) = self.setbacks.get(slot) {
+            progress.topics.extend(topics_of(key, &setback.failure));
+            if !setback.is_passing() {
+                progress
+                    .drifted
+                    .push((reason::REPAIR_FAILED, format!("{key} cannot be repaired: {}", setback.failure)));
+            }
+            self.lift_if_in_the_way(pass, slot, item, survey);
+        }
+        // A webhook that is registered without a backend would refuse whatever it covers.
+        let waits = live.is_none()
+            && item.key.kind.is_webhook_configuration()
+            && (unready_backend(pass, item).is_some()
+                || self.setbacks.iter().any(|(slot, _)| self.is_blocked_by_own_webhook(pass, slot)));
+        if self.in_flight.is_busy(slot) {
+            survey.progress.repairing |= self.setbacks.get(slot).is_none();
+        } else if !waits && self.setbacks.may_try(slot, &mut survey.progress.alarm) {
+            survey.progress.repairing |= self.setbacks.get(slot).is_none();
+            survey.repairs.push((slot, Action::Write(item.clone(), Purpose::Repair)));
+        }
+    }
+
+    fn blocking_webhook(&self, pass: &Pass<'_>, slot: u64) -> Option<Item> {
+        let Failure::Api(error) = &self.setbacks.get(slot)?.failure else { return None };
+        pass.plan.webhook(error.unreachable_webhook().or(error.refusing_webhook())?)
+    }
+
+    fn is_blocked_by_own_webhook(&self, pass: &Pass<'_>, slot: u64) -> bool {
+        let by_conversion = matches!(self.setbacks.get(slot), Some(setback) if matches!(&setback.failure, Failure::Api(error) if error.is_conversion_failure()));
+        by_conversion || self.blocking_webhook(pass, slot).is_some()
+    }
+
+    /// A webhook whose backend is broken, or that the current revision drops, must not block what would mend that.
+    fn lift_if_in_the_way(&self, pass: &Pass<'_>, slot: u64, blocked: &Item, survey: &mut Survey) {
+        let (Some(webhook), Some(setback)) = (self.blocking_webhook(pass, slot), self.setbacks.get(slot)) else {
+            return;
+        };
+        let unreachable = matches!(&setback.failure, Failure::Api(error) if error.unreachable_webhook().is_some());
+        let successor = pass.plan.wanted.iter().find(|want| want.item.key == webhook.key);
+        let is_outdated =
+            successor.is_none_or(|want| !decide::is_reached(pass.ledger.get(want.slot).as_ref(), want.item.hash));
+        let is_backend = webhook.awaits.contains(&blocked.key) || (unreachable && blocked.key.is(SERVICE));
+        let may_be_needed =
+            !pass.applied && unreachable && blocked.phase < phase::WEBHOOKS && setback.count >= TRIES_BEFORE_LIFTING;
+        let is_earlier = blocked.phase < webhook.phase || successor.is_none();
+        if (is_backend && (unreachable || !pass.applied)) || (is_outdated && is_earlier) || may_be_needed {
+            self.lift(pass, webhook, survey);
+        }
+    }
+
+    fn lift(&self, pass: &Pass<'_>, webhook: Item, survey: &mut Survey) {
+        let slot = Ledger::slot(&webhook.key);
+        let present =
+            pass.session.views.get(&webhook.key).is_some_and(|live| !live.keep && !live.suspended && !live.terminating);
+        let queued = survey.repairs.iter().any(|(queued, _)| *queued == slot);
+        if present
+            && !queued
+            && !self.in_flight.is_busy(slot)
+            && self.setbacks.may_try(slot, &mut survey.progress.alarm)
+        {
+            survey.repairs.push((slot, Action::Lift(webhook)));
+        }
+    }
+
+    fn judge_health(
+        &self,
+        pass: &Pass<'_>,
+        Want { item, slot }: &Want,
+        live: Option<&Live>,
+        reached: bool,
+        survey: &mut Survey,
+    ) {
+        let mark = pass.ledger.get(*slot).unwrap_or_default();
+        let trouble = match live {
+            _ if item.ignore_health => return,
+            Some(live) if live.terminating => live.lingering(),
+            Some(live) => {
+                let Some(trouble) = live.health.trouble() else { return };
+                survey.progress.failed |= reached && matches!(live.health, Health::Failed(_));
+                // The backend's own pods can be what its webhook blocks.
+                let webhook = trouble
+                    .split_once("failed calling webhook \"")
+                    .and_then(|(_, rest)| pass.plan.webhook(rest.split('"').next()?));
+                let may_write = !pass.session.policy.suspended
+                    && (!pass.applied || pass.session.policy.drift.mode != DriftMode::Report);
+                if let Some(webhook) = webhook.filter(|webhook| may_write && webhook.awaits.contains(&item.key)) {
+                    self.lift(pass, webhook, survey);
+                }
+                trouble.into()
+            }
+            None if !reached || (mark.finished && !mark.failed) || (item.key.is(NAMESPACE) && mark.uid == 0) => return,
+            None if mark.failed => {
+                survey.progress.failed = true;
+                "it failed and was cleaned up; set davit.dev/refresh to run it again".into()
+            }
+            None if !pass.session.views.is_complete(&item.key.kind) => "its state is unknown".into(),
+            None => "it is missing".into(),
+        };
+        survey.progress.unhealthy.push(format!("{}: {trouble}", item.key));
+    }
+}
+
+fn unready_backend<'a>(pass: &Pass<'_>, item: &'a Item) -> Option<&'a ObjectKey> {
+    item.awaits.iter().find(|key| {
+        let Some(backend) = item.revision.entry(key) else { return false };
+        // A backend in a later phase cannot come first.
+        let is_exempt = backend.ignore_health || backend.phase > item.phase;
+        let applied = decide::is_reached(pass.ledger.get(Ledger::slot(key)).as_ref(), backend.hash);
+        let healthy =
+            pass.session.views.get(key).is_some_and(|live| live.health == Health::Current && !live.terminating);
+        let is_current = pass.plan.revisions.first().is_some_and(|current| Arc::ptr_eq(current, &item.revision));
+        !is_exempt && !(healthy && (applied || !is_current))
+    })
+}
+
+fn describe_drift(live: Option<&Live>) -> String {
+    match live.map(|live| live.rival.as_deref()) {
+        None => "is missing or has lost its labels".into(),
+        Some(None) => "differs from the bundle".into(),
+        Some(Some(rival)) => format!("differs from the bundle (last changed by \"{rival}\")"),
+    }
+}

@@ -1,0 +1,415 @@
+//! Brings one object to its manifest, or finds out whether that would work.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::cede::{self, Occasion};
+use super::claim::{self, Claim};
+use super::clash::{Path, Sum};
+use super::live::Live;
+use super::watches::view_of;
+use super::{Session, fields, immutable};
+use crate::api::kinds::{CRD, NAMESPACE, SECRET};
+use crate::api::{DriftMode, names};
+use crate::cluster::{ApiError, Apply, Client, Precondition, Reply, Resource, View};
+use crate::json::{self, members, string};
+use crate::revision::{Api, Item};
+
+/// No object has it, so an apply that demands it can only create.
+const NO_VERSION: &str = "1";
+const TRIES: usize = 6;
+const MOST_SUSPECTS: usize = 24;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    /// A dry run of an upgrade.
+    Check,
+    Upgrade,
+    Repair,
+    /// A dry run of a repair.
+    Compare,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    Created,
+    Changed,
+    Unchanged,
+    Adopted,
+    Recreated,
+    /// A Namespace that is there already, and not ours to change.
+    LeftAlone,
+}
+
+pub struct Written {
+    pub effect: Effect,
+    /// The object afterwards; for a dry run, as it is.
+    pub live: Option<Arc<Live>>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Failure {
+    Api(ApiError),
+    Unserved(Api),
+    Conflict(Claim),
+    Terminating(String),
+    Immutable(ApiError, &'static str),
+    /// The old object has been deleted and is not gone yet.
+    Recreating,
+}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        Self::Api(error)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Api(error) => error.fmt(f),
+            Self::Unserved(api) => write!(f, "the cluster does not serve {api}"),
+            Self::Conflict(Claim::Other(owner)) => write!(f, "it belongs to BundleDeployment {owner}"),
+            Self::Conflict(_) => {
+                f.write_str("it exists and davit did not create it; delete it, or set spec.adoption to Unowned")
+            }
+            Self::Terminating(cause) => f.write_str(cause),
+            Self::Immutable(error, remedy) => write!(f, "{error}; {remedy}"),
+            Self::Recreating => f.write_str("it is being recreated"),
+        }
+    }
+}
+
+struct Write<'a> {
+    session: &'a Session,
+    client: &'a Client,
+    item: &'a Item,
+    resource: Arc<Resource>,
+    purpose: Purpose,
+    body: Value,
+}
+
+impl Session {
+    /// `known_uid` is that of the object last applied under the item's key.
+    pub async fn write(&self, item: &Item, known_uid: Option<u64>, purpose: Purpose) -> Result<Written, Failure> {
+        let resource = self.resource(&item.api()).await?;
+        let mut body = self.shared.store.body(item).await?;
+        if item.key.namespace.is_empty() {
+            json::remove(&mut body, &["metadata", "namespace"]);
+        }
+        let client = if purpose == Purpose::Repair { &self.urgent } else { &self.client };
+        let write = Write { session: self, client, item, resource, purpose, body };
+        let outcome = write.run(known_uid).await;
+        match outcome {
+            Err(Failure::Api(error)) if item.key.is(SECRET) => Err(error.without_values_of(&write.body).into()),
+            outcome => outcome,
+        }
+    }
+
+    pub async fn resource(&self, api: &Api) -> Result<Arc<Resource>, Failure> {
+        self.shared
+            .cluster
+            .discovery
+            .resolve(&api.kind, &api.version)
+            .await?
+            .ok_or_else(|| Failure::Unserved(api.clone()))
+    }
+
+    /// Dry-runs the creation of an object in a namespace that stands in for its own.
+    pub async fn check_in(&self, item: &Item, namespace: &str) -> Result<(), Failure> {
+        let (resource, mut body) = (self.resource(&item.api()).await?, self.shared.store.body(item).await?);
+        json::set(&mut body, &["metadata", "namespace"], namespace.into());
+        json::set(&mut body, &["metadata", "resourceVersion"], NO_VERSION.into());
+        self.client
+            .apply(&resource, &resource.key(namespace, &item.key.name), &body, Apply::dry_run(View::Metadata))
+            .await?;
+        Ok(())
+    }
+}
+
+impl Write<'_> {
+    fn is_dry(&self) -> bool {
+        matches!(self.purpose, Purpose::Check | Purpose::Compare)
+    }
+
+    fn is_repair(&self) -> bool {
+        matches!(self.purpose, Purpose::Repair | Purpose::Compare)
+    }
+
+    async fn run(&self, known_uid: Option<u64>) -> Result<Written, Failure> {
+        // Most writes need no read: the watch says enough, and a precondition guards against its lag.
+        let quick = match self.session.views.get(&self.item.key) {
+            None if self.item.key.is(NAMESPACE) || self.purpose == Purpose::Compare => None,
+            None => Some(self.create().await),
+            Some(live) if self.needs_reading(&live) => None,
+            Some(live) => Some(self.apply(self.body.clone(), ("uid", &live.uid), &live).await),
+        };
+        let mut last = match quick {
+            Some(Ok(written)) => return Ok(written),
+            Some(Err(error)) if matches!(error.code, 0 | 429) || error.unreachable_webhook().is_some() => {
+                return Err(error.into());
+            }
+            Some(Err(error)) => Some(error),
+            None => None,
+        };
+        let mut adopted = false;
+        for _ in 0..TRIES {
+            let outcome = match self.client.get(&self.resource, &self.item.key, View::Full).await? {
+                None if self.purpose == Purpose::Compare => {
+                    return Ok(Written { effect: Effect::Created, live: None, warnings: Vec::new() });
+                }
+                None => self.create().await.map(Some).map_err(Failure::from),
+                Some(reply) => self.update(&reply, known_uid, &mut adopted).await,
+            };
+            match outcome {
+                Ok(Some(written)) if adopted => return Ok(Written { effect: Effect::Adopted, ..written }),
+                Ok(Some(written)) => return Ok(written),
+                Ok(None) => {}
+                Err(Failure::Api(error)) if error.is_conflict() => last = Some(error),
+                Err(failure) => return Err(failure),
+            }
+        }
+        Err(last.unwrap_or_else(|| ApiError::other("it keeps changing")).into())
+    }
+
+    fn needs_reading(&self, live: &Live) -> bool {
+        self.purpose == Purpose::Compare
+            || *live.owner != *self.session.owner()
+            || live.fields == 0
+            || live.patched
+            || live.terminating
+            || !self.ceded(live).is_empty()
+            || (self.session.policy.drift.mode == DriftMode::Strict && live.by_hand != 0)
+            || self.item.key.is(NAMESPACE)
+            || (self.item.key.is(CRD) && self.is_repair())
+    }
+
+    fn ceded(&self, live: &Live) -> Vec<String> {
+        let mut pointers = self.session.ceded(&self.item.key);
+        // Dropping the field would scale the workload to 1 before an autoscaler takes over.
+        if live.owns_replicas && self.item.key.kind.is_workload() && self.body.pointer(cede::REPLICAS).is_none() {
+            pointers.push(cede::REPLICAS.into());
+        }
+        pointers
+    }
+
+    async fn create(&self) -> Result<Written, ApiError> {
+        let mut body = self.body.clone();
+        if self.item.key.is(NAMESPACE) {
+            json::set(&mut body, &["metadata", "annotations", names::CREATED], "true".into());
+        }
+        let written = self.apply(body, ("resourceVersion", NO_VERSION), &Live::default()).await?;
+        Ok(Written { effect: Effect::Created, ..written })
+    }
+
+    async fn apply(&self, mut body: Value, (field, value): (&str, &str), before: &Live) -> Result<Written, ApiError> {
+        json::set(&mut body, &["metadata", field], value.into());
+        let view = if self.is_dry() { View::Metadata } else { view_of(&self.item.key.kind) };
+        let reply =
+            self.client.apply(&self.resource, &self.item.key, &body, Apply { dry_run: self.is_dry(), view }).await?;
+        let live = if self.is_dry() { None } else { Some(self.session.absorb(&self.item.key.kind, &reply.body)?) };
+        let unchanged = live.as_ref().is_some_and(|live| live.resource_version == before.resource_version);
+        Ok(Written {
+            effect: if unchanged { Effect::Unchanged } else { Effect::Changed },
+            live,
+            warnings: reply.warnings,
+        })
+    }
+
+    /// `None` after a preparatory write, which calls for reading the object again.
+    async fn update(
+        &self,
+        reply: &Reply,
+        known_uid: Option<u64>,
+        adopted: &mut bool,
+    ) -> Result<Option<Written>, Failure> {
+        let Self { session, item, .. } = self;
+        let (object, live) = (reply.parse::<Value>()?, Arc::new(session.read(&item.key.kind, &reply.body)?));
+        let claim = claim::judge(session.owner(), &item.key, &live, known_uid, &session.shared.fleet);
+        let is_namespace = item.key.is(NAMESPACE);
+        let is_shared = matches!(claim, Claim::Other(_)) || (item.if_absent && claim != Claim::Ours && !live.created);
+        if is_namespace && is_shared && !live.terminating {
+            return Ok(Some(Written { effect: Effect::LeftAlone, live: None, warnings: Vec::new() }));
+        }
+        if matches!(claim, Claim::Other(_)) && !is_namespace {
+            return Err(Failure::Conflict(claim));
+        }
+        if live.terminating {
+            return Err(Failure::Terminating(live.lingering()));
+        }
+        // Kubernetes makes a default account in each namespace before any bundle can.
+        if claim == Claim::Unowned && !session.policy.adopt && !is_namespace && !self.is_made_by_kubernetes() {
+            return Err(Failure::Conflict(claim));
+        }
+        *adopted |= claim != Claim::Ours;
+
+        // What others have put on a shared Namespace stays theirs.
+        let taking_over = !is_namespace && live.fields == 0 && !live.released && known_uid != Some(live.uid_hash());
+        let strict = session.policy.drift.mode == DriftMode::Strict && (!is_namespace || live.created);
+        let managers = session.shared.watches.managers();
+        let folded = fields::fold(&object, |name| {
+            (taking_over && managers.is_installer(name)) || (strict && managers.is_manual(name))
+        });
+        let body = self.body_for(&object, &live, strict);
+        if self.purpose == Purpose::Compare {
+            return self.compare(body, &object, live, folded.is_some() && strict).await.map(Some);
+        }
+        if let Some(entries) = folded.filter(|_| !self.is_dry()) {
+            return self.patch(&fields::patch(&object, entries), false).await.map(|_| None).map_err(Failure::from);
+        }
+        match self.apply(body.clone(), self.precondition(&live), &live).await {
+            Ok(written) => Ok(Some(written)),
+            Err(error) => self.remedy(error, &object, &live, &body).await,
+        }
+    }
+
+    fn is_made_by_kubernetes(&self) -> bool {
+        self.item.key.is(crate::api::kinds::SERVICE_ACCOUNT) && self.item.key.name == "default"
+    }
+
+    /// A dry run decides nothing that a concurrent change could make wrong.
+    fn precondition<'a>(&self, live: &'a Live) -> (&'static str, &'a str) {
+        if self.is_dry() { ("uid", &live.uid) } else { ("resourceVersion", &live.resource_version) }
+    }
+
+    fn body_for(&self, object: &Value, live: &Live, folding: bool) -> Value {
+        let mut body = self.body.clone();
+        cede::keep_live(&mut body, object, &self.ceded(live), Occasion { repair: self.is_repair(), folding });
+        if self.item.key.is(CRD) && self.is_repair() {
+            cede::keep_storage_version(&mut body, object);
+        }
+        if self.item.key.is(NAMESPACE) && live.created {
+            json::set(&mut body, &["metadata", "annotations", names::CREATED], "true".into());
+        }
+        body
+    }
+
+    async fn compare(
+        &self,
+        mut body: Value,
+        object: &Value,
+        live: Arc<Live>,
+        edited: bool,
+    ) -> Result<Written, Failure> {
+        let content = |mut object: Value| {
+            for path in [
+                &["status"][..],
+                &["metadata", "managedFields"],
+                &["metadata", "generation"],
+                &["metadata", "resourceVersion"],
+            ] {
+                json::remove(&mut object, path);
+            }
+            object
+        };
+        json::set(&mut body, &["metadata", "resourceVersion"], (*live.resource_version).into());
+        let differs = match self.client.apply(&self.resource, &self.item.key, &body, Apply::dry_run(View::Full)).await {
+            Ok(reply) => content(reply.parse()?) != content(object.clone()),
+            Err(error) if error.is_invalid() => true,
+            Err(error) => return Err(error.into()),
+        };
+        Ok(Written {
+            effect: if differs || edited { Effect::Changed } else { Effect::Unchanged },
+            live: Some(live),
+            warnings: Vec::new(),
+        })
+    }
+
+    async fn patch(&self, patch: &Value, dry_run: bool) -> Result<Reply, ApiError> {
+        self.client.patch(self.resource.path(&self.item.key), patch, Apply { dry_run, view: View::Metadata }).await
+    }
+
+    /// Tries what apply alone cannot do.
+    async fn remedy(
+        &self,
+        error: ApiError,
+        object: &Value,
+        live: &Live,
+        body: &Value,
+    ) -> Result<Option<Written>, Failure> {
+        let would_work = |effect| Ok(Some(Written { effect, live: None, warnings: Vec::new() }));
+        if let Some(entries) = self.without_stale_versions(object).await?.filter(|_| error.code >= 500) {
+            self.patch(&fields::patch(object, entries), self.is_dry()).await?;
+            return if self.is_dry() { would_work(Effect::Changed) } else { Ok(None) };
+        }
+        if immutable::is_refused_change(&error) {
+            let keep = live.keep || self.item.keep;
+            if let Some(remedy) = immutable::objection(&self.item.key.kind, object, keep, self.session.policy.recreate)
+            {
+                return Err(Failure::Immutable(error, remedy));
+            }
+            match self.client.create(&self.resource, &self.item.key.namespace, body, true).await {
+                Err(error) if !immutable::is_only_in_the_way(&error, object) => return Err(error.into()),
+                _ if self.is_dry() => return would_work(Effect::Recreated),
+                _ => return self.recreate(live).await.map(Some),
+            }
+        }
+        let Some(patch) = self.without_clash(&error, object, body).await? else { return Err(error.into()) };
+        if self.is_dry() {
+            return would_work(Effect::Changed);
+        }
+        self.patch(&patch, false).await?;
+        Ok(None)
+    }
+
+    async fn recreate(&self, live: &Live) -> Result<Written, Failure> {
+        let precondition = Precondition { uid: &live.uid, resource_version: Some(&live.resource_version) };
+        self.client.delete(&self.resource, &self.item.key, Some(precondition), "Background").await?;
+        match self.create().await {
+            Ok(written) => Ok(Written { effect: Effect::Recreated, ..written }),
+            Err(error) if error.is_conflict() || error.is_invalid() => Err(Failure::Recreating),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn without_stale_versions(&self, object: &Value) -> Result<Option<Vec<Value>>, ApiError> {
+        let mut served = Vec::new();
+        for entry in fields::entries(object) {
+            let version = string(&entry["apiVersion"]).rsplit('/').next().unwrap_or_default();
+            if self.item.key.kind.is_built_in()
+                || self.session.shared.cluster.discovery.resolve(&self.item.key.kind, version).await?.is_some()
+            {
+                served.push(version);
+            }
+        }
+        Ok(fields::with_served_versions(object, |version| served.contains(&version)))
+    }
+
+    /// A patch that sets the manifest's values and removes the fewest foreign ones, found by dry runs.
+    async fn without_clash(&self, error: &ApiError, object: &Value, body: &Value) -> Result<Option<Value>, ApiError> {
+        if !error.is_invalid() {
+            return Ok(None);
+        }
+        let sum = Sum::new(object, body);
+        let patch_without = |removed: &[Path]| {
+            let whole = sum.without(removed);
+            let parts = members(&whole).filter(|(name, _)| !["metadata", "status"].contains(&name.as_str()));
+            let mut patch: Vec<_> = parts
+                .map(
+                    |(name, part)| json!({"op": "add", "path": format!("/{}", json::escape_step(name)), "value": part}),
+                )
+                .collect();
+            if !self.is_dry() {
+                patch.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": object["metadata"]["resourceVersion"]}));
+            }
+            Value::from(patch)
+        };
+        let (mut removed, mut faults) = (Vec::new(), error.causes.len());
+        for suspect in sum.suspects(error).into_iter().take(MOST_SUSPECTS) {
+            removed.push(suspect);
+            let patch = patch_without(&removed);
+            match self.patch(&patch, true).await {
+                Ok(_) => return Ok(Some(patch)),
+                Err(error) if error.is_invalid() && (1..faults).contains(&error.causes.len()) => {
+                    faults = error.causes.len()
+                }
+                Err(error) if error.is_invalid() => drop(removed.pop()),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,243 @@
+//! What each BundleDeployment needs to know about the others, without I/O.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, Mutex};
+
+use tokio::time::Instant;
+
+use crate::api::ObjectKey;
+use crate::api::kinds::NAMESPACE;
+use crate::revision::{Api, Ledger, Revision};
+use crate::task::lock;
+
+/// What a BundleDeployment's own spec and status say.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profile {
+    pub ready: bool,
+    pub deleting: bool,
+    pub namespace: String,
+    pub depends_on: Vec<String>,
+}
+
+#[derive(Default)]
+struct Member {
+    profile: Profile,
+    current: Option<Arc<Revision>>,
+    requires: BTreeSet<Api>,
+    /// A revision that is being checked, or is held.
+    candidate: Option<Arc<Revision>>,
+}
+
+#[derive(Default)]
+struct Members {
+    by_name: BTreeMap<String, Member>,
+    /// Whose current revision lists an object.
+    claims: HashMap<u64, Arc<Revision>>,
+    /// Those whose candidate is not known yet, and how long that is worth waiting for.
+    undecided: HashMap<String, Instant>,
+}
+
+#[derive(Default)]
+pub struct Fleet(Mutex<Members>);
+
+/// Namespaces are shared, and so belong to no one alone.
+fn exclusive(revision: &Revision) -> impl Iterator<Item = &ObjectKey> {
+    revision.entries.iter().map(|entry| &entry.key).filter(|key| !key.is(NAMESPACE))
+}
+
+impl Members {
+    fn others<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a String, &'a Member)> {
+        self.by_name.iter().filter(move |(other, _)| *other != name)
+    }
+
+    fn set_current(&mut self, name: &str, revision: Option<Arc<Revision>>) {
+        let Some(member) = self.by_name.get_mut(name) else { return };
+        for slot in member.current.iter().flat_map(|old| exclusive(old)).map(Ledger::slot) {
+            if self.claims.get(&slot).is_some_and(|claim| claim.owner == name) {
+                self.claims.remove(&slot);
+            }
+        }
+        if let Some(new) = &revision {
+            for key in exclusive(new) {
+                self.claims.entry(Ledger::slot(key)).or_insert_with(|| new.clone());
+            }
+        }
+        member.requires = revision.as_ref().map(|revision| revision.requires()).unwrap_or_default();
+        member.current = revision;
+    }
+
+    fn claimant(&self, asker: &str, key: &ObjectKey) -> Option<String> {
+        let claim = self.claims.get(&Ledger::slot(key))?;
+        (claim.owner != asker && claim.entry(key).is_some()).then(|| claim.owner.clone())
+    }
+
+    /// A chain of `next` steps from `from` to `to`, without `from`.
+    fn path(&self, from: &str, to: &str, next: impl Fn(&str, &Member) -> Vec<String>) -> Option<Vec<String>> {
+        let (mut seen, mut open) = (BTreeSet::new(), vec![(from.to_owned(), Vec::new())]);
+        while let Some((name, chain)) = open.pop() {
+            for step in self.by_name.get(&name).map(|member| next(&name, member)).unwrap_or_default() {
+                let chain = [chain.as_slice(), std::slice::from_ref(&step)].concat();
+                if step == to {
+                    return Some(chain);
+                }
+                if seen.insert(step.clone()) {
+                    open.push((step, chain));
+                }
+            }
+        }
+        None
+    }
+}
+
+impl Fleet {
+    /// Returns whether that is news.
+    pub fn describe(&self, name: &str, profile: Profile) -> bool {
+        let mut members = lock(&self.0);
+        let is_new = !members.by_name.contains_key(name);
+        let member = members.by_name.entry(name.into()).or_default();
+        std::mem::replace(&mut member.profile, profile) != member.profile || is_new
+    }
+
+    pub fn remove(&self, name: &str) {
+        let mut members = lock(&self.0);
+        members.set_current(name, None);
+        members.by_name.remove(name);
+        members.undecided.remove(name);
+    }
+
+    pub fn set_current(&self, name: &str, revision: Option<Arc<Revision>>) {
+        lock(&self.0).set_current(name, revision);
+    }
+
+    /// Makes a revision current, unless another BundleDeployment has just taken one of its objects.
+    pub fn claim(&self, revision: &Arc<Revision>) -> bool {
+        let mut members = lock(&self.0);
+        let free = exclusive(revision).all(|key| members.claimant(&revision.owner, key).is_none());
+        if free {
+            members.set_current(&revision.owner, Some(revision.clone()));
+        }
+        free
+    }
+
+    /// Returns whether that is news.
+    pub fn set_candidate(&self, name: &str, revision: Option<Arc<Revision>>) -> bool {
+        let mut members = lock(&self.0);
+        members.undecided.remove(name);
+        let Some(member) = members.by_name.get_mut(name) else { return false };
+        let is_news = member.candidate.as_ref().map(Arc::as_ptr) != revision.as_ref().map(Arc::as_ptr);
+        member.candidate = revision;
+        is_news
+    }
+
+    pub fn set_undecided(&self, name: &str, until: Instant) {
+        let mut members = lock(&self.0);
+        let known = members.undecided.entry(name.into()).or_insert(until);
+        *known = until.max(*known);
+    }
+
+    /// Until when another BundleDeployment may yet turn out to want an object.
+    pub fn undecided_until(&self, asker: &str) -> Option<Instant> {
+        lock(&self.0).undecided.iter().filter(|(name, _)| *name != asker).map(|(_, until)| *until).max()
+    }
+
+    pub fn profile(&self, name: &str) -> Option<Profile> {
+        lock(&self.0).by_name.get(name).map(|member| member.profile.clone())
+    }
+
+    /// The other BundleDeployment whose current revision lists the object.
+    pub fn claimant(&self, asker: &str, key: &ObjectKey) -> Option<String> {
+        lock(&self.0).claimant(asker, key)
+    }
+
+    /// The other BundleDeployment whose candidate lists the object.
+    pub fn heir(&self, asker: &str, key: &ObjectKey) -> Option<String> {
+        let members = lock(&self.0);
+        let wants = |member: &Member| member.candidate.as_ref().is_some_and(|revision| revision.entry(key).is_some());
+        members
+            .others(asker)
+            .find(|(_, member)| !member.profile.deleting && wants(member))
+            .map(|(name, _)| name.clone())
+    }
+
+    /// Another BundleDeployment that installs into the namespace, or has an object in it.
+    pub fn namespace_user(&self, asker: &str, namespace: &str) -> Option<String> {
+        let inside = |key: &ObjectKey| key.namespace == namespace || (key.is(NAMESPACE) && key.name == namespace);
+        let uses = |member: &Member| {
+            let mut entries = member.current.iter().chain(&member.candidate).flat_map(|revision| &revision.entries);
+            member.profile.namespace == namespace || entries.any(|entry| inside(&entry.key))
+        };
+        lock(&self.0).others(asker).find(|(_, member)| uses(member)).map(|(name, _)| name.clone())
+    }
+
+    /// The chain of `dependsOn` that leads back to `name`.
+    pub fn cycle(&self, name: &str) -> Option<Vec<String>> {
+        lock(&self.0).path(name, name, |_, member| member.profile.depends_on.clone())
+    }
+
+    /// Who uses an API that `name` provides now and would not after moving to `next`, or after its deletion.
+    pub fn api_users(&self, name: &str, next: Option<&Revision>) -> Vec<(String, Api)> {
+        let members = lock(&self.0);
+        let Some(current) = members.by_name.get(name).and_then(|member| member.current.as_ref()) else {
+            return Vec::new();
+        };
+        let inherited = |api: &Api| {
+            let heirs = members.others(name).filter(|(_, member)| !member.profile.deleting);
+            heirs.filter_map(|(_, member)| member.candidate.as_ref()).any(|candidate| candidate.provides(api))
+        };
+        let lost = |api: &&Api| current.provides(api) && next.is_none_or(|next| !next.provides(api)) && !inherited(api);
+        let uses = members
+            .others(name)
+            .flat_map(|(user, member)| member.requires.iter().filter(lost).map(move |api| (user, api)));
+        uses.map(|(user, api)| (user.clone(), api.clone())).collect()
+    }
+
+    /// The installed BundleDeployments that name this one in `dependsOn`.
+    pub fn dependents(&self, name: &str) -> Vec<String> {
+        let depends =
+            |member: &Member| member.current.is_some() && member.profile.depends_on.iter().any(|other| other == name);
+        lock(&self.0).others(name).filter(|(_, member)| depends(member)).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Of deleted BundleDeployments that need each other, one has to go first.
+    pub fn goes_before(&self, name: &str, user: &str) -> bool {
+        let members = lock(&self.0);
+        let needs = |name: &str, member: &Member| {
+            let deleted = members.others(name).filter(|(_, other)| other.profile.deleting);
+            let needed = deleted.filter(|(other_name, other)| {
+                member.profile.depends_on.contains(other_name)
+                    || other
+                        .current
+                        .as_ref()
+                        .is_some_and(|revision| member.requires.iter().any(|api| revision.provides(api)))
+            });
+            needed.map(|(name, _)| name.clone()).collect()
+        };
+        name < user && members.path(name, user, needs).is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fleet(edges: &[(&str, &str)], deleting: bool) -> Fleet {
+        let fleet = Fleet::default();
+        for (name, on) in edges {
+            fleet.describe(name, Profile { depends_on: vec![on.to_string()], deleting, ..Profile::default() });
+        }
+        fleet
+    }
+
+    #[test]
+    fn a_cycle_is_found_only_by_its_members() {
+        let fleet = fleet(&[("a", "b"), ("b", "c"), ("c", "a"), ("d", "a")], false);
+        assert_eq!(fleet.cycle("a").unwrap(), ["b", "c", "a"]);
+        assert_eq!(fleet.cycle("d"), None);
+    }
+
+    #[test]
+    fn one_member_of_a_deleted_cycle_goes_first() {
+        let fleet = fleet(&[("a", "b"), ("b", "a"), ("c", "a")], true);
+        assert!(fleet.goes_before("a", "b") && !fleet.goes_before("b", "a") && !fleet.goes_before("a", "c"));
+    }
+}

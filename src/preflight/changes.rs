@@ -1,0 +1,65 @@
+//! What a revision would create, change and delete.
+
+use std::collections::BTreeMap;
+
+use super::Case;
+use crate::api::{Changes, ObjectKey};
+use crate::converge::{Effect, is_reached};
+use crate::revision::{Item, Ledger};
+use crate::text;
+
+const MOST_NAMED: usize = 20;
+
+pub struct Diff {
+    /// The objects that would be written. Until a dry run says better, the effect is what the watches suggest.
+    pub written: BTreeMap<ObjectKey, (Item, Effect)>,
+    pub dropped: Vec<Item>,
+}
+
+impl Diff {
+    pub fn new(case: &Case) -> Self {
+        let changed = |item: &Item| {
+            let mark = case.ledger.get(Ledger::slot(&item.key));
+            let is_missing = mark.is_some_and(|mark| !mark.finished) && case.session.views.get(&item.key).is_none();
+            is_missing || !is_reached(mark.as_ref(), item.hash)
+        };
+        let guess = |item: Item| {
+            let effect = if case.session.views.get(&item.key).is_some() { Effect::Changed } else { Effect::Created };
+            (item.key.clone(), (item, effect))
+        };
+        let running = case.plan.all().map(|want| &want.item);
+        Self {
+            written: case.revision.items().filter(changed).map(guess).collect(),
+            dropped: running.filter(|item| case.revision.entry(&item.key).is_none()).cloned().collect(),
+        }
+    }
+
+    pub fn items(&self) -> impl Iterator<Item = &Item> {
+        self.written.values().map(|(item, _)| item)
+    }
+
+    pub fn touches(&self, key: &ObjectKey) -> bool {
+        self.written.contains_key(key) || self.dropped.iter().any(|item| item.key == *key)
+    }
+
+    pub fn summary(&self) -> Changes {
+        let (mut create, mut change) = (Vec::new(), Vec::new());
+        for (key, (_, effect)) in &self.written {
+            match effect {
+                Effect::Created => create.push(key.to_string()),
+                Effect::Changed | Effect::Unchanged => change.push(key.to_string()),
+                Effect::Adopted => change.push(format!("{key} (taken over)")),
+                Effect::Recreated => change.push(format!("{key} (recreated)")),
+                Effect::LeftAlone => {}
+            }
+        }
+        let mut delete: Vec<_> = self.dropped.iter().map(|item| item.key.to_string()).collect();
+        delete.sort();
+        Changes {
+            summary: format!("{} to create, {} to change, {} to delete", create.len(), change.len(), delete.len()),
+            create: text::listed(&create, MOST_NAMED),
+            change: text::listed(&change, MOST_NAMED),
+            delete: text::listed(&delete, MOST_NAMED),
+        }
+    }
+}

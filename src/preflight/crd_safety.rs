@@ -1,0 +1,260 @@
+//! Judges a changed CRD by what it would do to the resources that exist.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::changes::Diff;
+use super::schema::Schema;
+use super::{Case, Findings};
+use crate::api::kinds::CRD;
+use crate::api::{HoldReason, ObjectKey, StorageMigration};
+use crate::cluster::{ApiError, List, Resource, Topic, View, parse};
+use crate::converge::{Migration, instances_in, instances_of};
+use crate::json::{items, string, strings};
+use crate::text;
+
+const UNSAFE: HoldReason = HoldReason::UnsafeCrdChange;
+const EXAMPLES: usize = 3;
+const PAGE: usize = 100;
+
+struct Change<'a> {
+    key: &'a ObjectKey,
+    old: &'a Value,
+    new: &'a Value,
+}
+
+/// One schema that stored resources are about to meet, and the one that they meet now.
+struct Trial<'a> {
+    /// The version in which to read them.
+    read_as: &'a str,
+    before: Schema<'a>,
+    after: Schema<'a>,
+}
+
+#[derive(Default)]
+struct Tally {
+    count: usize,
+    examples: Vec<String>,
+}
+
+#[derive(Default)]
+struct Harm {
+    resources: usize,
+    losing: Tally,
+    failing: Tally,
+}
+
+fn version<'a>(crd: &'a Value, name: &str) -> Option<&'a Value> {
+    items(&crd["spec"]["versions"]).find(|version| version["name"] == name)
+}
+
+fn schema<'a>(crd: &'a Value, name: &str) -> Option<&'a Value> {
+    version(crd, name).map(|version| &version["schema"]["openAPIV3Schema"])
+}
+
+fn serves(crd: &Value, name: &str) -> bool {
+    version(crd, name).is_some_and(|version| version["served"] == true)
+}
+
+fn names(crd: &Value) -> impl Iterator<Item = &str> {
+    items(&crd["spec"]["versions"]).map(|version| string(&version["name"]))
+}
+
+fn storage(crd: &Value) -> &str {
+    items(&crd["spec"]["versions"])
+        .find(|version| version["storage"] == true)
+        .map_or("", |version| string(&version["name"]))
+}
+
+fn converts(crd: &Value) -> bool {
+    crd["spec"]["conversion"]["strategy"] == "Webhook"
+}
+
+/// Returns the CRDs whose stored versions or scope it has accounted for.
+pub async fn check(case: &Case, diff: &Diff, found: &mut Findings) -> Result<BTreeSet<ObjectKey>, ApiError> {
+    let mut explained = BTreeSet::new();
+    for item in diff.items().filter(|item| item.key.is(CRD)) {
+        let old = match case.session.client.get_value(&Resource::crds(), &item.key).await {
+            Ok(Some(old)) => old,
+            Err(error) if !error.is_unauthorized() => return Err(error),
+            _ => continue,
+        };
+        let new = case.session.shared.store.body(item).await?;
+        let change = Change { key: &item.key, old: &old, new: &new };
+        let before = found.lines.get(&UNSAFE).map(Vec::len);
+        let migration = change.check_storage(case, found);
+        let is_waived = case.spec.upgrade.waives(UNSAFE, &case.revision.id);
+        if migration.is_some() || (!is_waived && found.lines.get(&UNSAFE).map(Vec::len) != before) {
+            explained.insert(item.key.clone());
+        }
+        let is_skipped = is_waived || case.spec.preflight.crd_upgrade_safety.disabled;
+        if migration.is_some() || !is_skipped {
+            change.check_resources(case, migration.as_ref(), is_skipped, found).await?;
+        }
+        found.migrations.extend(migration);
+        if found.lines.get(&UNSAFE).map(Vec::len) != before {
+            found.topics.insert(Topic::Object(item.key.clone()));
+        }
+    }
+    Ok(explained)
+}
+
+impl<'a> Change<'a> {
+    fn stored(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        strings(&self.old["status"]["storedVersions"])
+    }
+
+    fn check_storage(&self, case: &Case, found: &mut Findings) -> Option<Migration> {
+        let (name, old, new) = (&self.key.name, self.old, self.new);
+        let (from, to) = (string(&old["spec"]["scope"]), string(&new["spec"]["scope"]));
+        if from != to {
+            found.hold(UNSAFE, format!("CRD {name} changes its scope from {from} to {to}, which Kubernetes cannot do; save its resources, and delete the CRD by hand"));
+            return None;
+        }
+        let dropped: Vec<_> = self.stored().filter(|stored| version(new, stored).is_none()).collect();
+        if dropped.is_empty() {
+            return None;
+        }
+        let common = names(new).filter(|name| serves(old, name) && serves(new, name));
+        let remedy = match common.max_by_key(|name| (*name == storage(new), *name == storage(old))) {
+            None => "no version is served by both, so go through a release that has both".into(),
+            Some(target) if case.spec.upgrade.storage_migration == StorageMigration::Automatic => {
+                return Some(Migration {
+                    crd: self.key.clone(),
+                    target: target.into(),
+                    surviving: names(new).map(String::from).collect(),
+                });
+            }
+            Some(target) => format!(
+                "set spec.upgrade.storageMigration to Automatic, or store {target}, rewrite each resource and then trim status.storedVersions"
+            ),
+        };
+        found.hold(
+            UNSAFE,
+            format!("CRD {name} drops {}, in which resources may be stored; {remedy}", dropped.join(" and ")),
+        );
+        None
+    }
+
+    /// Only the versions in which resources are or will be stored can lose or invalidate them.
+    fn trials(&self, migration: Option<&'a Migration>, only_migration: bool, found: &mut Findings) -> Vec<Trial<'a>> {
+        let (old, new) = (self.old, self.new);
+        let mut pairs = Vec::new();
+        if let Some(migration) = migration.filter(|_| !converts(old)) {
+            pairs.extend(self.stored().map(|stored| (stored, schema(old, stored), schema(old, &migration.target))));
+        }
+        let targets: BTreeSet<_> = self.stored().chain([storage(new)]).filter(|_| !only_migration).collect();
+        for target in targets {
+            let is_stored = self.stored().any(|stored| stored == target);
+            if is_stored || (converts(new) && serves(old, target)) {
+                pairs.push((
+                    if converts(old) { target } else { storage(old) },
+                    schema(old, target),
+                    schema(new, target),
+                ));
+            } else if converts(new) {
+                found
+                    .unchecked
+                    .insert(format!("{}: resources reach {target} only through the new conversion webhook", self.key));
+            } else {
+                pairs.push((storage(old), schema(old, storage(old)), schema(new, target)));
+            }
+        }
+        let trial = |(read_as, before, after): (&'a str, Option<&'a Value>, Option<&'a Value>)| {
+            let read_as = if serves(old, read_as) { read_as } else { names(old).find(|name| serves(old, name))? };
+            (before != after).then_some(Trial { read_as, before: Schema::new(before?), after: Schema::new(after?) })
+        };
+        pairs.into_iter().filter_map(trial).collect()
+    }
+
+    async fn check_resources(
+        &self,
+        case: &Case,
+        migration: Option<&'a Migration>,
+        only_migration: bool,
+        found: &mut Findings,
+    ) -> Result<(), ApiError> {
+        let name = &self.key.name;
+        for trial in self.trials(migration, only_migration, found) {
+            let harm = match trial.run(case, &instances_in(self.old, trial.read_as)).await {
+                Ok(harm) => harm,
+                Err(error) if error.is_conversion_failure() => {
+                    found.unchecked.insert(format!(
+                        "{}: its resources cannot be read until its conversion webhook is running",
+                        self.key
+                    ));
+                    continue;
+                }
+                Err(error) if error.is_unauthorized() && found.has(HoldReason::Forbidden) => continue,
+                Err(error) if error.is_not_found() => continue,
+                Err(error) => return Err(error),
+            };
+            let remedy = "change or delete these resources, or list UnsafeCRDChange in spec.upgrade.waive";
+            for (tally, effect) in [(&harm.losing, "lose a value"), (&harm.failing, "fail validation")] {
+                if tally.count > 0 {
+                    let examples = tally.examples.join(", ");
+                    found.hold(UNSAFE, format!("under the new CRD {name}, {} of its resources would {effect}, such as {examples}; {remedy}", tally.count));
+                    found.topics.extend(instances_of(self.old).map(|resource| Topic::Kind(resource.kind)));
+                }
+            }
+            for (path, rule) in trial.after.rules().difference(&trial.before.rules()).filter(|_| harm.resources > 0) {
+                let place = if path.is_empty() { "the resource" } else { path };
+                found.unchecked.insert(format!(
+                    "{}: the new CEL rule on {place} is not evaluated: {}",
+                    self.key,
+                    text::bounded(rule, 200)
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Tally {
+    fn add(&mut self, key: &ObjectKey, findings: Vec<String>) {
+        if findings.is_empty() {
+            return;
+        }
+        self.count += 1;
+        if self.examples.len() < EXAMPLES {
+            let findings: BTreeSet<_> =
+                findings.iter().map(|finding| text::bounded(finding.trim_start_matches('.'), 150)).collect();
+            let name =
+                if key.namespace.is_empty() { key.name.clone() } else { format!("{}/{}", key.namespace, key.name) };
+            self.examples.push(format!("{name} ({})", text::some_of(findings, EXAMPLES, ", ")));
+        }
+    }
+}
+
+impl Trial<'_> {
+    /// Holds one resource in memory at a time, besides a page of JSON.
+    async fn run(&self, case: &Case, resource: &Resource) -> Result<Harm, ApiError> {
+        let (mut list, mut harm) = (List::new(resource, View::Full, PAGE), Harm::default());
+        let mut judge = |json: &[u8]| {
+            let object: Value = parse(json)?;
+            let key = resource.key(string(&object["metadata"]["namespace"]), string(&object["metadata"]["name"]));
+            // The bundle's own resources are about to be rewritten or pruned with their CRD.
+            let is_running = case.plan.revisions.iter().filter_map(|revision| revision.entry(&key)).next();
+            if is_running.is_some_and(|running| {
+                case.revision.entry(&key).is_none_or(|next| next.hash != running.hash) && !running.keep
+            }) {
+                return Ok(());
+            }
+            harm.resources += 1;
+            let lost_already = self.before.losses(&object, None);
+            let lost =
+                self.after.losses(&object, Some(&self.before)).into_iter().filter(|path| !lost_already.contains(path));
+            harm.losing.add(&key, lost.collect());
+            let faults = self.after.faults(&object);
+            if !faults.is_empty() && self.before.faults(&object).is_empty() {
+                harm.failing.add(&key, faults);
+            }
+            Ok::<_, ApiError>(())
+        };
+        while let Some(page) = list.page(&case.session.client, &mut judge).await? {
+            page.into_iter().collect::<Result<(), _>>()?;
+        }
+        Ok(harm)
+    }
+}

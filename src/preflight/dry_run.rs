@@ -1,0 +1,230 @@
+//! Asks the API server about each new or changed object.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, stream};
+
+use super::changes::Diff;
+use super::{Case, Findings, schema};
+use crate::api::kinds::{ADMISSION, CRD, NAMESPACE, SERVICE, SERVICE_ACCOUNT};
+use crate::api::{HoldReason, ObjectKey};
+use crate::cluster::{ApiError, Topic};
+use crate::converge::{Claim, Effect, Failure, Purpose, topics_of};
+use crate::json::{items, string};
+use crate::revision::{Item, Ledger};
+
+const WIDTH: usize = 16;
+/// Exists on every cluster.
+const STAND_IN: &str = "default";
+
+enum Answer {
+    Accepted(Effect, Vec<String>),
+    /// It can be judged only after the named sibling has been applied.
+    Unchecked(String),
+    Invalid(String),
+    Failed(Failure),
+    /// Another check says why it cannot be asked.
+    Skipped,
+}
+
+/// `explained` holds the CRDs whose refusal another check has put in better words, or will remove.
+pub async fn check(
+    case: &Case,
+    diff: &mut Diff,
+    explained: &BTreeSet<ObjectKey>,
+    found: &mut Findings,
+) -> Result<(), ApiError> {
+    let mut effects = Vec::new();
+    {
+        let diff = &*diff;
+        let asked: Vec<_> = diff.items().cloned().collect();
+        let mut answers = stream::iter(asked)
+            .map(|item| async move { (Box::pin(ask(case, diff, &item)).await, item) })
+            .buffered(WIDTH);
+        while let Some((answer, item)) = answers.next().await {
+            let key = &item.key;
+            match answer {
+                Answer::Accepted(effect, warnings) => {
+                    found.warnings.extend(warnings.iter().map(|warning| format!("{key}: {warning}")));
+                    effects.push((key.clone(), effect));
+                }
+                Answer::Unchecked(why) => _ = found.unchecked.insert(format!("{key}: {why}")),
+                Answer::Invalid(why) => found.hold(HoldReason::Rejected, format!("{key}: {why}")),
+                Answer::Failed(failure) => refuse(case, diff, &item, failure, explained, found)?,
+                Answer::Skipped => {}
+            }
+        }
+    }
+    for (key, effect) in effects {
+        diff.written.entry(key).and_modify(|(_, guess)| *guess = effect);
+    }
+    Ok(())
+}
+
+async fn ask(case: &Case, diff: &Diff, item: &Item) -> Answer {
+    let (session, key) = (&case.session, &item.key);
+    if let Some(owner) = session.shared.fleet.claimant(session.owner(), key) {
+        return Answer::Failed(Failure::Conflict(Claim::Other(owner)));
+    }
+    let new_crd = match against_new_crd(case, diff, item).await {
+        Ok(Some(Err(why))) => return Answer::Invalid(why),
+        Ok(verdict) => verdict.is_some(),
+        Err(error) => return Answer::Failed(error.into()),
+    };
+    let uid = case.ledger.get(Ledger::slot(key)).map(|mark| mark.uid);
+    let failure = match session.write(item, uid, Purpose::Check).await {
+        Ok(written) => return Answer::Accepted(written.effect, written.warnings),
+        Err(failure) => failure,
+    };
+    let is_of_schema = |error: &ApiError| error.is_not_found() || error.is_invalid() || error.is_malformed();
+    match &failure {
+        Failure::Unserved(api) if case.revision.provides(api) => Answer::Unchecked("its API is not served yet".into()),
+        Failure::Unserved(_) => Answer::Skipped,
+        Failure::Api(error) if error.lacks_namespace() => in_stand_in(case, item, new_crd).await,
+        Failure::Api(error) if new_crd && is_of_schema(error) && !error.is_from_policy() => {
+            Answer::Unchecked("its CRD changes first".into())
+        }
+        Failure::Api(error) if error.code == 503 && case.revision.provides(&item.api()) => {
+            Answer::Unchecked("its API is not served yet".into())
+        }
+        _ => Answer::Failed(failure),
+    }
+}
+
+/// Validates a resource against its CRD, if this revision changes that.
+async fn against_new_crd(case: &Case, diff: &Diff, item: &Item) -> Result<Option<Result<(), String>>, ApiError> {
+    if item.key.kind.is_built_in() || !case.revision.provides(&item.api()) {
+        return Ok(None);
+    }
+    let store = &case.session.shared.store;
+    let Some(crd) = case.revision.facts.crds.iter().find(|(kind, _)| *kind == item.key.kind) else { return Ok(None) };
+    let Some((crd, _)) = diff.written.get(&ObjectKey::new(CRD, "", &crd.1)) else { return Ok(None) };
+    let (crd, body) = (store.body(crd).await?, store.body(item).await?);
+    let version = items(&crd["spec"]["versions"]).find(|version| string(&version["name"]) == item.version);
+    let Some(schema) = version.map(|version| schema::Schema::new(&version["schema"]["openAPIV3Schema"])) else {
+        return Ok(None);
+    };
+    let unknown = schema.losses(&body, None).into_iter().map(|path| format!("{path} is not declared in its CRD"));
+    // A mutating webhook may yet supply what is missing.
+    let faults = if item.awaits.is_empty() { schema.faults(&body) } else { Vec::new() };
+    Ok(Some(unknown.chain(faults).next().map_or(Ok(()), Err)))
+}
+
+/// Another namespace has other policies, so there only a fault of the object itself counts.
+async fn in_stand_in(case: &Case, item: &Item, new_crd: bool) -> Answer {
+    if case.revision.entry(&ObjectKey::new(NAMESPACE, "", &item.key.namespace)).is_none() {
+        return Answer::Skipped;
+    }
+    match case.session.check_in(item, STAND_IN).await {
+        Err(Failure::Api(error)) if !new_crd && (error.is_malformed() || error.is_invalid_field()) => {
+            Answer::Failed(error.into())
+        }
+        _ => Answer::Unchecked(format!("namespace {} does not exist yet", item.key.namespace)),
+    }
+}
+
+fn refuse(
+    case: &Case,
+    diff: &Diff,
+    item: &Item,
+    failure: Failure,
+    explained: &BTreeSet<ObjectKey>,
+    found: &mut Findings,
+) -> Result<(), ApiError> {
+    let key = &item.key;
+    let reason = match &failure {
+        Failure::Conflict(_) => HoldReason::OwnershipConflict,
+        // Converging waits until its predecessor has gone, and nothing else need wait for that.
+        Failure::Terminating(cause) if !key.is(CRD) && !key.is(NAMESPACE) => {
+            found.unchecked.insert(format!("{key}: {cause}"));
+            return Ok(());
+        }
+        Failure::Terminating(_) | Failure::Unserved(_) | Failure::Recreating => HoldReason::RequirementsNotMet,
+        Failure::Api(error) | Failure::Immutable(error, _) if explained.contains(key) && is_about_storage(error) => {
+            return Ok(());
+        }
+        Failure::Immutable(..) => HoldReason::Rejected,
+        Failure::Api(error) if error.is_unauthorized() && found.has(HoldReason::Forbidden) => return Ok(()),
+        Failure::Api(error) if let Some(sibling) = awaited_sibling(case, diff, item, error) => {
+            found.unchecked.insert(format!("{key}: it can be judged only after {sibling}"));
+            return Ok(());
+        }
+        Failure::Api(error) if error.is_unauthorized() => HoldReason::Forbidden,
+        Failure::Api(error)
+            if error.is_transient() && error.unreachable_webhook().is_none() && !error.is_conversion_failure() =>
+        {
+            return Err(ApiError { message: format!("{key}: {}", error.message), ..error.clone() });
+        }
+        Failure::Api(_) => HoldReason::Rejected,
+    };
+    let advice = match failure {
+        Failure::Conflict(Claim::Other(_)) => "; it is handed over once that one drops it or is deleted",
+        _ => "",
+    };
+    found.hold(reason, format!("{key}: {failure}{advice}"));
+    match failure {
+        // The owner announces when it lets go, which spares a watch on the whole kind.
+        Failure::Conflict(Claim::Other(owner)) => _ = found.topics.insert(Topic::Deployment(owner)),
+        failure => found.topics.extend(topics_of(key, &failure)),
+    }
+    Ok(())
+}
+
+fn is_about_storage(error: &ApiError) -> bool {
+    !error.causes.is_empty()
+        && error
+            .causes
+            .iter()
+            .all(|cause| cause.field.starts_with("status.storedVersions") || cause.field == "spec.scope")
+}
+
+/// The part of this same revision that may turn a refusal into consent.
+fn awaited_sibling(case: &Case, diff: &Diff, item: &Item, error: &ApiError) -> Option<String> {
+    if error.is_conversion_failure() && case.revision.facts.provides.iter().any(|api| api.kind == item.key.kind) {
+        return Some("its conversion webhook is running".into());
+    }
+    if let Some(webhook) =
+        error.unreachable_webhook().or(error.refusing_webhook()).and_then(|name| case.plan.webhook(name))
+    {
+        let successor = case.revision.entry(&webhook.key);
+        let changes = diff.touches(&webhook.key)
+            || successor.into_iter().flat_map(|entry| &entry.awaits).any(|key| diff.touches(key));
+        let is_judged_later =
+            item.phase > webhook.phase || webhook.awaits.contains(&item.key) || diff.touches(&webhook.key);
+        return (error.unreachable_webhook().is_some() || (changes && is_judged_later))
+            .then(|| format!("the backend of {} is running", webhook.key));
+    }
+    if !matches!(error.code, 403 | 404 | 422) || error.is_invalid_field() {
+        return None;
+    }
+    let mentions = |name: &str| {
+        error
+            .message
+            .split(|c: char| c.is_whitespace() || "\"',/()".contains(c))
+            .any(|word| word.trim_end_matches([':', '.']) == name)
+    };
+    let decides = |sibling: &&Item| {
+        let key = &sibling.key;
+        let is_missing = ["not found", "was found"].iter().any(|words| error.message.contains(words));
+        let same_place = key.namespace.is_empty() || key.namespace == item.key.namespace;
+        same_place
+            && sibling.phase <= item.phase
+            && match key.kind.pair() {
+                NAMESPACE => key.name == item.key.namespace && error.message.contains("violates PodSecurity"),
+                ("", "ResourceQuota")
+                | (ADMISSION, "ValidatingAdmissionPolicy" | "ValidatingAdmissionPolicyBinding") => mentions(&key.name),
+                ("", "LimitRange") => error.message.contains(" per "),
+                SERVICE => false,
+                _ => is_missing && mentions(&key.name),
+            }
+    };
+    let sibling =
+        diff.items().filter(|sibling| sibling.key != item.key).find(decides).map(|sibling| sibling.key.clone());
+    let default_account = || {
+        error
+            .message
+            .contains("serviceaccount \"default\" not found")
+            .then(|| ObjectKey::new(SERVICE_ACCOUNT, &item.key.namespace, "default"))
+    };
+    sibling.or_else(default_account).map(|key| format!("{key} is in place"))
+}

@@ -1,0 +1,99 @@
+//! What has to exist before a revision can start: namespaces, APIs and other BundleDeployments.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::changes::Diff;
+use super::{Case, Findings};
+use crate::api::kinds::NAMESPACE;
+use crate::api::{HoldReason, ObjectKey};
+use crate::cluster::{ApiError, Resource, Topic, View};
+
+const UNMET: HoldReason = HoldReason::RequirementsNotMet;
+
+pub async fn check(case: &Case, diff: &Diff, found: &mut Findings) -> Result<(), ApiError> {
+    dependencies(case, found);
+    namespaces(case, diff, found).await?;
+    apis(case, found).await
+}
+
+fn dependencies(case: &Case, found: &mut Findings) {
+    let (name, fleet) = (case.session.owner(), &case.session.shared.fleet);
+    if let Some(chain) = fleet.cycle(name) {
+        found.hold(
+            UNMET,
+            format!("dependsOn has a cycle: {name} -> {}; remove one of these entries", chain.join(" -> ")),
+        );
+        found.hopeless = true;
+        found.topics.insert(Topic::Fleet);
+        return;
+    }
+    for other in case.spec.depends_on.iter().map(|dependency| &dependency.name) {
+        let lack = match fleet.profile(other) {
+            None => "does not exist",
+            Some(profile) if profile.deleting => "is being deleted",
+            Some(profile) if !profile.ready => "is not Ready",
+            Some(_) => continue,
+        };
+        found.hold(UNMET, format!("it depends on BundleDeployment {other}, which {lack}"));
+        found.topics.extend([Topic::Deployment(other.clone()), Topic::Fleet]);
+    }
+}
+
+async fn namespaces(case: &Case, diff: &Diff, found: &mut Findings) -> Result<(), ApiError> {
+    let shared = &case.session.shared;
+    let used: BTreeSet<_> =
+        diff.items().map(|item| item.key.namespace.as_str()).filter(|name| !name.is_empty()).collect();
+    for name in used.into_iter().filter(|name| !shared.watches.has_namespace(name)) {
+        let key = ObjectKey::new(NAMESPACE, "", name);
+        // The watch may be a moment behind.
+        let live = shared.cluster.client.get(&Resource::namespaces(), &key, View::Metadata).await?;
+        let line = match live.map(|reply| reply.parse::<Value>()).transpose()? {
+            Some(live) if live["metadata"]["deletionTimestamp"].is_null() => continue,
+            Some(_) => format!("namespace {name} is being deleted"),
+            None if case.revision.entry(&key).is_some() => continue,
+            None if name == case.spec.install_namespace => {
+                format!("namespace {name} does not exist; create it, or set spec.createNamespace")
+            }
+            None => format!("namespace {name} does not exist; create it"),
+        };
+        found.hold(UNMET, line);
+        found.topics.insert(Topic::Namespace(name.into()));
+    }
+    Ok(())
+}
+
+async fn apis(case: &Case, found: &mut Findings) -> Result<(), ApiError> {
+    let (revision, discovery) = (&case.revision, &case.session.shared.cluster.discovery);
+    let used: BTreeMap<_, _> = revision.entries.iter().rev().map(|entry| (entry.api(), &entry.key)).collect();
+    for (api, key) in used.into_iter().filter(|(api, _)| !revision.provides(api)) {
+        if revision.facts.provides.iter().any(|provided| provided.kind == api.kind) {
+            found.hold(
+                UNMET,
+                format!("{key} is written for {api}, which the bundle's own CRD does not serve; fix the bundle"),
+            );
+            found.hopeless = true;
+            continue;
+        }
+        let line = match discovery.resolve(&api.kind, &api.version).await {
+            Ok(Some(resource)) if !resource.namespaced && !key.namespace.is_empty() => {
+                return Err(ApiError::other(format!("{api} has only just appeared")));
+            }
+            Ok(Some(resource)) if resource.watchable => continue,
+            Ok(Some(_)) => format!("{api} cannot be watched, so davit cannot keep {key}; take it out of the bundle"),
+            Ok(None) => match discovery.resolve_any(&api.kind, None).await.ok().flatten() {
+                Some(other) => format!(
+                    "the cluster does not serve {api}, which {key} needs; it has that kind in {}",
+                    api.kind.api_version(&other.version)
+                ),
+                None => format!("the cluster does not serve {api}, which {key} needs; install what provides it"),
+            },
+            Err(error) if error.code == 503 && !api.kind.is_built_in() => format!("{api} is unavailable: {error}"),
+            Err(error) => return Err(error),
+        };
+        found.hold(UNMET, line);
+        found.topics.insert(Topic::Group(api.kind.group));
+    }
+    Ok(())
+}

@@ -1,0 +1,312 @@
+//! Lists every right that the service account lacks, at once.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::{Value, json};
+
+use super::changes::Diff;
+use super::{Case, Findings, Verdict, rules};
+use crate::api::kinds::*;
+use crate::api::{Changes, HoldReason, ObjectKey, Spec, StorageMigration};
+use crate::cluster::{ApiError, Resource, Topic, View};
+use crate::converge::{Disposal, Effect, Plan, Session};
+use crate::json::{items, string};
+use crate::revision::Item;
+use crate::text;
+
+const FORBIDDEN: HoldReason = HoldReason::Forbidden;
+const REVIEWS: &str = "/apis/authorization.k8s.io/v1";
+/// Rights that are granted name by name are looked for only among so many objects of a kind.
+const MOST_NAMES: usize = 200;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Scope {
+    namespace: String,
+    group: String,
+    resource: String,
+}
+
+struct Audit<'a> {
+    session: &'a Session,
+    /// For each scope and verb, the names that it is needed for. An empty name means all.
+    needs: BTreeMap<(Scope, &'static str), BTreeSet<String>>,
+    held: HashMap<String, Vec<Value>>,
+    escalations: Vec<String>,
+}
+
+/// Returns whether there is an account that the other checks can act as.
+pub async fn check(case: &Case, diff: &Diff, found: &mut Findings) -> Result<bool, ApiError> {
+    if !has_account(&case.session, &case.spec, case.require_service_account, found).await? {
+        return Ok(false);
+    }
+    if case.spec.service_account_name.is_none() {
+        return Ok(true);
+    }
+    let mut audit = Audit::new(&case.session);
+    for (item, effect) in diff
+        .written
+        .values()
+        .filter(|(item, _)| !(item.if_absent && case.session.shared.watches.has_namespace(&item.key.name)))
+    {
+        let verbs: &[_] = if *effect == Effect::Created { &["get", "create", "patch"] } else { &["get", "patch"] };
+        audit.need_for(item, verbs).await?;
+        if item.key.is(CRD) && *effect != Effect::Created {
+            let migrates = case.spec.upgrade.storage_migration == StorageMigration::Automatic;
+            audit.need_for_instances(&item.key, if migrates { &["list", "patch"] } else { &["list"] });
+            if migrates {
+                audit.need(
+                    Scope { resource: "customresourcedefinitions/status".into(), ..Scope::of(&Resource::crds(), "") },
+                    &["patch"],
+                    &item.key.name,
+                );
+            }
+        }
+        if item.key.kind.group == RBAC {
+            audit.check_escalation(item).await?;
+        }
+    }
+    for item in &diff.dropped {
+        audit.need_to_remove(item, Disposal::Delete).await?;
+    }
+    audit.report(&case.spec, found).await?;
+    Ok(true)
+}
+
+pub async fn for_uninstall(
+    session: &Session,
+    spec: &Spec,
+    plan: &Plan,
+    disposal: Disposal,
+    required: bool,
+) -> Result<Verdict, ApiError> {
+    let mut found = Findings::default();
+    if has_account(session, spec, required, &mut found).await? && spec.service_account_name.is_some() {
+        let mut audit = Audit::new(session);
+        for want in plan.all().filter(|want| session.views.get(&want.item.key).is_some()) {
+            audit.need_to_remove(&want.item, disposal).await?;
+        }
+        audit.report(spec, &mut found).await?;
+    }
+    if found.has(FORBIDDEN) {
+        found.hold(FORBIDDEN, "or set spec.deletionPolicy to Orphan to leave the objects in place".into());
+    }
+    Ok(found.into_verdict(Changes::default()))
+}
+
+async fn has_account(session: &Session, spec: &Spec, required: bool, found: &mut Findings) -> Result<bool, ApiError> {
+    let Some(name) = &spec.service_account_name else {
+        if required {
+            found.hold(FORBIDDEN, "this controller acts only as a service account; set spec.serviceAccountName".into());
+        }
+        return Ok(!required);
+    };
+    // The API server lets anyone be impersonated, even an account that has been deleted.
+    let (resource, key) = (
+        Resource::known(SERVICE_ACCOUNT, "v1", "serviceaccounts", true),
+        ObjectKey::new(SERVICE_ACCOUNT, &spec.install_namespace, name),
+    );
+    let exists = session.shared.cluster.client.get(&resource, &key, View::Metadata).await?.is_some();
+    if !exists {
+        found.hold(FORBIDDEN, format!("{key} does not exist; create it"));
+        found.topics.insert(Topic::Object(key));
+    }
+    Ok(exists)
+}
+
+impl Scope {
+    fn of(resource: &Resource, namespace: &str) -> Self {
+        Self { namespace: namespace.into(), group: resource.kind.group.clone(), resource: resource.plural.clone() }
+    }
+
+    fn roles(kind: &str, namespace: &str) -> Self {
+        Self { namespace: namespace.into(), group: RBAC.into(), resource: format!("{}s", kind.to_lowercase()) }
+    }
+}
+
+fn qualified(resource: &str, group: &str) -> String {
+    if group.is_empty() { resource.into() } else { format!("{resource}.{group}") }
+}
+
+fn place(namespace: &str) -> String {
+    if namespace.is_empty() { "cluster-wide".into() } else { format!("in namespace {namespace}") }
+}
+
+impl<'a> Audit<'a> {
+    fn new(session: &'a Session) -> Self {
+        Self { session, needs: BTreeMap::new(), held: HashMap::new(), escalations: Vec::new() }
+    }
+
+    fn need(&mut self, scope: Scope, verbs: &[&'static str], name: &str) {
+        for verb in verbs {
+            self.needs.entry((scope.clone(), verb)).or_default().insert(name.into());
+        }
+    }
+
+    async fn need_for(&mut self, item: &Item, verbs: &[&'static str]) -> Result<(), ApiError> {
+        let key = &item.key;
+        let served = self.session.shared.cluster.discovery.resolve_any(&key.kind, Some(&item.version)).await?;
+        let defined = item
+            .revision
+            .facts
+            .crds
+            .iter()
+            .find(|(kind, _)| *kind == key.kind)
+            .and_then(|(_, name)| name.split('.').next());
+        if let Some(plural) = served.as_ref().map(|resource| resource.plural.as_str()).or(defined) {
+            self.need(
+                Scope { namespace: key.namespace.clone(), group: key.kind.group.clone(), resource: plural.into() },
+                verbs,
+                &key.name,
+            );
+        }
+        Ok(())
+    }
+
+    fn need_for_instances(&mut self, crd: &ObjectKey, verbs: &[&'static str]) {
+        if let Some((resource, group)) = crd.name.split_once('.') {
+            self.need(Scope { namespace: String::new(), group: group.into(), resource: resource.into() }, verbs, "");
+        }
+    }
+
+    async fn need_to_remove(&mut self, item: &Item, disposal: Disposal) -> Result<(), ApiError> {
+        let (key, purges) = (&item.key, disposal == Disposal::Purge);
+        let Some(live) = self.session.views.get(key) else { return Ok(()) };
+        let is_released = item.keep || live.keep || self.session.shared.fleet.heir(self.session.owner(), key).is_some();
+        let verbs: &[_] = match key.kind.pair() {
+            _ if is_released => &["patch"],
+            CRD => {
+                self.need_for_instances(key, if purges { &["list", "delete"] } else { &["list"] });
+                &["get", "patch", "delete"]
+            }
+            _ if key.kind.holds_data() && !purges => &["patch"],
+            _ => &["delete"],
+        };
+        self.need_for(item, verbs).await
+    }
+
+    async fn may(&self, scope: &Scope, verb: &str, name: &str) -> Result<bool, ApiError> {
+        let (resource, subresource) = scope.resource.split_once('/').unwrap_or((&scope.resource, ""));
+        let attributes = json!({"namespace": scope.namespace, "group": scope.group, "resource": resource, "subresource": subresource, "verb": verb, "name": name});
+        let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}});
+        Ok(
+            self.session.client.review(&format!("{REVIEWS}/selfsubjectaccessreviews"), &review).await?["status"]["allowed"]
+                == true,
+        )
+    }
+
+    async fn uncovered(&mut self, namespace: &str, role: &Value) -> Result<Vec<rules::Grant>, ApiError> {
+        if !self.held.contains_key(namespace) {
+            // A review needs a namespace. In one that cannot exist, only cluster-wide rights show.
+            let spec = json!({"namespace": if namespace.is_empty() { "-" } else { namespace }});
+            let review =
+                json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectRulesReview", "spec": spec});
+            let status =
+                &self.session.client.review(&format!("{REVIEWS}/selfsubjectrulesreviews"), &review).await?["status"];
+            self.held.insert(
+                namespace.into(),
+                items(&status["resourceRules"]).chain(items(&status["nonResourceRules"])).cloned().collect(),
+            );
+        }
+        let everything = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]);
+        let wanted =
+            if role["aggregationRule"].is_object() && role["rules"].is_null() { &everything } else { &role["rules"] };
+        Ok(rules::uncovered(self.held.get(namespace).map_or(&[], Vec::as_slice), items(wanted)))
+    }
+
+    /// RBAC lets nobody grant more than they hold, unless they may escalate the role or bind it.
+    async fn check_escalation(&mut self, item: &Item) -> Result<(), ApiError> {
+        let (store, key) = (&self.session.shared.store, &item.key);
+        let body = store.body(item).await?;
+        let (verb, role_key) = if key.kind.is_binding() {
+            let kind = if body["roleRef"]["kind"] == "Role" { ROLE } else { CLUSTER_ROLE };
+            (
+                "bind",
+                ObjectKey::new(kind, if kind == ROLE { &key.namespace } else { "" }, string(&body["roleRef"]["name"])),
+            )
+        } else {
+            ("escalate", key.clone())
+        };
+        let scope = Scope::roles(&role_key.kind.kind, &key.namespace);
+        if self.may(&scope, verb, &role_key.name).await? {
+            return Ok(());
+        }
+        let shipped = item.revision.item(&role_key);
+        let role = match &shipped {
+            Some(role) => Some(store.body(role).await?),
+            None => {
+                let resource =
+                    Resource::known(role_key.kind.clone(), "v1", &scope.resource, !role_key.namespace.is_empty());
+                self.session.shared.cluster.client.get_value(&resource, &role_key).await?
+            }
+        };
+        let lacking = match &role {
+            Some(role) => Some(self.uncovered(&key.namespace, role).await?),
+            None => None,
+        };
+        let alternative = match lacking {
+            Some(lacking) if lacking.is_empty() => return Ok(()),
+            // The rules of a role that the bundle does not ship were read with the controller's rights, so are not shown.
+            Some(lacking) if shipped.is_some() && verb == "escalate" => format!(" (or itself {})", describe(lacking)),
+            Some(_) => " (or itself all that this role grants)".into(),
+            None => String::new(),
+        };
+        self.escalations.push(format!(
+            "{verb} {} {} {}{alternative}",
+            qualified(&scope.resource, RBAC),
+            role_key.name,
+            place(&key.namespace)
+        ));
+        Ok(())
+    }
+
+    async fn lacks(&self, scope: &Scope, verb: &str, names: &BTreeSet<String>) -> Result<bool, ApiError> {
+        if self.may(scope, verb, "").await? {
+            return Ok(false);
+        }
+        for name in names.iter().take(MOST_NAMES) {
+            // To the authorizer, a Namespace lies inside itself.
+            let own = Scope { namespace: name.clone(), ..scope.clone() };
+            if name.is_empty()
+                || !self.may(if scope.resource == "namespaces" { &own } else { scope }, verb, name).await?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn report(self, spec: &Spec, found: &mut Findings) -> Result<(), ApiError> {
+        let asked: Vec<_> = self.needs.iter().map(|((scope, verb), names)| self.lacks(scope, verb, names)).collect();
+        let answers: Vec<_> = stream::iter(asked).buffered(8).try_collect().await?;
+        let mut missing = BTreeMap::<_, Vec<_>>::new();
+        for ((scope, verb), _) in self.needs.keys().zip(answers).filter(|(_, lacks)| *lacks) {
+            missing.entry(scope).or_default().push(*verb);
+        }
+        let line = |(scope, verbs): (&Scope, Vec<&str>)| {
+            format!("{} {} {}", verbs.join(", "), qualified(&scope.resource, &scope.group), place(&scope.namespace))
+        };
+        let lines: Vec<_> = missing.into_iter().map(line).chain(self.escalations).collect();
+        if !lines.is_empty() {
+            let account =
+                format!("{}/{}", spec.install_namespace, spec.service_account_name.as_deref().unwrap_or_default());
+            found.hold(FORBIDDEN, format!("grant ServiceAccount {account} the rights to: {}", lines.join("; ")));
+            found
+                .topics
+                .extend([ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING].map(|kind| Topic::Kind(kind.into())));
+        }
+        Ok(())
+    }
+}
+
+fn describe(grants: Vec<rules::Grant>) -> String {
+    let mut verbs = BTreeMap::<_, BTreeSet<_>>::new();
+    for grant in grants {
+        verbs.entry(qualified(&grant.resource, &grant.group.unwrap_or_default())).or_default().insert(grant.verb);
+    }
+    text::some_of(
+        verbs.into_iter().map(|(thing, verbs)| format!("{} {thing}", Vec::from_iter(verbs).join("/"))),
+        40,
+        ", ",
+    )
+}

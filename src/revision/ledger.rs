@@ -1,0 +1,108 @@
+//! What was last applied to each object, and how the object looked afterwards.
+
+use std::collections::HashMap;
+
+use crate::api::ObjectKey;
+use crate::hash;
+
+/// Five numbers and a byte of flags.
+const ROW_BYTES: usize = 41;
+/// What fits into a Secret beside the rest of the state. An object without a row is simply applied again.
+const MOST_ROWS: usize = 22_000;
+
+const FINISHED: u8 = 1;
+const FAILED: u8 = 2;
+const DOUBTFUL: u8 = 4;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Mark {
+    /// Of the entry that was applied.
+    pub hash: u64,
+    /// Of the fields that davit owned afterwards. If it changes, one of them was touched.
+    pub fields: u64,
+    /// Of the UID and generation. If it changes, something may have been touched.
+    pub stamp: u64,
+    pub uid: u64,
+    /// A Job has ended, and is not to run again.
+    pub finished: bool,
+    pub failed: bool,
+    pub trust: Trust,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Trust {
+    /// Made by this process.
+    #[default]
+    Fresh,
+    /// Read from the store, which does not follow each repair.
+    Stored,
+    /// Stored while a newer entry was due, which may have been applied before the process ended.
+    Doubtful,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Ledger(HashMap<u64, Mark>);
+
+impl Ledger {
+    pub fn slot(key: &ObjectKey) -> u64 {
+        hash::short([&key.kind.group, &key.kind.kind, &key.namespace, &key.name])
+    }
+
+    pub fn get(&self, slot: u64) -> Option<Mark> {
+        self.0.get(&slot).copied()
+    }
+
+    pub fn set(&mut self, slot: u64, mark: Mark) {
+        self.0.insert(slot, mark);
+    }
+
+    pub fn remove(&mut self, slot: u64) {
+        self.0.remove(&slot);
+    }
+
+    /// Lets failed Jobs that are gone run again.
+    pub fn forget_failures(&mut self) {
+        self.0.retain(|_, mark| !mark.failed);
+    }
+
+    /// `due` gives the hash that is wanted in each slot.
+    pub(super) fn encode(&self, due: &HashMap<u64, u64>) -> Vec<u8> {
+        let mut rows: Vec<_> = self.0.iter().collect();
+        rows.sort_by_key(|(slot, mark)| (!mark.finished, **slot));
+        let mut bytes = Vec::new();
+        for (slot, mark) in rows.into_iter().take(MOST_ROWS) {
+            let doubtful = mark.trust == Trust::Doubtful || due.get(slot).is_some_and(|hash| *hash != mark.hash);
+            bytes.extend([*slot, mark.hash, mark.fields, mark.stamp, mark.uid].into_iter().flat_map(u64::to_be_bytes));
+            let flags = [(mark.finished, FINISHED), (mark.failed, FAILED), (doubtful, DOUBTFUL)];
+            bytes.push(flags.iter().filter(|(set, _)| *set).map(|(_, bit)| bit).sum());
+        }
+        bytes
+    }
+
+    pub(super) fn decode(bytes: &[u8]) -> Self {
+        let row = |row: &[u8; ROW_BYTES]| {
+            let (&[slot, hash, fields, stamp, uid], &[flags]) = row.as_chunks::<8>() else { return None };
+            let [slot, hash, fields, stamp, uid] = [slot, hash, fields, stamp, uid].map(u64::from_be_bytes);
+            let trust = if flags & DOUBTFUL == 0 { Trust::Stored } else { Trust::Doubtful };
+            Some((
+                slot,
+                Mark { hash, fields, stamp, uid, finished: flags & FINISHED != 0, failed: flags & FAILED != 0, trust },
+            ))
+        };
+        Self(bytes.as_chunks().0.iter().filter_map(row).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_that_is_about_to_be_outdated_reads_back_as_doubtful() {
+        let mark = Mark { hash: 1, fields: 2, stamp: 3, uid: 4, finished: true, ..Mark::default() };
+        let ledger = Ledger(HashMap::from([(7, mark), (8, mark)]));
+        let read = Ledger::decode(&ledger.encode(&HashMap::from([(7, 1), (8, 9)])));
+        assert_eq!(read.get(7), Some(Mark { trust: Trust::Stored, ..mark }));
+        assert_eq!(read.get(8), Some(Mark { trust: Trust::Doubtful, ..mark }));
+    }
+}

@@ -1,0 +1,277 @@
+//! A rendered set of objects, its id, and its store.
+
+mod cache;
+mod ledger;
+mod payload;
+pub mod phase;
+mod state;
+mod store;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+pub use ledger::{Ledger, Mark, Trust};
+pub use state::{Origin, Record, RolledBack, State};
+pub use store::{Owner, Store};
+
+use crate::api::kinds::{API_SERVICE, CRD};
+use crate::api::{GroupKind, ObjectKey, is_default, names};
+use crate::json::{items, string};
+use crate::render::{Format, Object, Options, Rendered};
+use crate::task::lock;
+use crate::{hash, text};
+
+/// The index of a revision. The objects themselves stay compressed, and are read through the [`Store`].
+pub struct Revision {
+    /// The BundleDeployment that it was rendered for.
+    pub owner: String,
+    pub id: String,
+    pub facts: Facts,
+    /// Sorted by key.
+    pub entries: Vec<Entry>,
+    layout: payload::Layout,
+    /// The whole payload, until it has been stored.
+    unstored: Mutex<Option<Bytes>>,
+}
+
+/// What is known about a revision as a whole.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Facts {
+    pub format: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub version: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub warnings: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub manual_steps_url: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub provides: Vec<Api>,
+    /// Each kind that it defines, with the name of its CRD.
+    #[serde(skip_serializing_if = "is_default")]
+    pub crds: Vec<(GroupKind, String)>,
+}
+
+/// One version of a kind. An empty kind stands for all that an aggregated API serves.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Api {
+    #[serde(flatten)]
+    pub kind: GroupKind,
+    pub version: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub key: ObjectKey,
+    pub version: String,
+    pub phase: i32,
+    /// Of the object's JSON.
+    pub hash: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keep: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ignore_health: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub if_absent: bool,
+    /// The workloads that answer for this object, and must be healthy before it is applied.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub awaits: Box<[ObjectKey]>,
+    /// The admission webhooks that it registers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub webhooks: Box<[String]>,
+    place: payload::Place,
+}
+
+/// An entry together with the revision that holds its object.
+#[derive(Clone)]
+pub struct Item {
+    pub revision: Arc<Revision>,
+    index: usize,
+}
+
+impl Deref for Item {
+    type Target = Entry;
+
+    fn deref(&self) -> &Entry {
+        &self.revision.entries[self.index]
+    }
+}
+
+/// The same inputs give the same id in every release and on every cluster. A later input joins the hash only when
+/// it is set, and under its own name.
+pub fn id(content_digest: &str, format: Format, options: &Options) -> String {
+    let name = options.name.as_deref().unwrap_or_default();
+    let mut parts = vec!["davit revision", content_digest, name, format.name(), &options.namespace];
+    if options.create_namespace {
+        parts.push("createNamespace");
+    }
+    text::hex(&hash::of_parts(parts)[..16])
+}
+
+impl Revision {
+    pub fn new(owner: &str, id: String, rendered: Rendered) -> Result<Self, String> {
+        let Rendered { format, objects, warnings, version } = rendered;
+        let annotation =
+            |object: &Object, name: &str| object.body["metadata"]["annotations"][name].as_str().map(String::from);
+        let facts = Facts {
+            format: format.name().into(),
+            version,
+            warnings,
+            manual_steps_url: objects.iter().find_map(|object| annotation(object, names::MANUAL_STEPS_URL)),
+            provides: objects.iter().flat_map(provided).collect(),
+            crds: objects
+                .iter()
+                .filter(|object| object.key.is(CRD))
+                .map(|crd| (defined_kind(crd), crd.key.name.clone()))
+                .collect(),
+        };
+        let positions = phase::assign(&objects);
+        let mut writer = payload::Writer::new()?;
+        let mut entries = Vec::with_capacity(objects.len());
+        for (Object { key, version, body, if_absent, .. }, position) in objects.into_iter().zip(positions) {
+            let json = body.to_string();
+            let annotations = &body["metadata"]["annotations"];
+            let webhooks = items(&body["webhooks"]).filter(|_| key.kind.is_webhook_configuration());
+            entries.push(Entry {
+                version,
+                phase: position.phase,
+                hash: hash::short([&json]),
+                keep: names::says_keep(|name| annotations[name].as_str()),
+                ignore_health: names::is_on(annotations[names::IGNORE_HEALTH].as_str()),
+                if_absent,
+                awaits: position.awaits.into(),
+                webhooks: webhooks.map(|webhook| string(&webhook["name"]).into()).collect(),
+                place: writer.add(json.as_bytes())?,
+                key,
+            });
+        }
+        let (blocks, content) = writer.finish()?;
+        payload::assemble(owner, id, facts, entries, blocks, &content)
+    }
+
+    /// The same objects, with those of `kinds` taken out of their namespaces. Only a cluster knows every scope.
+    pub fn rescoped(&self, kinds: &BTreeSet<GroupKind>) -> Result<Self, String> {
+        let payload = lock(&self.unstored).clone().ok_or("the scope of a kind has changed since it was stored")?;
+        let mut entries = self.entries.clone();
+        entries
+            .iter_mut()
+            .filter(|entry| kinds.contains(&entry.key.kind))
+            .for_each(|entry| entry.key.namespace.clear());
+        let content = payload.slice(self.layout.index_size..);
+        payload::assemble(
+            &self.owner,
+            self.id.clone(),
+            self.facts.clone(),
+            entries,
+            self.layout.blocks.clone(),
+            &content,
+        )
+    }
+
+    pub fn entry(&self, key: &ObjectKey) -> Option<&Entry> {
+        self.entries.get(self.position(key)?)
+    }
+
+    pub fn item(self: &Arc<Self>, key: &ObjectKey) -> Option<Item> {
+        Some(Item { revision: self.clone(), index: self.position(key)? })
+    }
+
+    pub fn items(self: &Arc<Self>) -> impl Iterator<Item = Item> {
+        (0..self.entries.len()).map(|index| Item { revision: self.clone(), index })
+    }
+
+    pub fn provides(&self, api: &Api) -> bool {
+        self.facts.provides.iter().any(|provided| provided.covers(api))
+    }
+
+    /// The APIs that must come from elsewhere, Kubernetes' own aside.
+    pub fn requires(&self) -> BTreeSet<Api> {
+        let custom = self.entries.iter().filter(|entry| !entry.key.kind.is_built_in());
+        custom.map(Entry::api).filter(|api| !self.provides(api)).collect()
+    }
+
+    fn position(&self, key: &ObjectKey) -> Option<usize> {
+        self.entries.binary_search_by(|entry| entry.key.cmp(key)).ok()
+    }
+}
+
+impl Entry {
+    pub fn api(&self) -> Api {
+        Api { kind: self.key.kind.clone(), version: self.version.clone() }
+    }
+}
+
+impl Api {
+    pub fn covers(&self, other: &Self) -> bool {
+        self.version == other.version
+            && self.kind.group == other.kind.group
+            && (self.kind.kind.is_empty() || self.kind.kind == other.kind.kind)
+    }
+}
+
+impl fmt::Display for Api {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in {}", self.kind.kind, self.kind.api_version(&self.version))
+    }
+}
+
+fn defined_kind(crd: &Object) -> GroupKind {
+    GroupKind::new(string(&crd.body["spec"]["group"]), string(&crd.body["spec"]["names"]["kind"]))
+}
+
+fn provided(object: &Object) -> Vec<Api> {
+    let spec = &object.body["spec"];
+    let api =
+        |kind, version| Api { kind: GroupKind::new(string(&spec["group"]), kind), version: string(version).into() };
+    match object.key.kind.pair() {
+        CRD => {
+            let served = items(&spec["versions"]).filter(|version| version["served"] == true);
+            served.map(|version| api(string(&spec["names"]["kind"]), &version["name"])).collect()
+        }
+        API_SERVICE => vec![api("", &spec["version"])],
+        _ => Vec::new(),
+    }
+}
+
+#[cfg(test)]
+pub mod testing {
+    use serde_json::Value;
+
+    use super::*;
+
+    pub fn object(body: Value) -> Object {
+        let api_version = string(&body["apiVersion"]);
+        let (group, version) = api_version.rsplit_once('/').unwrap_or(("", api_version));
+        let metadata = &body["metadata"];
+        let key =
+            ObjectKey::new((group, string(&body["kind"])), string(&metadata["namespace"]), string(&metadata["name"]));
+        Object { key, version: version.into(), origin: String::new(), if_absent: false, body: body.clone() }
+    }
+
+    pub fn revision(id: &str, bodies: impl IntoIterator<Item = Value>) -> Arc<Revision> {
+        let objects = bodies.into_iter().map(object).collect();
+        let rendered = Rendered { format: Format::Plain, objects, warnings: Vec::new(), version: None };
+        Arc::new(Revision::new("shop", id.into(), rendered).unwrap())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Approvals in users' repositories name these ids.
+    #[test]
+    fn ids_are_frozen() {
+        let mut options =
+            Options { name: Some("shop".into()), namespace: "app".into(), create_namespace: false, format: None };
+        assert_eq!(id("sha256:00", Format::Plain, &options), "GOLDEN1");
+        options.create_namespace = true;
+        assert_eq!(id("sha256:00", Format::Plain, &options), "GOLDEN2");
+    }
+}

@@ -1,0 +1,202 @@
+//! The stored form of a revision: a compressed index, then the objects in separately compressed blocks.
+//!
+//! A restart needs only the index, and a repair only one block.
+
+use std::ops::Range;
+use std::sync::Mutex;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Entry, Facts, Revision};
+use crate::{cluster, hash, text};
+
+const FORMAT: u32 = 1;
+const BLOCK_BYTES: usize = 24 << 10;
+const LEVEL: i32 = 3;
+const LARGEST_BLOCK: usize = 1 << 30;
+
+/// Stored beside the payload's first part.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Header {
+    pub format: u32,
+    pub size: usize,
+    pub index_size: usize,
+    pub index_hash: String,
+}
+
+pub struct Layout {
+    pub header: Header,
+    pub index_size: usize,
+    /// Where each block ends, counted from the end of the index.
+    pub blocks: Vec<usize>,
+}
+
+/// The block that holds an object, and the object's start and length in it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Place(u32, u32, u32);
+
+#[derive(Serialize, Deserialize)]
+struct Index {
+    facts: Facts,
+    entries: Vec<Entry>,
+    blocks: Vec<usize>,
+}
+
+pub struct Writer {
+    compressor: zstd::bulk::Compressor<'static>,
+    open: Vec<u8>,
+    blocks: Vec<usize>,
+    content: Vec<u8>,
+}
+
+fn unpackable(error: impl std::fmt::Display) -> String {
+    format!("cannot compress the revision: {error}")
+}
+
+impl Writer {
+    pub fn new() -> Result<Self, String> {
+        let compressor = zstd::bulk::Compressor::new(LEVEL).map_err(unpackable)?;
+        Ok(Self { compressor, open: Vec::new(), blocks: Vec::new(), content: Vec::new() })
+    }
+
+    pub fn add(&mut self, json: &[u8]) -> Result<Place, String> {
+        if self.open.len() + json.len() > BLOCK_BYTES {
+            self.close_block()?;
+        }
+        let small = |number: usize| u32::try_from(number).map_err(unpackable);
+        let place = Place(small(self.blocks.len())?, small(self.open.len())?, small(json.len())?);
+        self.open.extend_from_slice(json);
+        Ok(place)
+    }
+
+    pub fn finish(mut self) -> Result<(Vec<usize>, Vec<u8>), String> {
+        self.close_block()?;
+        Ok((self.blocks, self.content))
+    }
+
+    fn close_block(&mut self) -> Result<(), String> {
+        if !self.open.is_empty() {
+            self.content.extend(self.compressor.compress(&self.open).map_err(unpackable)?);
+            self.blocks.push(self.content.len());
+            self.open.clear();
+        }
+        Ok(())
+    }
+}
+
+pub fn assemble(
+    owner: &str,
+    id: String,
+    facts: Facts,
+    mut entries: Vec<Entry>,
+    blocks: Vec<usize>,
+    content: &[u8],
+) -> Result<Revision, String> {
+    entries.sort_by(|a, b| a.key.cmp(&b.key));
+    if let Some([twice, _]) = entries.windows(2).find(|pair| pair[0].key == pair[1].key) {
+        return Err(format!("{} is defined twice, since its kind has no namespaces; remove one", twice.key));
+    }
+    let index = Index { facts, entries, blocks };
+    let packed = zstd::bulk::compress(&serde_json::to_vec(&index).map_err(unpackable)?, LEVEL).map_err(unpackable)?;
+    let header = Header {
+        format: FORMAT,
+        size: packed.len() + content.len(),
+        index_size: packed.len(),
+        index_hash: checksum(&packed),
+    };
+    Ok(revision(owner, id, header, index, Some([&packed, content].concat().into())))
+}
+
+fn revision(owner: &str, id: String, header: Header, mut index: Index, payload: Option<bytes::Bytes>) -> Revision {
+    index.entries.shrink_to_fit();
+    let layout = Layout { index_size: header.index_size, header, blocks: index.blocks };
+    Revision {
+        owner: owner.into(),
+        id,
+        facts: index.facts,
+        entries: index.entries,
+        layout,
+        unstored: Mutex::new(payload),
+    }
+}
+
+fn checksum(bytes: &[u8]) -> String {
+    text::hex(&hash::of_parts([bytes]))
+}
+
+fn unpack(packed: &[u8]) -> Option<Vec<u8>> {
+    let size = usize::try_from(zstd::zstd_safe::get_frame_content_size(packed).ok()??).ok()?;
+    zstd::bulk::decompress(packed, size.min(LARGEST_BLOCK)).ok()
+}
+
+/// Whether JSON with a `format` member was written by a later release.
+pub fn is_from_the_future(json: &[u8]) -> bool {
+    serde_json::from_slice::<Value>(json)
+        .is_ok_and(|json| json["format"].as_u64().is_some_and(|format| format > FORMAT.into()))
+}
+
+/// `None` if the bytes are damaged.
+pub fn open(owner: &str, id: &str, header: Header, index: &[u8]) -> Option<Revision> {
+    if checksum(index) != header.index_hash {
+        return None;
+    }
+    Some(revision(owner, id.into(), header, serde_json::from_slice(&unpack(index)?).ok()?, None))
+}
+
+impl Layout {
+    /// The bytes of the payload that hold an entry's block.
+    pub fn range(&self, entry: &Entry) -> Option<Range<usize>> {
+        let block = entry.place.0 as usize;
+        let start = block.checked_sub(1).map_or(Some(&0), |before| self.blocks.get(before))?;
+        Some(self.index_size + start..self.index_size + self.blocks.get(block)?)
+    }
+}
+
+/// `None` if the bytes are damaged.
+pub fn object(entry: &Entry, block: &[u8]) -> Option<Value> {
+    let Place(_, start, length) = entry.place;
+    let block = unpack(block)?;
+    let json = block.get(start as usize..)?.get(..length as usize)?;
+    cluster::parse(json).ok().filter(|_| hash::short([json]) == entry.hash)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::revision::testing;
+    use crate::task::lock;
+
+    fn config(name: usize) -> Value {
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name.to_string()}, "data": {"k": "v".repeat(name * 500)}})
+    }
+
+    #[test]
+    fn every_object_reads_back_from_its_own_block() {
+        let written = testing::revision("r", (0..80).map(config));
+        let payload = lock(&written.unstored).clone().unwrap();
+        let read = open("shop", "r", written.layout.header.clone(), &payload[..written.layout.index_size]).unwrap();
+        assert_eq!(read.entries, written.entries);
+        assert!(read.layout.blocks.len() > 10);
+        for entry in &read.entries {
+            let block = &payload[read.layout.range(entry).unwrap()];
+            assert_eq!(object(entry, block), Some(config(entry.key.name.parse().unwrap())));
+        }
+    }
+
+    #[test]
+    fn damage_is_noticed() {
+        let written = testing::revision("r", [config(1)]);
+        let payload = lock(&written.unstored).clone().unwrap();
+        for position in 0..payload.len() {
+            let mut damaged = payload.to_vec();
+            damaged[position] ^= 0x10;
+            let read = open("shop", "r", written.layout.header.clone(), &damaged[..written.layout.index_size]);
+            let body = read.and_then(|read| object(&read.entries[0], &damaged[read.layout.index_size..]));
+            assert!(body.is_none_or(|body| body == config(1)));
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! What changes about a BundleDeployment's revisions: their order, and how far each got.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::Ledger;
+use crate::api::{GroupKind, Source, is_default};
+
+const HISTORY: usize = 5;
+const MOST_WARNINGS: usize = 10;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct State {
+    /// In the order in which they were last started.
+    pub records: Vec<Record>,
+    /// The revision last applied in full.
+    pub installed: Option<String>,
+    pub rolled_back: Option<RolledBack>,
+    /// Kinds that may have objects which only a lost revision listed.
+    pub stray_kinds: BTreeSet<GroupKind>,
+    #[serde(skip)]
+    pub ledger: Ledger,
+}
+
+/// How a revision came to be chosen.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Origin {
+    pub version: String,
+    /// Pinned.
+    pub source: Source,
+    /// Of the source that the spec named.
+    pub source_key: String,
+    /// Of the spec's fields that affect rendering.
+    pub render_key: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Record {
+    pub id: String,
+    pub origin: Origin,
+    /// Milliseconds since 1970. Zero for a stored revision of which nothing else is known.
+    pub started: i64,
+    /// Since it was last started: applied in full, and after that healthy.
+    pub applied: bool,
+    pub healthy: bool,
+    /// It has been healthy at some time, and so can be rolled back to.
+    pub proven: bool,
+    /// None of its objects awaits pruning.
+    pub pruned: bool,
+    /// It was started by a rollback.
+    pub rollback: bool,
+    /// The CRDs that a rollback left newer: each one's name, and the revision that has it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub newer_crds: BTreeMap<String, String>,
+    /// From the API server.
+    #[serde(skip_serializing_if = "is_default")]
+    pub warnings: Vec<String>,
+}
+
+impl Record {
+    pub fn warn(&mut self, warning: String) {
+        let warning = crate::text::bounded(&warning, 600);
+        if self.warnings.len() < MOST_WARNINGS && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RolledBack {
+    pub id: String,
+    /// The refresh annotation at the time. Another value allows another try.
+    pub refresh: String,
+    pub cause: String,
+}
+
+impl State {
+    pub fn current(&self) -> Option<&Record> {
+        self.records.last().filter(|record| record.started != 0)
+    }
+
+    pub fn current_mut(&mut self) -> Option<&mut Record> {
+        self.records.last_mut().filter(|record| record.started != 0)
+    }
+
+    pub fn record(&self, id: &str) -> Option<&Record> {
+        self.records.iter().find(|record| record.id == id)
+    }
+
+    pub fn installed(&self) -> Option<&Record> {
+        self.record(self.installed.as_ref()?)
+    }
+
+    /// The revision that a rollback would return to.
+    pub fn last_healthy(&self) -> Option<&Record> {
+        self.records.iter().rev().skip(1).find(|record| record.proven)
+    }
+
+    /// Makes a revision the current one.
+    pub fn start(&mut self, record: Record) {
+        let proven = self.record(&record.id).is_some_and(|earlier| earlier.proven);
+        self.records.retain(|earlier| earlier.id != record.id);
+        self.records.push(Record { proven, ..record });
+    }
+
+    /// Takes in a stored revision that the state does not know. It serves only to prune.
+    pub fn inherit(&mut self, id: &str) {
+        if self.record(id).is_none() {
+            self.records.insert(0, Record { id: id.into(), ..Record::default() });
+        }
+    }
+
+    /// Whether objects are applied or pruned from this revision.
+    pub fn is_live(&self, id: &str) -> bool {
+        let lends_crds = |record: &Record| !record.pruned && record.newer_crds.values().any(|lender| lender == id);
+        self.record(id).is_some_and(|record| !record.pruned) || self.records.iter().any(lends_crds)
+    }
+
+    /// Forgets the revisions that are neither recent nor needed, and returns their ids.
+    pub fn trim(&mut self) -> Vec<String> {
+        let last_proven = self.records.iter().rfind(|record| record.proven);
+        let needed = |record: &Record| {
+            self.is_live(&record.id)
+                || last_proven.is_some_and(|proven| proven.id == record.id)
+                || self.installed.as_ref() == Some(&record.id)
+        };
+        let surplus =
+            self.records.iter().rev().enumerate().filter(|(age, record)| *age >= HISTORY || record.started == 0);
+        let dropped: Vec<_> =
+            surplus.filter(|(_, record)| !needed(record)).map(|(_, record)| record.id.clone()).collect();
+        self.records.retain(|record| !dropped.contains(&record.id));
+        dropped
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn history_keeps_five_and_those_that_are_needed() {
+        let record =
+            |n: i64| Record { id: n.to_string(), started: n, pruned: n != 2, proven: n <= 3, ..Record::default() };
+        let mut state = State { records: (1..=9).map(record).collect(), ..State::default() };
+        assert_eq!(state.trim(), ["4", "1"]);
+        assert_eq!(state.last_healthy().unwrap().id, "3");
+    }
+
+    #[test]
+    fn an_inherited_revision_is_never_current() {
+        let mut state = State::default();
+        state.inherit("a");
+        assert!(state.current().is_none() && state.is_live("a"));
+    }
+}

@@ -1,0 +1,378 @@
+//! Revisions and state, in Secrets of the system namespace.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use k8s_openapi::api::core::v1::Secret;
+use serde_json::{Value, json};
+
+use super::cache::Cache;
+use super::{Item, Ledger, Revision, State, payload};
+use crate::api::ObjectKey;
+use crate::api::kinds::SECRET;
+use crate::api::names::{DEPLOYMENT_LABEL, REVISION_LABEL, STORE_LABEL, STORE_NAME_PREFIXES, STORE_TYPE_PREFIX};
+use crate::cluster::{
+    self, ApiError, Apply, Client, Cluster, List, Mirror, Name, Observer, Query, Resource, Signals, Topic, View,
+};
+use crate::json::{items, string};
+use crate::task::lock;
+
+/// First parts are small, since a restart lists them all.
+const HEAD_BYTES: usize = 32 << 10;
+const CHUNK_BYTES: usize = 768 << 10;
+const STATE_FORMAT: u32 = 1;
+
+type Data = BTreeMap<String, Vec<u8>>;
+
+/// The BundleDeployment that a state belongs to.
+#[derive(Clone, Copy)]
+pub struct Owner<'a> {
+    pub name: &'a str,
+    pub uid: &'a str,
+}
+
+pub struct Store {
+    client: Client,
+    namespace: String,
+    secrets: Mirror<Secrets>,
+    cache: Mutex<Cache>,
+    /// Read by [`Store::preload`], and handed out once.
+    preloaded: Mutex<HashMap<String, Data>>,
+}
+
+struct Secrets(Arc<Signals>);
+
+struct Listed {
+    deployment: Box<str>,
+    /// The UID in the owner reference.
+    owner: Box<str>,
+}
+
+impl Observer for Secrets {
+    type Value = Listed;
+
+    fn read(&self, json: &[u8]) -> Result<Listed, ApiError> {
+        let metadata = &cluster::parse::<Value>(json)?["metadata"];
+        let owner = items(&metadata["ownerReferences"]).next().map(|owner| string(&owner["uid"]));
+        Ok(Listed {
+            deployment: string(&metadata["labels"][DEPLOYMENT_LABEL]).into(),
+            owner: owner.unwrap_or_default().into(),
+        })
+    }
+
+    fn changed(&self, name: &Name, old: Option<&Arc<Listed>>, new: Option<&Arc<Listed>>) {
+        match (old, new) {
+            (Some(lost), None) if !lost.deployment.is_empty() => {
+                self.0.publish(&Topic::Stored(lost.deployment.to_string()))
+            }
+            _ => self.0.publish(&Topic::SystemSecret(name.parts().1.into())),
+        }
+    }
+}
+
+fn state_name(owner: &str) -> String {
+    format!("{}{owner}", STORE_NAME_PREFIXES[1])
+}
+
+fn part_name(owner: &str, id: &str, part: usize) -> String {
+    format!("{}{owner}.{id}.{part}", STORE_NAME_PREFIXES[0])
+}
+
+/// The number and the extent of each part that overlaps `wanted`.
+fn parts(wanted: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let end = |part: usize| HEAD_BYTES + part * CHUNK_BYTES;
+    let extents = (0usize..).map(move |part| (part, part.checked_sub(1).map_or(0, end)..end(part)));
+    extents
+        .skip_while(move |(_, extent)| extent.end <= wanted.start)
+        .take_while(move |(_, extent)| extent.start < wanted.end)
+}
+
+fn data_of(secret: Secret) -> Data {
+    secret.data.into_iter().flatten().map(|(name, value)| (name, value.0)).collect()
+}
+
+fn read_state(data: &Data) -> Result<Option<State>, ApiError> {
+    let Some(json) = data.get("state") else { return Ok(None) };
+    refuse_the_future(json)?;
+    let ledger = Ledger::decode(data.get("ledger").map_or(&[], Vec::as_slice));
+    Ok(serde_json::from_slice(json).ok().map(|state| State { ledger, ..state }))
+}
+
+fn refuse_the_future(json: &[u8]) -> Result<(), ApiError> {
+    if payload::is_from_the_future(json) {
+        return Err(ApiError::other("a newer davit wrote the stored revisions; run that version"));
+    }
+    Ok(())
+}
+
+impl Store {
+    pub fn start(cluster: &Cluster, namespace: &str) -> Self {
+        let query = Query { namespace: namespace.into(), ..Query::all(SECRET, Some("v1"), View::Metadata) };
+        let secrets = Mirror::start(&cluster.watcher, query, Secrets(cluster.signals.clone()));
+        Self {
+            client: cluster.client.urgent(),
+            namespace: namespace.into(),
+            secrets,
+            cache: Mutex::default(),
+            preloaded: Mutex::default(),
+        }
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// Reads every state and the index of every live revision with a few lists, instead of a request for each.
+    pub async fn preload(&self) -> Result<(), ApiError> {
+        self.secrets.settled().await;
+        if let Some(error) = self.secrets.state().error {
+            return Err(ApiError::other(error));
+        }
+        let (resource, mut live) = (Resource::secrets(), BTreeSet::new());
+        for kind in ["state", "revision"] {
+            let selector = format!("{STORE_LABEL}={kind}");
+            let mut list = List::new(&resource, View::Full, 100).within(&self.namespace).labelled(&selector);
+            while let Some(page) = list.page(&self.client, |json| cluster::parse::<Secret>(json)).await? {
+                for secret in page.into_iter().flatten() {
+                    let name = secret.metadata.name.clone().unwrap_or_default();
+                    let data = data_of(secret);
+                    if let (Some(owner), Ok(Some(state))) =
+                        (name.strip_prefix(STORE_NAME_PREFIXES[1]), read_state(&data))
+                    {
+                        let ids = state.records.iter().map(|record| &record.id).filter(|id| state.is_live(id));
+                        live.extend(ids.map(|id| part_name(owner, id, 0)));
+                    } else if !live.remove(&name) {
+                        continue;
+                    }
+                    lock(&self.preloaded).insert(name, data);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops what no BundleDeployment has asked for.
+    pub fn end_preload(&self) {
+        *lock(&self.preloaded) = HashMap::new();
+    }
+
+    /// The content of a user's Secret in the system namespace.
+    pub async fn user_secret(&self, name: &str) -> Result<Option<Data>, ApiError> {
+        let secret: Option<Secret> = self.client.get_path(Resource::secrets().path(&self.key(name))).await?;
+        if secret
+            .as_ref()
+            .and_then(|secret| secret.type_.as_ref())
+            .is_some_and(|kind| kind.starts_with(STORE_TYPE_PREFIX))
+        {
+            return Err(ApiError::other("it is part of davit's own store"));
+        }
+        Ok(secret.map(data_of))
+    }
+
+    /// The revisions of which some part is stored.
+    pub fn ids(&self, owner: &str) -> BTreeSet<String> {
+        let prefix = format!("{}{owner}.", STORE_NAME_PREFIXES[0]);
+        let own = self
+            .secrets
+            .starting_with(&self.namespace, &prefix)
+            .into_iter()
+            .filter(|(_, listed)| *listed.deployment == *owner);
+        own.filter_map(|(name, _)| Some(name.parts().1.strip_prefix(&prefix)?.split_once('.')?.0.to_owned())).collect()
+    }
+
+    pub fn has_whole(&self, revision: &Revision) -> bool {
+        parts(0..revision.layout.header.size)
+            .all(|(part, _)| self.listed(&part_name(&revision.owner, &revision.id, part)).is_some())
+    }
+
+    pub fn has_state(&self, owner: &str) -> bool {
+        self.listed(&state_name(owner)).is_some()
+    }
+
+    /// `None` if it is missing or damaged.
+    pub async fn state(&self, owner: &str) -> Result<Option<State>, ApiError> {
+        Ok(self.read(&state_name(owner)).await?.as_ref().map(read_state).transpose()?.flatten())
+    }
+
+    /// `None` if it is missing or damaged.
+    pub async fn revision(&self, owner: &str, id: &str) -> Result<Option<Arc<Revision>>, ApiError> {
+        let name = part_name(owner, id, 0);
+        let Some(mut head) = self.read(&name).await? else { return Ok(None) };
+        let header = head.remove("header").unwrap_or_default();
+        refuse_the_future(&header)?;
+        let Ok(header) = serde_json::from_slice::<payload::Header>(&header) else { return Ok(None) };
+        lock(&self.cache).put(name, head.remove("payload").unwrap_or_default().into());
+        let index = self.bytes(owner, id, 0..header.index_size).await?;
+        Ok(index.and_then(|index| payload::open(owner, id, header, &index)).map(Arc::new))
+    }
+
+    pub async fn body(&self, item: &Item) -> Result<Value, ApiError> {
+        let Revision { owner, id, layout, unstored, .. } = &*item.revision;
+        let unstored = lock(unstored).clone();
+        let block = match (layout.range(item), unstored) {
+            (Some(range), Some(payload)) => payload.get(range).map(Vec::from),
+            (Some(range), None) => self.bytes(owner, id, range).await?,
+            (None, _) => None,
+        };
+        block.and_then(|block| payload::object(item, &block)).ok_or_else(|| {
+            ApiError::other(format!("stored revision {id} is damaged; delete the Secrets labelled {REVISION_LABEL}={id} to have it pulled again"))
+        })
+    }
+
+    /// Stores a new revision, or the parts of an old one that were lost. False if those are not at hand.
+    pub async fn save(&self, revision: &Revision) -> Result<bool, ApiError> {
+        let Revision { owner, id, layout, .. } = revision;
+        let unstored = lock(&revision.unstored).clone();
+        // The first part goes last: a revision that has one is whole.
+        for (part, extent) in parts(0..layout.header.size).collect::<Vec<_>>().into_iter().rev() {
+            let name = part_name(owner, id, part);
+            let bytes = match &unstored {
+                Some(payload) => payload.get(extent.start..extent.end.min(payload.len())).map(Bytes::copy_from_slice),
+                None if self.listed(&name).is_some() => continue,
+                None => lock(&self.cache).get(&name),
+            };
+            let Some(bytes) = bytes else { return Ok(false) };
+            let mut secret = self.secret(&name, owner, if part == 0 { "revision" } else { "chunk" });
+            secret["metadata"]["labels"][REVISION_LABEL] = id.as_str().into();
+            secret["immutable"] = true.into();
+            secret["data"] = json!({"payload": BASE64_STANDARD.encode(&bytes)});
+            if part == 0 {
+                secret["data"]["header"] = BASE64_STANDARD.encode(json!(layout.header).to_string()).into();
+            }
+            match self.create(&secret).await {
+                // Left by an attempt that was cut short.
+                Err(error) if error.is_conflict() => {
+                    self.client.delete(&Resource::secrets(), &self.key(&name), None, "Background").await?;
+                    self.create(&secret).await?;
+                }
+                outcome => outcome?,
+            }
+            lock(&self.cache).put(name, bytes);
+        }
+        *lock(&revision.unstored) = None;
+        Ok(true)
+    }
+
+    /// Leaves the owner reference of an existing Secret alone: its absence is how an orphaning deletion shows.
+    pub async fn save_state(&self, owner: Owner<'_>, state: &State, due: &HashMap<u64, u64>) -> Result<(), ApiError> {
+        let (name, mut json) = (state_name(owner.name), json!(state));
+        json["format"] = STATE_FORMAT.into();
+        let data = json!({"state": BASE64_STANDARD.encode(json.to_string()), "ledger": BASE64_STANDARD.encode(state.ledger.encode(due))});
+        if !self.has_state(owner.name) {
+            let mut secret = self.secret(&name, owner.name, "state");
+            secret["metadata"]["ownerReferences"] = owner.reference();
+            secret["data"] = data.clone();
+            match self.create(&secret).await {
+                Err(error) if error.is_conflict() => {}
+                outcome => return outcome,
+            }
+        }
+        self.patch(&name, json!({"data": data})).await
+    }
+
+    /// Whether the state is stored without a reference to this very owner, as after a restore from a backup.
+    pub fn is_state_detached(&self, owner: Owner<'_>) -> bool {
+        self.listed(&state_name(owner.name)).is_some_and(|listed| *listed.owner != *owner.uid)
+    }
+
+    pub async fn attach_state(&self, owner: Owner<'_>) -> Result<(), ApiError> {
+        self.patch(&state_name(owner.name), json!({"metadata": {"ownerReferences": owner.reference()}})).await
+    }
+
+    /// Asks the server whether the state has an owner reference; `None` if there is no state.
+    pub async fn state_has_owner(&self, owner: &str) -> Result<Option<bool>, ApiError> {
+        let reply = self.client.get(&Resource::secrets(), &self.key(&state_name(owner)), View::Metadata).await?;
+        reply.map(|reply| Ok(!self.secrets.observer().read(&reply.body)?.owner.is_empty())).transpose()
+    }
+
+    pub async fn delete_revision(&self, owner: &str, id: &str) -> Result<(), ApiError> {
+        for (name, _) in
+            self.secrets.starting_with(&self.namespace, &format!("{}{owner}.{id}.", STORE_NAME_PREFIXES[0]))
+        {
+            let (_, name) = name.parts();
+            self.client.delete(&Resource::secrets(), &self.key(name), None, "Background").await?;
+            lock(&self.cache).remove(name);
+        }
+        Ok(())
+    }
+
+    /// The state goes last, so that an orphaning deletion is still known as one after a crash.
+    pub async fn delete_all(&self, owner: &str) -> Result<(), ApiError> {
+        for id in self.ids(owner) {
+            self.delete_revision(owner, &id).await?;
+        }
+        self.client.delete(&Resource::secrets(), &self.key(&state_name(owner)), None, "Background").await
+    }
+
+    fn key(&self, name: &str) -> ObjectKey {
+        ObjectKey::new(SECRET, &self.namespace, name)
+    }
+
+    fn listed(&self, name: &str) -> Option<Arc<Listed>> {
+        self.secrets.get(&Name::new(&self.namespace, name))
+    }
+
+    fn secret(&self, name: &str, owner: &str, kind: &str) -> Value {
+        let metadata = json!({"name": name, "labels": {STORE_LABEL: kind, DEPLOYMENT_LABEL: owner}});
+        json!({"apiVersion": "v1", "kind": "Secret", "type": format!("{STORE_TYPE_PREFIX}{kind}"), "metadata": metadata})
+    }
+
+    async fn create(&self, secret: &Value) -> Result<(), ApiError> {
+        let reply = self.client.create(&Resource::secrets(), &self.namespace, secret, false).await?;
+        self.secrets.absorb(&reply.body).map(drop)
+    }
+
+    async fn patch(&self, name: &str, patch: Value) -> Result<(), ApiError> {
+        let reply =
+            self.client.patch(Resource::secrets().path(&self.key(name)), &patch, Apply::write(View::Metadata)).await?;
+        self.secrets.absorb(&reply.body).map(drop)
+    }
+
+    async fn read(&self, name: &str) -> Result<Option<Data>, ApiError> {
+        if let Some(data) = lock(&self.preloaded).remove(name) {
+            return Ok(Some(data));
+        }
+        if self.listed(name).is_none() {
+            return Ok(None);
+        }
+        Ok(self.client.get_path(Resource::secrets().path(&self.key(name))).await?.map(data_of))
+    }
+
+    async fn bytes(&self, owner: &str, id: &str, wanted: Range<usize>) -> Result<Option<Vec<u8>>, ApiError> {
+        let mut bytes = Vec::new();
+        for (part, extent) in parts(wanted.clone()) {
+            let name = part_name(owner, id, part);
+            let mut cached = lock(&self.cache).get(&name);
+            if cached.is_none() {
+                cached = self.read(&name).await?.and_then(|mut data| data.remove("payload")).map(Bytes::from);
+                cached.iter().for_each(|part| lock(&self.cache).put(name.clone(), part.clone()));
+            }
+            let within = wanted.start.saturating_sub(extent.start)..wanted.end.min(extent.end) - extent.start;
+            let Some(piece) = cached.as_ref().and_then(|part| part.get(within)) else { return Ok(None) };
+            bytes.extend_from_slice(piece);
+        }
+        Ok(Some(bytes))
+    }
+}
+
+impl Owner<'_> {
+    fn reference(&self) -> Value {
+        json!([{"apiVersion": "core.rukpak.io/v1alpha2", "kind": "BundleDeployment", "name": self.name, "uid": self.uid}])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_maps_to_the_parts_that_overlap_it() {
+        let numbers = |range| parts(range).map(|(part, _)| part).collect::<Vec<_>>();
+        assert_eq!(numbers(0..HEAD_BYTES), [0]);
+        assert_eq!(numbers(HEAD_BYTES - 1..HEAD_BYTES + 1), [0, 1]);
+        assert_eq!(numbers(HEAD_BYTES + CHUNK_BYTES..HEAD_BYTES + CHUNK_BYTES + 1), [2]);
+    }
+}

@@ -1,0 +1,112 @@
+//! Small helpers for concurrent code.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::{Semaphore, oneshot};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+/// Tells one worker that it has something to look at.
+pub type Wake = Arc<tokio::sync::Notify>;
+
+/// A spawned task that ends when its owner drops it.
+pub struct Task<T = ()>(JoinHandle<T>);
+
+impl<T: Send + 'static> Task<T> {
+    pub fn spawn(work: impl Future<Output = T> + Send + 'static) -> Self {
+        Self(tokio::spawn(work))
+    }
+}
+
+impl<T> Drop for Task<T> {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// A panic under one worker's lock must not spread to the others.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Work in the background that wakes its owner when it is done.
+pub struct Job<T> {
+    outcome: oneshot::Receiver<T>,
+    _task: Task,
+}
+
+impl<T: Send + 'static> Job<T> {
+    pub fn spawn(wake: &Wake, work: impl Future<Output = T> + Send + 'static) -> Self {
+        /// Dropped on a panic too.
+        struct Bell(Wake);
+        impl Drop for Bell {
+            fn drop(&mut self) {
+                self.0.notify_one();
+            }
+        }
+        let (sender, outcome) = oneshot::channel();
+        let bell = Bell(wake.clone());
+        let task = Task::spawn(async move {
+            let _bell = bell;
+            let sender = sender;
+            let _ = sender.send(work.await);
+        });
+        Self { outcome, _task: task }
+    }
+
+    /// Empties the slot if its job has ended. The inner `None` means that it panicked.
+    pub fn finished(slot: &mut Option<Self>) -> Option<Option<T>> {
+        let outcome = match slot.as_mut()?.outcome.try_recv() {
+            Err(oneshot::error::TryRecvError::Empty) => return None,
+            outcome => outcome.ok(),
+        };
+        *slot = None;
+        Some(outcome)
+    }
+}
+
+/// Limits how much runs at once. A seat expires, so that whatever hangs in it delays no one for long.
+#[derive(Clone)]
+pub struct Gate {
+    seats: Arc<Semaphore>,
+    lease: Duration,
+}
+
+pub struct Seat {
+    _holder: Task,
+}
+
+impl Gate {
+    pub fn new(seats: usize, lease: Duration) -> Self {
+        Self { seats: Arc::new(Semaphore::new(seats)), lease }
+    }
+
+    pub async fn enter(&self) -> Seat {
+        let (permit, lease) = (self.seats.clone().acquire_owned().await, self.lease);
+        let holder = Task::spawn(async move {
+            tokio::time::sleep(lease).await;
+            drop(permit);
+        });
+        Seat { _holder: holder }
+    }
+}
+
+/// The earliest moment at which something has to be looked at again.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Alarm(pub Option<Instant>);
+
+impl Alarm {
+    pub fn at(&mut self, moment: impl Into<Option<Instant>>) {
+        self.0 = self.0.into_iter().chain(moment.into()).min();
+    }
+
+    /// Whether the moment has come. If not, the alarm is set for it.
+    pub fn due(&mut self, moment: Instant) -> bool {
+        let due = moment <= Instant::now();
+        if !due {
+            self.at(moment);
+        }
+        due
+    }
+}
