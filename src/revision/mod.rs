@@ -270,8 +270,8 @@ mod tests {
     fn ids_are_frozen() {
         let mut options =
             Options { name: Some("shop".into()), namespace: "app".into(), create_namespace: false, format: None };
-        assert_eq!(id("sha256:00", Format::Plain, &options), "GOLDEN1");
+        assert_eq!(id("sha256:00", Format::Plain, &options), "faad3d1a2a382fd64227012e0e1b033e");
         options.create_namespace = true;
-        assert_eq!(id("sha256:00", Format::Plain, &options), "GOLDEN2");
+        assert_eq!(id("sha256:00", Format::Plain, &options), "610682cebd15d3c7c72e5600e79ab2aa");
     }
 }
