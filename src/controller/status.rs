@@ -131,7 +131,8 @@ pub fn build(seen: &Seen, state: &State, mut outlook: Outlook) -> Status {
         }
         _ => None,
     };
-    let failed_before = earlier(INSTALLED).filter(|old| stands && !outlook.satisfied && !old.holds);
+    let failed_before = earlier(INSTALLED)
+        .filter(|old| stands && !outlook.satisfied && !old.holds && old.reason != reason::PROGRESSING);
     let installed = failed_before.unwrap_or_else(|| installed(state, &outlook, held.as_ref()));
     let healthy = healthy(state, &outlook);
     let ready = ready(&outlook, &installed, &healthy);

@@ -41,8 +41,8 @@ impl Recheck {
         self.checks = self.checks.saturating_add(1);
         let now = Instant::now();
         // A busy kind must not keep an expensive check running all the time.
-        let rest = (took * 4).clamp(FIRST_RECHECK, Duration::from_secs(5));
-        self.earliest = Some(now + rest);
+        let rest = (took * 4).clamp(FIRST_RECHECK, backoff::LONGEST);
+        self.earliest = Some(now + rest.min(Duration::from_secs(5)));
         self.next = Some(now + backoff::delay(self.checks, FIRST_RECHECK, backoff::LONGEST).max(rest));
     }
 

@@ -141,7 +141,9 @@ impl Write<'_> {
 
     async fn run(&self, known_uid: Option<u64>) -> Result<Written, Failure> {
         // Most writes need no read: the watch says enough, and a precondition guards against its lag.
-        let quick = match self.session.views.get(&self.item.key) {
+        let watched = self.session.views.get(&self.item.key);
+        let tried_creating = watched.is_none();
+        let quick = match watched {
             None if self.item.key.is(NAMESPACE) || self.purpose == Purpose::Compare => None,
             None => Some(self.create().await),
             Some(live) if self.needs_reading(&live) => None,
@@ -160,6 +162,9 @@ impl Write<'_> {
             let outcome = match self.client.get(&self.resource, &self.item.key, View::Full).await? {
                 None if self.purpose == Purpose::Compare => {
                     return Ok(Written { effect: Effect::Created, live: None, warnings: Vec::new() });
+                }
+                None if let Some(error) = last.take_if(|error| tried_creating && !error.is_conflict()) => {
+                    Err(error.into())
                 }
                 None => self.create().await.map(Some).map_err(Failure::from),
                 Some(reply) => self.update(&reply, known_uid, &mut adopted).await,
@@ -398,7 +403,8 @@ impl Write<'_> {
             Value::from(patch)
         };
         let (mut removed, mut faults) = (Vec::new(), error.causes.len());
-        for suspect in sum.suspects(error).into_iter().take(MOST_SUSPECTS) {
+        // The first try removes nothing more: the clash may lie inside something that the manifest has dropped.
+        for suspect in [Path::new()].into_iter().chain(sum.suspects(error)).take(MOST_SUSPECTS) {
             removed.push(suspect);
             let patch = patch_without(&removed);
             match self.patch(&patch, true).await {

@@ -36,10 +36,10 @@ pub async fn check(
 ) -> Result<(), ApiError> {
     let mut effects = Vec::new();
     {
-        let diff = &*diff;
+        let (diff, absent) = (&*diff, &found.absent.clone());
         let asked: Vec<_> = diff.items().cloned().collect();
         let mut answers = stream::iter(asked)
-            .map(|item| async move { (Box::pin(ask(case, diff, &item)).await, item) })
+            .map(|item| async move { (Box::pin(ask(case, diff, absent, &item)).await, item) })
             .buffered(WIDTH);
         while let Some((answer, item)) = answers.next().await {
             let key = &item.key;
@@ -61,7 +61,7 @@ pub async fn check(
     Ok(())
 }
 
-async fn ask(case: &Case, diff: &Diff, item: &Item) -> Answer {
+async fn ask(case: &Case, diff: &Diff, absent: &BTreeSet<String>, item: &Item) -> Answer {
     let (session, key) = (&case.session, &item.key);
     if let Some(owner) = session.shared.fleet.claimant(session.owner(), key) {
         return Answer::Failed(Failure::Conflict(Claim::Other(owner)));
@@ -71,6 +71,9 @@ async fn ask(case: &Case, diff: &Diff, item: &Item) -> Answer {
         Ok(verdict) => verdict.is_some(),
         Err(error) => return Answer::Failed(error.into()),
     };
+    if absent.contains(&key.namespace) {
+        return in_stand_in(case, item, new_crd).await;
+    }
     let uid = case.ledger.get(Ledger::slot(key)).map(|mark| mark.uid);
     let failure = match session.write(item, uid, Purpose::Check).await {
         Ok(written) => return Answer::Accepted(written.effect, written.warnings),

@@ -62,6 +62,8 @@ pub struct Findings {
     warnings: BTreeSet<String>,
     migrations: Vec<Migration>,
     topics: BTreeSet<Topic>,
+    /// Namespaces in which nothing can be asked.
+    absent: BTreeSet<String>,
     /// A requirement that can never be met.
     hopeless: bool,
 }

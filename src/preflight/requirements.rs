@@ -49,8 +49,12 @@ async fn namespaces(case: &Case, diff: &Diff, found: &mut Findings) -> Result<()
         let key = ObjectKey::new(NAMESPACE, "", name);
         // The watch may be a moment behind.
         let live = shared.cluster.client.get(&Resource::namespaces(), &key, View::Metadata).await?;
-        let line = match live.map(|reply| reply.parse::<Value>()).transpose()? {
-            Some(live) if live["metadata"]["deletionTimestamp"].is_null() => continue,
+        let live = live.map(|reply| reply.parse::<Value>()).transpose()?;
+        if live.as_ref().is_some_and(|live| live["metadata"]["deletionTimestamp"].is_null()) {
+            continue;
+        }
+        found.absent.insert(name.into());
+        let line = match live {
             Some(_) => format!("namespace {name} is being deleted"),
             None if case.revision.entry(&key).is_some() => continue,
             None if name == case.spec.install_namespace => {

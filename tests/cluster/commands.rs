@@ -61,7 +61,8 @@ fn render_prints_the_same_objects_for_a_folder_and_its_image() {
 
     let scratch = Scratch::new();
     let file = scratch.write("rendered.yaml", rendered);
-    let names = lab.kubectl(&["label", "--local", "-f", &file, "read=yes", "-o=jsonpath={.kind} "]).output();
+    let names =
+        lab.kubectl(&["label", "-n=default", "--local", "-f", &file, "read=yes", "-o=jsonpath={.kind} "]).output();
     let mut kinds: Vec<_> = names.split_whitespace().collect();
     kinds.sort_unstable();
     assert_eq!(

@@ -185,7 +185,7 @@ spec:
         serde_json::from_str(&lab.kubectl(&["create", "--dry-run=server", "-o=json", "-f", &file]).output()).unwrap();
     assert_eq!(by_kubectl["spec"]["template"]["spec"]["volumes"][0]["configMap"]["defaultMode"], 420);
 
-    lab.deploy(&lab.push_layers(&[Layer::files([("manifests/scalars.yaml", utf16)])])).ready();
+    lab.deploy(&lab.push_layers(&[Layer::files([("manifests/scalars.yaml", utf16)])])).installed();
     assert_eq!(lab.field(&by_kubectl, "/spec"), by_kubectl["spec"]);
 }
 

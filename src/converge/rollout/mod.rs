@@ -1,30 +1,30 @@
 //! Applies a plan phase by phase, and repairs what it has applied.
 
+mod repair;
+mod webhooks;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use self::webhooks::unready_backend;
 use super::attempts::{Fights, InFlight, Setbacks};
-use super::decide::{self, Sync};
+use super::decide;
 use super::health::Health;
 use super::live::Live;
 use super::plan::{Plan, Want};
 use super::write::{Effect, Failure, Purpose, Written};
 use super::{Note, Progress, Session, topics_of};
-use crate::api::kinds::{CRD, NAMESPACE, SERVICE};
-use crate::api::{DriftMode, ObjectKey, reason};
-use crate::cluster::Topic;
+use crate::api::DriftMode;
+use crate::api::kinds::{CRD, NAMESPACE};
 use crate::revision::{Item, Ledger, Mark, Trust, phase};
 use crate::task::Wake;
 
 /// A pass hands back after this long, so that repairs, edits and status are not kept waiting.
 const SLICE: Duration = Duration::from_millis(200);
 const WIDTH: usize = 16;
-const COMPARE_INTERVAL: Duration = Duration::from_secs(1);
-/// The tries after which an object that the bundle's own webhook blocks is taken to be needed by its backend.
-const TRIES_BEFORE_LIFTING: u32 = 6;
 
 enum Action {
     Write(Item, Purpose),
@@ -294,166 +294,6 @@ impl Rollout {
         true
     }
 
-    /// Repairs an object to the older entry that it was last brought to.
-    fn keep_as_it_was(&mut self, pass: &mut Pass<'_>, Want { item, slot }: &Want, survey: &mut Survey) {
-        let Some(mark) = pass.ledger.get(*slot) else { return };
-        let Some(applied) = pass.plan.applied(&item.key, mark.hash) else { return };
-        // A lifted webhook configuration comes back only as the current revision has it.
-        if self.setbacks.get(*slot).is_some() && applied.hash != item.hash
-            || applied.key.kind.is_webhook_configuration()
-                && !pass.applied
-                && pass.session.views.get(&item.key).is_none()
-        {
-            return;
-        }
-        if mark.trust == Trust::Doubtful {
-            // It may have the newer content already, and repair must not take it back.
-            match pass.session.views.get(&item.key) {
-                Some(live) if (pass.session.fingerprint(&item.key, &live), live.stamp) != (mark.fields, mark.stamp) => {
-                    return;
-                }
-                _ if applied.hash == item.hash && pass.plan.obsolete.iter().all(|want| want.slot != *slot) => return,
-                _ => pass.ledger.set(*slot, Mark { trust: Trust::Stored, ..mark }),
-            }
-        }
-        self.keep(pass, *slot, &applied, survey);
-    }
-
-    /// Repairs an object that `item` has been applied to.
-    fn keep(&mut self, pass: &mut Pass<'_>, slot: u64, item: &Item, survey: &mut Survey) {
-        let (session, key) = (pass.session, &item.key);
-        let (Some(mark), live) = (pass.ledger.get(slot), session.views.get(key)) else { return };
-        if key.is(NAMESPACE) && mark.uid == 0 {
-            survey.progress.topics.insert(Topic::Namespace(key.name.clone()));
-        }
-        let sync = match &live {
-            // It was left to its owner, and only has to exist.
-            _ if key.is(NAMESPACE) && mark.uid == 0 => {
-                if session.shared.watches.has_namespace(&key.name) {
-                    Sync::Yes
-                } else {
-                    Sync::No
-                }
-            }
-            Some(live) if live.terminating => return,
-            Some(live) if *live.owner != *session.owner() => Sync::No,
-            None if !session.views.is_complete(&key.kind) => return,
-            live => decide::sync(&mark, live.as_ref().map(|live| (&**live, session.fingerprint(key, live)))),
-        };
-        let is_suspended = live.as_ref().is_some_and(|live| live.suspended);
-        if is_suspended {
-            survey.progress.suspended.push(key.clone());
-        }
-        if sync == Sync::Yes {
-            if let Some(live) = live.filter(|_| mark.trust == Trust::Stored && mark.uid != 0) {
-                pass.ledger.set(slot, Mark { stamp: live.stamp, uid: live.uid_hash(), trust: Trust::Fresh, ..mark });
-            }
-            return self.setbacks.remove(slot);
-        }
-        let hands_off = if is_suspended || session.policy.suspended {
-            Some(reason::SUSPENDED)
-        } else {
-            (session.policy.drift.mode == DriftMode::Report).then_some(reason::REPORT)
-        };
-        let must_know = sync == Sync::Unsure || (hands_off.is_some() && live.is_some());
-        if must_know && !self.differs(slot, item, &live, survey) {
-            return;
-        }
-        match hands_off {
-            Some(reason) => {
-                survey.progress.drifted.push((reason, format!("{key} {}", describe_drift(live.as_deref()))))
-            }
-            None => self.repair(pass, slot, item, live.as_deref(), survey),
-        }
-    }
-
-    /// Whether a dry run has found a difference. Asks for one if the last is out of date.
-    fn differs(&mut self, slot: u64, item: &Item, live: &Option<Arc<Live>>, survey: &mut Survey) -> bool {
-        let alarm = &mut survey.progress.alarm;
-        let last = self.differences.get(&slot);
-        // An edit of a field that is no longer davit's shows only in the version.
-        let is_current = last.is_some_and(|last| last.seen == *live);
-        let may_ask = !self.in_flight.is_busy(slot) && self.setbacks.may_try(slot, alarm);
-        if !is_current && may_ask && last.is_none_or(|last| alarm.due(last.at + COMPARE_INTERVAL)) {
-            survey.upgrades.push((slot, Action::Write(item.clone(), Purpose::Compare)));
-        }
-        last.is_some_and(|last| last.differs)
-    }
-
-    fn repair(&mut self, pass: &Pass<'_>, slot: u64, item: &Item, live: Option<&Live>, survey: &mut Survey) {
-        let (key, progress) = (&item.key, &mut survey.progress);
-        if let Some(rival) = self.fights.pause(slot, &mut progress.alarm) {
-            let rival = live
-                .and_then(|live| live.rival.as_deref())
-                .or(rival)
-                .map_or("something".into(), |name| format!("field manager \"{name}\""));
-            let advice = "so davit repairs it less often; stop it, or list the field in spec.drift.ignore";
-            return progress.drifted.push((reason::FIGHT, format!("{rival} keeps changing {key}, {advice}")));
-        }
-        if let Some(setback) = self.setbacks.get(slot) {
-            progress.topics.extend(topics_of(key, &setback.failure));
-            if !setback.is_passing() {
-                progress
-                    .drifted
-                    .push((reason::REPAIR_FAILED, format!("{key} cannot be repaired: {}", setback.failure)));
-            }
-            self.lift_if_in_the_way(pass, slot, item, survey);
-        }
-        // A webhook that is registered without a backend would refuse whatever it covers.
-        let waits = live.is_none()
-            && item.key.kind.is_webhook_configuration()
-            && (unready_backend(pass, item).is_some()
-                || self.setbacks.iter().any(|(slot, _)| self.is_blocked_by_own_webhook(pass, slot)));
-        if self.in_flight.is_busy(slot) {
-            survey.progress.repairing |= self.setbacks.get(slot).is_none();
-        } else if !waits && self.setbacks.may_try(slot, &mut survey.progress.alarm) {
-            survey.progress.repairing |= self.setbacks.get(slot).is_none();
-            survey.repairs.push((slot, Action::Write(item.clone(), Purpose::Repair)));
-        }
-    }
-
-    fn blocking_webhook(&self, pass: &Pass<'_>, slot: u64) -> Option<Item> {
-        let Failure::Api(error) = &self.setbacks.get(slot)?.failure else { return None };
-        pass.plan.webhook(error.unreachable_webhook().or(error.refusing_webhook())?)
-    }
-
-    fn is_blocked_by_own_webhook(&self, pass: &Pass<'_>, slot: u64) -> bool {
-        let by_conversion = matches!(self.setbacks.get(slot), Some(setback) if matches!(&setback.failure, Failure::Api(error) if error.is_conversion_failure()));
-        by_conversion || self.blocking_webhook(pass, slot).is_some()
-    }
-
-    /// A webhook whose backend is broken, or that the current revision drops, must not block what would mend that.
-    fn lift_if_in_the_way(&self, pass: &Pass<'_>, slot: u64, blocked: &Item, survey: &mut Survey) {
-        let (Some(webhook), Some(setback)) = (self.blocking_webhook(pass, slot), self.setbacks.get(slot)) else {
-            return;
-        };
-        let unreachable = matches!(&setback.failure, Failure::Api(error) if error.unreachable_webhook().is_some());
-        let successor = pass.plan.wanted.iter().find(|want| want.item.key == webhook.key);
-        let is_outdated =
-            successor.is_none_or(|want| !decide::is_reached(pass.ledger.get(want.slot).as_ref(), want.item.hash));
-        let is_backend = webhook.awaits.contains(&blocked.key) || (unreachable && blocked.key.is(SERVICE));
-        let may_be_needed =
-            !pass.applied && unreachable && blocked.phase < phase::WEBHOOKS && setback.count >= TRIES_BEFORE_LIFTING;
-        let is_earlier = blocked.phase < webhook.phase || successor.is_none();
-        if (is_backend && (unreachable || !pass.applied)) || (is_outdated && is_earlier) || may_be_needed {
-            self.lift(pass, webhook, survey);
-        }
-    }
-
-    fn lift(&self, pass: &Pass<'_>, webhook: Item, survey: &mut Survey) {
-        let slot = Ledger::slot(&webhook.key);
-        let present =
-            pass.session.views.get(&webhook.key).is_some_and(|live| !live.keep && !live.suspended && !live.terminating);
-        let queued = survey.repairs.iter().any(|(queued, _)| *queued == slot);
-        if present
-            && !queued
-            && !self.in_flight.is_busy(slot)
-            && self.setbacks.may_try(slot, &mut survey.progress.alarm)
-        {
-            survey.repairs.push((slot, Action::Lift(webhook)));
-        }
-    }
-
     fn judge_health(
         &self,
         pass: &Pass<'_>,
@@ -489,26 +329,5 @@ impl Rollout {
             None => "it is missing".into(),
         };
         survey.progress.unhealthy.push(format!("{}: {trouble}", item.key));
-    }
-}
-
-fn unready_backend<'a>(pass: &Pass<'_>, item: &'a Item) -> Option<&'a ObjectKey> {
-    item.awaits.iter().find(|key| {
-        let Some(backend) = item.revision.entry(key) else { return false };
-        // A backend in a later phase cannot come first.
-        let is_exempt = backend.ignore_health || backend.phase > item.phase;
-        let applied = decide::is_reached(pass.ledger.get(Ledger::slot(key)).as_ref(), backend.hash);
-        let healthy =
-            pass.session.views.get(key).is_some_and(|live| live.health == Health::Current && !live.terminating);
-        let is_current = pass.plan.revisions.first().is_some_and(|current| Arc::ptr_eq(current, &item.revision));
-        !is_exempt && !(healthy && (applied || !is_current))
-    })
-}
-
-fn describe_drift(live: Option<&Live>) -> String {
-    match live.map(|live| live.rival.as_deref()) {
-        None => "is missing or has lost its labels".into(),
-        Some(None) => "differs from the bundle".into(),
-        Some(Some(rival)) => format!("differs from the bundle (last changed by \"{rival}\")"),
     }
 }
