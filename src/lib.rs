@@ -4,6 +4,7 @@
 
 mod api;
 mod backoff;
+mod catalog;
 mod cli;
 mod cluster;
 mod controller;
