@@ -14,6 +14,7 @@ pub const IGNORE_HEALTH: &str = "davit.dev/ignore-health";
 pub const SUSPEND: &str = "davit.dev/suspend";
 pub const REFRESH: &str = "davit.dev/refresh";
 pub const MANUAL_STEPS_URL: &str = "davit.dev/manual-steps-url";
+pub const MANUAL_STEPS_FROM: &str = "davit.dev/manual-steps-from";
 /// Set by davit on an object that it has let go of.
 pub const RELEASED_BY: &str = "davit.dev/released-by";
 /// Set by davit on a Namespace that it created, and so may purge.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::registry::RegistryArgs;
 use crate::limits::Limits;
-use crate::render::{self, Format, Options};
+use crate::render::{self, Format};
 use crate::source::{self, Sources};
 
 #[derive(clap::Args)]
@@ -26,9 +26,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> super::Outcome {
     let files = source::read_folder(&args.folder, &args.limits)?;
-    // The namespace is the installer's choice, so any will do to learn whether the bundle renders.
-    let options = Options { name: None, namespace: "default".to_owned(), create_namespace: false, format: args.format };
-    for warning in render::render(&files, &options, &args.limits)?.warnings {
+    for warning in render::check(&files, args.format, &args.limits)? {
         super::report(&format!("warning: {warning}"));
     }
     let access = args.registry.access(&args.reference)?;

@@ -1,7 +1,10 @@
 //! `davit render`
 
 use std::error::Error;
-use std::path::Path;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
 
 use super::registry::RegistryArgs;
 use crate::limits::Limits;
@@ -25,6 +28,12 @@ pub struct Args {
     /// The bundle's format [default: detected from its content]
     #[arg(long)]
     format: Option<Format>,
+    /// A namespace for an operator to watch, as spec.config.watchNamespaces [default: all if supported, else its own]
+    #[arg(long = "watch-namespace", value_name = "NAMESPACE", value_delimiter = ',')]
+    watch_namespaces: Option<Vec<String>>,
+    /// A YAML file of changes to an operator's Deployments, as spec.config.deploymentConfig
+    #[arg(long, value_name = "FILE")]
+    deployment_config: Option<PathBuf>,
     #[command(flatten)]
     registry: RegistryArgs,
     #[command(flatten)]
@@ -32,13 +41,25 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> super::Outcome {
+    let deployment_config = args.deployment_config.as_deref().map(|path| settings(path, &args.limits)).transpose()?;
     let files = fetch(&args).await?;
-    let Args { name, namespace, create_namespace, format, limits, .. } = args;
-    let rendered = render::render(&files, &Options { name, namespace, create_namespace, format }, &limits)?;
+    let Args { name, namespace, create_namespace, format, watch_namespaces, limits, .. } = args;
+    let options = Options { name, namespace, create_namespace, format, watch_namespaces, deployment_config };
+    let rendered = render::render(&files, &options, &limits)?;
     for warning in &rendered.warnings {
         super::report(&format!("warning: {warning}"));
     }
     rendered.objects.iter().try_for_each(|object| super::print(&format!("---\n{}", render::to_yaml(&object.body))))
+}
+
+fn settings(path: &Path, limits: &Limits) -> Result<Value, Box<dyn Error + Send + Sync>> {
+    const LARGEST: u64 = 1 << 20;
+    let (name, mut data) = (path.display().to_string(), Vec::new());
+    let length = std::fs::File::open(path).and_then(|file| file.take(LARGEST + 1).read_to_end(&mut data));
+    if length.map_err(|error| format!("cannot read {name}: {error}"))? as u64 > LARGEST {
+        return Err(format!("{name} is larger than 1 MiB, which no BundleDeployment could hold").into());
+    }
+    Ok(render::read_value(&name, &data, limits)?)
 }
 
 async fn fetch(Args { bundle, registry, limits, .. }: &Args) -> Result<Files, Box<dyn Error + Send + Sync>> {

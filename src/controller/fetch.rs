@@ -154,6 +154,7 @@ fn options(name: &str, spec: &Spec) -> Result<Options, String> {
         namespace: spec.install_namespace.clone(),
         create_namespace: spec.create_namespace,
         format,
+        ..Options::default()
     })
 }
 

@@ -8,7 +8,6 @@ use super::{Error, Object, Options, scope, validate};
 use crate::api::{ObjectKey, names};
 
 pub fn finish(objects: &mut Vec<Object>, options: &Options) -> Result<(), Error> {
-    validate::namespace(&options.namespace).map_err(Error::new)?;
     let cluster_scoped = scope::cluster_scoped(objects);
     for object in objects.iter_mut() {
         if cluster_scoped.contains(&object.key.kind) {
@@ -65,8 +64,17 @@ fn add_namespace(objects: &mut Vec<Object>, name: &str) {
     let key = ObjectKey::new(("", "Namespace"), "", name);
     if objects.iter().all(|object| object.key != key) {
         let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-        objects
-            .insert(0, Object { key, version: "v1".into(), body, origin: "createNamespace".into(), if_absent: true });
+        objects.insert(
+            0,
+            Object {
+                key,
+                version: "v1".into(),
+                body,
+                origin: "createNamespace".into(),
+                if_absent: true,
+                optional: false,
+            },
+        );
     }
 }
 

@@ -7,38 +7,44 @@ use crate::source::Files;
 pub enum Format {
     /// Kubernetes manifests in YAML or JSON
     Plain,
+    /// An operator bundle in the registry+v1 format
+    Registry,
 }
 
 impl Format {
     pub fn name(self) -> &'static str {
         match self {
             Self::Plain => "plain",
+            Self::Registry => "registry",
         }
     }
 
     pub fn detect(files: &Files) -> Result<Self, Error> {
-        let foreign = (operator_annotations(files).map(|path| (path, "a registry+v1 operator bundle")))
-            .or_else(|| chart(files).map(|path| (path, "a Helm chart")))
+        if is_operator(files) {
+            return Ok(Self::Registry);
+        }
+        let foreign = (chart(files).map(|path| (path, "a Helm chart")))
             .or_else(|| kustomization(files).map(|path| (path, "a Kustomize directory")));
         let Some((path, format)) = foreign else { return Ok(Self::Plain) };
         Err(Error::at(
             path,
             format_args!(
-                "this is {format}, and davit reads plain manifests only; render it to manifests first, or have it read \
+                "this is {format}, which davit does not read; render it to manifests first, or have it read \
                  as plain with provisionerClassName core-rukpak-io-plain (davit render: --format plain)"
             ),
         ))
     }
 }
 
-/// Plain bundles may have this file too, so it counts only beside a ClusterServiceVersion.
-fn operator_annotations(files: &Files) -> Option<&str> {
-    const PATH: &str = "metadata/annotations.yaml";
+/// Plain bundles may have the annotations too, so they count only beside a ClusterServiceVersion, or all alone.
+fn is_operator(files: &Files) -> bool {
     let mentions = |data: &[u8], word: &str| String::from_utf8_lossy(data).contains(word);
-    let annotations = files.get(PATH)?;
     let has_csv =
         || files.iter().any(|(path, data)| path.starts_with("manifests/") && mentions(data, "ClusterServiceVersion"));
-    (!mentions(annotations, "plain+v0") && has_csv()).then_some(PATH)
+    let is_alone = || files.iter().all(|(path, _)| path.starts_with("metadata/"));
+    files
+        .get("metadata/annotations.yaml")
+        .is_some_and(|found| !mentions(found, "plain+v0") && (has_csv() || is_alone()))
 }
 
 /// A packaged chart has its files in one folder.

@@ -2,7 +2,7 @@
 
 use super::manifest::{Collector, Manifest};
 use super::report::Warnings;
-use super::{Error, Object};
+use super::{Error, Object, Options, removed, validate};
 use crate::limits::Limits;
 use crate::source::Files;
 
@@ -24,8 +24,28 @@ const COMPANIONS: [&str; 10] = [
     "makefile",
 ];
 
+pub fn read(files: &Files, options: &Options, limits: &Limits, warnings: &mut Warnings) -> Result<Vec<Object>, Error> {
+    let given = [
+        ("watchNamespaces", options.watch_namespaces.is_some()),
+        ("deploymentConfig", options.deployment_config.is_some()),
+    ];
+    for (name, _) in given.iter().filter(|(_, is_given)| *is_given) {
+        warnings.add("config", format_args!("{name} has no effect, since this is no registry+v1 bundle"));
+    }
+    let manifests = manifests(files, limits, warnings)?;
+    let identify = |manifest| {
+        let object = validate::identify(manifest, warnings)?;
+        let Object { key, version, origin, .. } = &object;
+        if let Some(removed) = removed::find(&key.kind.api_version(version), &key.kind.kind) {
+            warnings.add(origin, format_args!("{key}: {removed}"));
+        }
+        Ok(object)
+    };
+    manifests.into_iter().map(identify).collect()
+}
+
 /// Reads every file not known to be something else: skipping one by mistake would prune its objects.
-pub fn read(files: &Files, limits: &Limits, warnings: &mut Warnings) -> Result<Vec<Manifest>, Error> {
+fn manifests(files: &Files, limits: &Limits, warnings: &mut Warnings) -> Result<Vec<Manifest>, Error> {
     let folder = if files.iter().any(|(path, _)| path.starts_with(FOLDER)) { FOLDER } else { "" };
     let mut collector = Collector::new(limits);
     for (path, data) in files.iter().filter(|(path, _)| path.starts_with(folder) && !is_hidden(path)) {
@@ -43,7 +63,7 @@ pub fn read(files: &Files, limits: &Limits, warnings: &mut Warnings) -> Result<V
     Ok(manifests)
 }
 
-fn is_hidden(path: &str) -> bool {
+pub fn is_hidden(path: &str) -> bool {
     path.split('/').any(|part| part.starts_with('.'))
 }
 
@@ -59,7 +79,7 @@ fn has_manifest_extension(path: &str) -> bool {
     has_extension(path, &["yaml", "yml", "json"])
 }
 
-fn is_companion(path: &str) -> bool {
+pub fn is_companion(path: &str) -> bool {
     let name = file_name(path);
     let stem = name.split('.').next().unwrap_or(name);
     let is_named = COMPANIONS.iter().any(|known| stem.eq_ignore_ascii_case(known))

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::Object;
 use crate::api::GroupKind;
 
-const BUILT_IN: [(&str, &[&str]); 16] = [
+const KNOWN: [(&str, &[&str]); 17] = [
     ("", &["ComponentStatus", "Namespace", "Node", "PersistentVolume"]),
     (
         "admissionregistration.k8s.io",
@@ -21,6 +21,10 @@ const BUILT_IN: [(&str, &[&str]); 16] = [
     ("apiextensions.k8s.io", &["CustomResourceDefinition"]),
     ("apiregistration.k8s.io", &["APIService"]),
     ("certificates.k8s.io", &["CertificateSigningRequest", "ClusterTrustBundle"]),
+    (
+        "console.openshift.io",
+        &["ConsoleCLIDownload", "ConsoleLink", "ConsolePlugin", "ConsoleQuickStart", "ConsoleYAMLSample"],
+    ),
     ("core.rukpak.io", &["BundleDeployment"]),
     ("flowcontrol.apiserver.k8s.io", &["FlowSchema", "PriorityLevelConfiguration"]),
     ("internal.apiserver.k8s.io", &["StorageVersion"]),
@@ -34,9 +38,9 @@ const BUILT_IN: [(&str, &[&str]); 16] = [
     ("storagemigration.k8s.io", &["StorageVersionMigration"]),
 ];
 
-/// The built-in cluster-scoped kinds, and those that the bundle's own CRDs define.
+/// The well-known cluster-scoped kinds, and those that the bundle's own CRDs define.
 pub fn cluster_scoped(objects: &[Object]) -> HashSet<GroupKind> {
-    let built_in = BUILT_IN.iter().flat_map(|(group, kinds)| kinds.iter().map(|kind| GroupKind::new(group, kind)));
+    let known = KNOWN.iter().flat_map(|(group, kinds)| kinds.iter().map(|kind| GroupKind::new(group, kind)));
     let defined = objects
         .iter()
         .filter(|object| object.key.is(("apiextensions.k8s.io", "CustomResourceDefinition")))
@@ -44,5 +48,5 @@ pub fn cluster_scoped(objects: &[Object]) -> HashSet<GroupKind> {
         .filter(|spec| spec["scope"] == "Cluster")
         .filter_map(|spec| Some(GroupKind::new(spec["group"].as_str()?, spec["names"]["kind"].as_str()?)))
         .filter(|kind| kind.group.contains('.'));
-    built_in.chain(defined).collect()
+    known.chain(defined).collect()
 }

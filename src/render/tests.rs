@@ -3,7 +3,7 @@ use serde_json::json;
 use super::*;
 
 pub fn options() -> Options {
-    Options { name: None, namespace: "shop".into(), create_namespace: false, format: None }
+    Options { namespace: "shop".into(), ..Options::default() }
 }
 
 fn files(files: &[(&str, &str)]) -> Files {
@@ -168,14 +168,46 @@ fn the_version_is_the_label_on_which_objects_agree() {
 
 #[test]
 fn other_formats_are_named_and_refused_unless_plain_is_asked_for() {
-    let csv = object("operators.coreos.com/v1alpha1", "ClusterServiceVersion", "name: a");
-    for (path, format) in
-        [("Chart.yaml", "Helm"), ("kustomization.yaml", "Kustomize"), ("metadata/annotations.yaml", "registry+v1")]
-    {
-        let bundle = [(path, "a: b"), ("manifests/a.yaml", &csv)];
+    let a = config("a");
+    for (path, format) in [("Chart.yaml", "Helm"), ("kustomization.yaml", "Kustomize")] {
+        let bundle = [(path, "a: b"), ("manifests/a.yaml", &a)];
         assert_refused(&bundle, format);
         assert_eq!(rendered(&bundle, &Options { format: Some(Format::Plain), ..options() }).objects.len(), 1);
     }
+}
+
+#[test]
+fn manual_steps_come_from_any_object_and_their_ranges_add_up() {
+    let a = config("a, annotations: {davit.dev/manual-steps-from: '<1.0.0'}");
+    let b =
+        config("b, annotations: {davit.dev/manual-steps-url: 'https://x.example', davit.dev/manual-steps-from: 2.x}");
+    let found = rendered(&[("a.yaml", &a), ("b.yaml", &b)], &options());
+    assert_eq!(found.manual_steps_url.as_deref(), Some("https://x.example"));
+    assert_eq!(found.manual_steps_from.as_deref(), Some("2.x || <1.0.0"));
+    assert!(found.warnings.is_empty());
+    assert_refused(&[("a.yaml", &config("a, annotations: {davit.dev/manual-steps-url: \"a\\nb\"}"))], "one line");
+}
+
+#[test]
+fn operator_settings_and_removed_apis_give_warnings() {
+    let options = Options { watch_namespaces: Some(vec![]), deployment_config: Some(json!({})), ..options() };
+    let warnings = rendered(&[("a.yaml", &object("batch/v1beta1", "CronJob", "name: a"))], &options).warnings;
+    assert_eq!(
+        warnings,
+        [
+            "config: watchNamespaces has no effect, since this is no registry+v1 bundle",
+            "config: deploymentConfig has no effect, since this is no registry+v1 bundle",
+            "a.yaml:1: CronJob a: batch/v1beta1 was removed in Kubernetes 1.25, in favour of batch/v1"
+        ]
+    );
+}
+
+#[test]
+fn a_file_of_settings_holds_one_document() {
+    let read =
+        |text: &str| read_value("c.yaml", text.as_bytes(), &Limits::default()).map_err(|error| error.to_string());
+    assert_eq!(read("---\na: 1"), Ok(json!({"a": 1})));
+    assert_eq!(read("a: 1\n---\nb: 2"), Err("c.yaml:3: the file must hold only one document".into()));
 }
 
 #[test]

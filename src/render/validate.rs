@@ -8,13 +8,15 @@ use super::yaml::type_name;
 use super::{Error, Object};
 use crate::api::{ObjectKey, names};
 
-const PREFIX: &str = "davit.dev/";
-const KNOWN_ANNOTATIONS: [&str; 7] = [
+pub const PREFIX: &str = "davit.dev/";
+const KNOWN_ANNOTATIONS: [&str; 9] = [
     names::KEEP,
     names::PHASE,
     names::IGNORE_HEALTH,
     names::SUSPEND,
     names::REFRESH,
+    names::MANUAL_STEPS_URL,
+    names::MANUAL_STEPS_FROM,
     names::RELEASED_BY,
     names::CREATED,
 ];
@@ -40,7 +42,7 @@ pub fn identify(Manifest { mut fields, origin }: Manifest, warnings: &mut Warnin
     if key.is(("", "Secret")) {
         secret(&key.name, &mut fields).map_err(refuse)?;
     }
-    Ok(Object { key, version, body: Value::Object(fields), origin, if_absent: false })
+    Ok(Object { key, version, body: Value::Object(fields), origin, if_absent: false, optional: false })
 }
 
 fn identity(fields: &Fields) -> Result<(ObjectKey, String), String> {
@@ -102,6 +104,14 @@ fn is_path_segment(name: &str) -> bool {
     name.len() <= LONGEST_NAME
         && !matches!(name, "." | "..")
         && !name.contains(|c: char| c == '/' || c == '%' || c.is_control())
+}
+
+pub fn is_annotation_key(key: &str) -> bool {
+    let (prefix, name) = key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
+    let is_inner = |c: char| matches!(c, '-' | '_' | '.');
+    prefix.is_none_or(|prefix| is_group(&prefix.to_ascii_lowercase()))
+        && is_word(name, 63, |b| b.is_ascii_alphanumeric() || is_inner(b.into()))
+        && name.trim_matches(is_inner) == name
 }
 
 pub fn namespace(name: &str) -> Result<(), String> {

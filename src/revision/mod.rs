@@ -116,14 +116,12 @@ pub fn id(content_digest: &str, format: Format, options: &Options) -> String {
 
 impl Revision {
     pub fn new(owner: &str, id: String, rendered: Rendered) -> Result<Self, String> {
-        let Rendered { format, objects, warnings, version } = rendered;
-        let annotation =
-            |object: &Object, name: &str| object.body["metadata"]["annotations"][name].as_str().map(String::from);
+        let Rendered { format, objects, warnings, version, manual_steps_url, .. } = rendered;
         let facts = Facts {
             format: format.name().into(),
             version,
             warnings,
-            manual_steps_url: objects.iter().find_map(|object| annotation(object, names::MANUAL_STEPS_URL)),
+            manual_steps_url,
             provides: objects.iter().flat_map(provided).collect(),
             crds: objects
                 .iter()
@@ -251,12 +249,27 @@ pub mod testing {
         let metadata = &body["metadata"];
         let key =
             ObjectKey::new((group, string(&body["kind"])), string(&metadata["namespace"]), string(&metadata["name"]));
-        Object { key, version: version.into(), origin: String::new(), if_absent: false, body: body.clone() }
+        Object {
+            key,
+            version: version.into(),
+            origin: String::new(),
+            if_absent: false,
+            optional: false,
+            body: body.clone(),
+        }
     }
 
     pub fn revision(id: &str, bodies: impl IntoIterator<Item = Value>) -> Arc<Revision> {
         let objects = bodies.into_iter().map(object).collect();
-        let rendered = Rendered { format: Format::Plain, objects, warnings: Vec::new(), version: None };
+        let rendered = Rendered {
+            format: Format::Plain,
+            objects,
+            warnings: Vec::new(),
+            version: None,
+            operator: None,
+            manual_steps_url: None,
+            manual_steps_from: None,
+        };
         Arc::new(Revision::new("shop", id.into(), rendered).unwrap())
     }
 }
@@ -268,8 +281,7 @@ mod tests {
     /// Approvals in users' repositories name these ids.
     #[test]
     fn ids_are_frozen() {
-        let mut options =
-            Options { name: Some("shop".into()), namespace: "app".into(), create_namespace: false, format: None };
+        let mut options = Options { name: Some("shop".into()), namespace: "app".into(), ..Options::default() };
         assert_eq!(id("sha256:00", Format::Plain, &options), "faad3d1a2a382fd64227012e0e1b033e");
         options.create_namespace = true;
         assert_eq!(id("sha256:00", Format::Plain, &options), "610682cebd15d3c7c72e5600e79ab2aa");

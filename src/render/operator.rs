@@ -1,0 +1,52 @@
+//! What the controller must know of an operator, beyond its objects. It is stored with the revision.
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::ObjectKey;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Operator {
+    pub package: String,
+    /// The name of its ClusterServiceVersion.
+    pub name: String,
+    /// Its OperatorCondition.
+    pub condition: ObjectKey,
+    /// Without those that the bundle itself meets.
+    pub requirements: Vec<Requirement>,
+    pub certificates: Vec<Certificate>,
+    /// Its `olm.label` properties, which meet another operator's `Requirement::Label`.
+    pub labels: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Requirement {
+    /// The lowest that will do, always as `major.minor.patch`.
+    KubeVersion(String),
+    Api {
+        group: String,
+        version: String,
+        kind: String,
+    },
+    /// The range is as the bundle wrote it, in OLM's dialect.
+    Package {
+        name: String,
+        range: String,
+    },
+    Label(String),
+    /// The value of an `olm.constraint` with `any`, `not` or `cel`, as JSON.
+    Constraint(String),
+}
+
+/// A serving certificate that the controller is to issue.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Certificate {
+    /// Rendered without data, so that no key is in a revision.
+    pub secret: ObjectKey,
+    /// The Service that it is for, in the Secret's namespace.
+    pub service: String,
+    /// The webhook configurations, CRDs and APIServices that need its CA as `caBundle`.
+    pub trusted_by: Vec<ObjectKey>,
+}

@@ -1,0 +1,62 @@
+//! Keeps a broken operator from standing between davit and its removal.
+
+use serde_json::{Map, Value, json};
+
+use super::output::{Output, edit_list, items, maps_in};
+use super::webhooks::{GROUP, MUTATING, VALIDATING};
+use crate::api::{GroupKind, names};
+use crate::render::{Error, Object};
+
+const OWN_GROUP: &str = "core.rukpak.io";
+
+pub fn prevent(out: &mut Output) -> Result<(), Error> {
+    for Object { key, body, origin, .. } in out.edit().0 {
+        let refuse = |cause: String| Error::at(origin, format_args!("{key}: {cause}, which could lock davit out"));
+        match key.kind.pair() {
+            (GROUP, VALIDATING | MUTATING) => maps_in(body.get_mut("webhooks")).try_for_each(guard).map_err(refuse)?,
+            ("apiregistration.k8s.io", "APIService") => {
+                let group = body["spec"]["group"].as_str().unwrap_or_default();
+                if group == OWN_GROUP || GroupKind::new(group, "").is_built_in() {
+                    return Err(refuse("it takes over an API of Kubernetes or davit".into()));
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn guard(webhook: &mut Map<String, Value>) -> Result<(), String> {
+    let rules = webhook.get("rules").map_or(&[][..], items);
+    let fails_closed = webhook.get("failurePolicy").is_none_or(|policy| policy != "Ignore");
+    let covers = |group, resources: &[&str]| rules.iter().any(|rule| covers(rule, group, resources));
+    let refused = [
+        (covers("*", &[]), "every API group"),
+        (covers(OWN_GROUP, &[]), OWN_GROUP),
+        (covers(GROUP, &["mutatingwebhookconfiguration", "validatingwebhookconfiguration"]), "webhook configurations"),
+        (covers("operators.coreos.com", &["operatorcondition"]), "OperatorConditions"),
+        (fails_closed && covers("coordination.k8s.io", &["lease"]), "Leases"),
+    ];
+    if let Some((_, what)) = refused.iter().find(|(found, _)| *found) {
+        return Err(format!("a rule intercepts {what}"));
+    }
+    // Many operators have good reason to see Secrets, so davit's own are exempted instead.
+    if covers("", &["secret"]) {
+        let is_store =
+            names::STORE_NAME_PREFIXES.map(|prefix| format!("request.name.startsWith('{prefix}')")).join(" || ");
+        let expression = format!("!(request.resource.resource == 'secrets' && has(request.name) && ({is_store}))");
+        let condition = json!({"name": "davit.dev/not-the-store", "expression": expression});
+        edit_list(webhook, "matchConditions", |conditions| conditions.push(condition));
+    }
+    Ok(())
+}
+
+/// Whether the rule names the group and one of these singular resources; or, given none, any resource.
+fn covers(rule: &Value, group: &str, resources: &[&str]) -> bool {
+    let is_covered = |written: &str| {
+        let name = written.split('/').next().unwrap_or(written).to_ascii_lowercase();
+        name == "*" || resources.contains(&name.strip_suffix('s').unwrap_or(&name))
+    };
+    items(&rule["apiGroups"]).iter().any(|found| found == group)
+        && (resources.is_empty() || items(&rule["resources"]).iter().filter_map(Value::as_str).any(is_covered))
+}

@@ -1,0 +1,105 @@
+//! The registry+v1 format: an operator as OLM packages it.
+//!
+//! Where OLM v0 and v1 differ, this does what v0's operators need, under v1's names.
+
+mod config;
+mod csv;
+mod deployments;
+mod kinds;
+mod lockout;
+mod metadata;
+mod modes;
+mod output;
+mod rbac;
+mod requirements;
+mod serving;
+mod shape;
+mod shipped;
+#[cfg(test)]
+mod tests;
+mod webhooks;
+
+use serde_json::json;
+
+use super::report::Warnings;
+use super::{Error, Object, Operator, Options, manual};
+use crate::api::ObjectKey;
+use crate::limits::Limits;
+use crate::source::Files;
+use csv::Csv;
+use metadata::Metadata;
+use modes::Targets;
+use output::Output;
+
+const CRD: (&str, &str) = ("apiextensions.k8s.io", "CustomResourceDefinition");
+
+pub struct Bundle {
+    pub objects: Vec<Object>,
+    pub version: Option<String>,
+    pub operator: Operator,
+}
+
+/// What the generated objects are made from.
+struct Install<'a> {
+    csv: Csv,
+    metadata: Metadata,
+    namespace: &'a str,
+    targets: Targets,
+}
+
+pub fn read(
+    files: &Files,
+    options: &Options,
+    limits: &Limits,
+    steps: &mut manual::Steps,
+    warnings: &mut Warnings,
+) -> Result<Bundle, Error> {
+    let namespace = options.namespace.as_str();
+    let config = config::Config::read(options.deployment_config.as_ref(), warnings)?;
+    let mut out = Output::new(namespace, limits, warnings);
+    let csv = shipped::read(files, limits, &mut out)?;
+    let metadata = Metadata::read(files, &csv, limits, out.warnings)?;
+    let targets = Targets::choose(&csv, namespace, options.watch_namespaces.as_deref())?;
+    steps.note_url(csv::field(&csv.spec, "manualStepsUrl").as_str(), &csv.origin)?;
+    steps.note(&csv.annotations, &csv.origin)?;
+    let install = Install { csv, metadata, namespace, targets };
+
+    let accounts = rbac::permissions(&install, &mut out)?;
+    rbac::owned_apis(&install, &mut out)?;
+    let condition = operator_condition(&install, &accounts, &mut out)?;
+    let mut servers = serving::Servers::new(&install.csv);
+    webhooks::add(&install, &mut servers, &mut out)?;
+    let certificates = deployments::add(&install, &config, &condition.name, servers, &mut out)?;
+    shipped::follow_namespace(&mut out);
+    lockout::prevent(&mut out)?;
+
+    let requirements = requirements::collect(&install, &mut out);
+    let Install { csv, metadata, .. } = install;
+    let (version, labels) = (csv.version(out.warnings), metadata.labels());
+    let operator =
+        Operator { package: metadata.package, name: csv.name, condition, requirements, certificates, labels };
+    Ok(Bundle { objects: out.into_objects(), version, operator })
+}
+
+/// It holds no conditions or overrides, so that applying it never touches those.
+fn operator_condition(install: &Install, accounts: &[String], out: &mut Output) -> Result<ObjectKey, Error> {
+    const GROUP: &str = "operators.coreos.com";
+    let Install { csv, namespace, .. } = install;
+    let name = csv.name.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
+    let deployments = Vec::from_iter(csv.deployments().iter().filter_map(|entry| csv::text(entry, "name")));
+    let body = json!({
+        "apiVersion": format!("{GROUP}/v2"),
+        "kind": "OperatorCondition",
+        "metadata": {"name": name},
+        "spec": {"deployments": deployments, "serviceAccounts": accounts},
+    });
+    out.replace(body, &csv.origin)?.optional = true;
+    let rules = json!([{
+        "apiGroups": [GROUP],
+        "resources": ["operatorconditions"],
+        "resourceNames": [name],
+        "verbs": ["get", "update", "patch"],
+    }]);
+    rbac::grant(install, Some(namespace), &name, rules, accounts, out)?;
+    Ok(ObjectKey::new((GROUP, "OperatorCondition"), namespace, &name))
+}
