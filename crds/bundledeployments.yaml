@@ -66,6 +66,24 @@ spec:
                 - Never
                 - Unowned
                 type: string
+              config:
+                description: Settings for the bundle's format. An unknown key gives a warning.
+                properties:
+                  deploymentConfig:
+                    description: "For an operator: env, envFrom, resources, volumes, volumeMounts, tolerations, nodeSelector, affinity and annotations for its Deployments, as in OLM."
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  watchNamespaces:
+                    description: 'For an operator: the namespaces that it watches; [""] for all. If left out, all if it supports that, else its own.'
+                    items:
+                      maxLength: 63
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                      type: string
+                    maxItems: 500
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               createNamespace:
                 description: Create installNamespace if it is missing. Only deletionPolicy Purge deletes it again.
                 type: boolean
@@ -169,7 +187,7 @@ spec:
                     type: object
                 type: object
               provisionerClassName:
-                description: "The bundle's format: core-rukpak-io-plain. Detected from the content if left out. A BundleDeployment of a class that is not rukpak's is left alone."
+                description: "The bundle's format: core-rukpak-io-plain or core-rukpak-io-registry. Detected from the content if left out. A BundleDeployment of a class that is not rukpak's is left alone."
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
               serviceAccountName:
@@ -275,6 +293,8 @@ spec:
                           - RequirementsNotMet
                           - RequiredByOthers
                           - RolledBack
+                          - NotUpgradeable
+                          - PackageChanged
                           type: string
                         revision:
                           description: The id in status.pending.revision. For a held deletion, that of the current revision.
@@ -614,6 +634,12 @@ spec:
                     - image
                     type: string
                 type: object
+              skipped:
+                description: Optional objects whose kinds the cluster does not serve. They are applied once it does.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               strays:
                 description: Objects that davit applied for this BundleDeployment but that no stored revision lists. It never deletes them.
                 items:

@@ -118,7 +118,7 @@ start_control_plane() {
     start_etcd
     start_api_server
     kubectl apply --server-side --filename "$root/hack/controller-access.yaml" >/dev/null
-    "$davit" crds | kubectl apply --server-side --filename - >/dev/null
+    kubectl apply --server-side --kustomize "$root/crds" >/dev/null
     await api-server kubectl get bundledeployments
     # Only now, since its garbage collector looks for new kinds just twice a minute.
     start controller-manager kube-controller-manager --kubeconfig "$KUBECONFIG" --secure-port 0 --leader-elect=false \

@@ -5,6 +5,7 @@
 mod api;
 mod backoff;
 mod catalog;
+mod certificate;
 mod cli;
 mod cluster;
 mod controller;

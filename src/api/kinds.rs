@@ -17,6 +17,7 @@ pub const DEPLOYMENT: Kind = ("apps", "Deployment");
 pub const JOB: Kind = ("batch", "Job");
 pub const MUTATING_WEBHOOKS: Kind = (ADMISSION, "MutatingWebhookConfiguration");
 pub const NAMESPACE: Kind = ("", "Namespace");
+pub const OPERATOR_CONDITION: Kind = ("operators.coreos.com", "OperatorCondition");
 pub const POD: Kind = ("", "Pod");
 pub const ROLE: Kind = (RBAC, "Role");
 pub const ROLE_BINDING: Kind = (RBAC, "RoleBinding");

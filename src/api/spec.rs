@@ -1,10 +1,12 @@
 //! What a user asks for.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{ObjectKey, Source, Status, is_default};
 
@@ -37,7 +39,7 @@ pub struct Spec {
     /// Create installNamespace if it is missing. Only deletionPolicy Purge deletes it again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub create_namespace: bool,
-    /// The bundle's format: core-rukpak-io-plain. Detected from the content if left out.
+    /// The bundle's format: core-rukpak-io-plain or core-rukpak-io-registry. Detected from the content if left out.
     /// A BundleDeployment of a class that is not rukpak's is left alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = DNS_LABEL))]
@@ -49,6 +51,9 @@ pub struct Spec {
     #[schemars(length(max = 32), regex(pattern = DURATION))]
     #[x_kube(validation = Rule::new("duration(self) >= duration('1s')").message("must be at least 1s"))]
     pub poll_interval: Option<String>,
+    /// Settings for the bundle's format. An unknown key gives a warning.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub config: Config,
     /// A ServiceAccount in installNamespace. davit acts as it on the bundle's objects, and so can do only what it may.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = DNS_SUBDOMAIN))]
@@ -78,6 +83,29 @@ pub struct Spec {
     /// The checks that run before a revision starts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub preflight: Preflight,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+pub struct Config {
+    /// For an operator: the namespaces that it watches; [""] for all. If left out, all if it supports that, else its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 500), inner(length(max = 63), regex(pattern = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$")))]
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    pub watch_namespaces: Option<Vec<String>>,
+    /// For an operator: env, envFrom, resources, volumes, volumeMounts, tolerations, nodeSelector, affinity and
+    /// annotations for its Deployments, as in OLM.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object")]
+    pub deployment_config: Option<Value>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub unknown: BTreeMap<String, Value>,
+}
+
+fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -197,7 +225,7 @@ pub enum Approval {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Waiver {
     /// The hold. Forbidden, Rejected, OwnershipConflict and ApprovalRequired cannot be waived.
-    #[schemars(extend("enum" = ["UnsafeCRDChange", "RequirementsNotMet", "RequiredByOthers", "RolledBack"]))]
+    #[schemars(extend("enum" = ["UnsafeCRDChange", "RequirementsNotMet", "RequiredByOthers", "RolledBack", "NotUpgradeable", "PackageChanged"]))]
     pub reason: String,
     /// The id in status.pending.revision. For a held deletion, that of the current revision.
     #[schemars(length(min = 1, max = 128))]

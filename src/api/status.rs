@@ -36,6 +36,10 @@ pub struct Status {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
     pub warnings: Vec<String>,
+    /// Optional objects whose kinds the cluster does not serve. They are applied once it does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    pub skipped: Vec<String>,
     /// Objects that davit applied for this BundleDeployment but that no stored revision lists. It never deletes them.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
@@ -144,6 +148,8 @@ pub struct Hold {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum HoldReason {
     RolledBack,
+    PackageChanged,
+    NotUpgradeable,
     Forbidden,
     OwnershipConflict,
     #[serde(rename = "UnsafeCRDChange")]
@@ -158,6 +164,8 @@ impl HoldReason {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::RolledBack => "RolledBack",
+            Self::PackageChanged => "PackageChanged",
+            Self::NotUpgradeable => "NotUpgradeable",
             Self::Forbidden => "Forbidden",
             Self::OwnershipConflict => "OwnershipConflict",
             Self::UnsafeCrdChange => "UnsafeCRDChange",

@@ -47,6 +47,11 @@ impl Range {
         })
     }
 
+    /// A range that a bundle declares. Authors do not always keep to blang's grammar.
+    pub fn declared(text: &str) -> Result<Self, InvalidRange> {
+        Self::blang(text).or_else(|error| Self::user(text).map_err(|_| error))
+    }
+
     pub fn contains(&self, version: &Version) -> bool {
         self.alternatives.iter().any(|terms| terms.iter().all(|term| term.holds(version)))
     }

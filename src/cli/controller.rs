@@ -27,6 +27,9 @@ pub struct Args {
     /// The field managers whose additions drift mode Strict undoes; each also covers NAME-*
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_values = MANUAL_MANAGERS)]
     manual_managers: Vec<String>,
+    /// How long the certificates of operators' webhooks last; they are renewed after two thirds of it
+    #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = duration)]
+    certificate_lifetime: Duration,
     /// How often to list everything again
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration)]
     resync_interval: Duration,
@@ -43,8 +46,8 @@ pub struct Args {
 fn duration(text: &str) -> Result<Duration, &'static str> {
     let parsed = text.parse::<kube::core::Duration>().ok().filter(|parsed| !parsed.is_negative()).map(Duration::from);
     parsed
-        .filter(|parsed| (1..=86_400 * 365).contains(&parsed.as_secs()))
-        .ok_or("expected a duration of at least 1s, such as 90s or 1h")
+        .filter(|parsed| (1..=86_400 * 3650).contains(&parsed.as_secs()))
+        .ok_or("expected a duration from 1s to ten years, such as 90s or 1h")
 }
 
 pub async fn run(args: Args) -> Outcome {
@@ -61,6 +64,7 @@ pub async fn run(args: Args) -> Outcome {
         probe_address: args.health_probe_bind_address,
         require_service_account: args.require_service_account,
         manual_managers: args.manual_managers,
+        certificate_lifetime: args.certificate_lifetime,
         timing: Timing { watch_timeout: args.watch_timeout, resync: args.resync_interval },
         limits: args.limits,
     };

@@ -19,13 +19,11 @@ pub struct Wish {
 impl Wish {
     /// A later field joins a hash only when it is set, so that a new release finds old revisions still current.
     pub fn of(spec: &Spec) -> Self {
-        let key = |parts: &[&str]| text::hex(&hash::of_parts(parts)[..12]);
+        let key = |parts: &[String]| text::hex(&hash::of_parts(parts)[..12]);
         let mut rendering =
-            vec![spec.install_namespace.as_str(), spec.provisioner_class_name.as_deref().unwrap_or_default()];
-        if spec.create_namespace {
-            rendering.push("createNamespace");
-        }
-        Self { source_key: key(&[&spec.source.identity()]), render_key: key(&rendering) }
+            vec![spec.install_namespace.clone(), spec.provisioner_class_name.clone().unwrap_or_default()];
+        rendering.extend(options("", spec).settings());
+        Self { source_key: key(&[spec.source.identity()]), render_key: key(&rendering) }
     }
 
     pub fn is_met_by(&self, origin: &Origin) -> bool {
@@ -141,28 +139,28 @@ async fn stored(context: &Context, request: &Request, id: &str) -> Result<Option
     Ok(revision.filter(|revision| store.has_whole(revision)))
 }
 
-fn options(name: &str, spec: &Spec) -> Result<Options, String> {
-    let format = match spec.provisioner_class_name.as_deref() {
-        Some(PLAIN_CLASS) => Some(Format::Plain),
-        Some(class @ (REGISTRY_CLASS | HELM_CLASS)) => {
-            return Err(format!("this davit does not read bundles of the class {class}"));
-        }
-        _ => None,
-    };
-    Ok(Options {
+fn options(name: &str, spec: &Spec) -> Options {
+    Options {
         name: Some(name.into()),
         namespace: spec.install_namespace.clone(),
         create_namespace: spec.create_namespace,
-        format,
-        ..Options::default()
-    })
+        format: match spec.provisioner_class_name.as_deref() {
+            Some(PLAIN_CLASS) => Some(Format::Plain),
+            Some(REGISTRY_CLASS) => Some(Format::Registry),
+            _ => None,
+        },
+        watch_namespaces: spec.config.watch_namespaces.clone(),
+        deployment_config: spec.config.deployment_config.clone(),
+    }
 }
 
 async fn build(context: &Context, request: &Request, files: Files) -> Result<Content, source::Error> {
     let (name, limits) = (request.name.clone(), context.settings.limits);
+    if request.spec.provisioner_class_name.as_deref() == Some(HELM_CLASS) {
+        return Ok(Content::Invalid("this davit does not read Helm charts".into()));
+    }
     let options = options(&name, &request.spec);
     let identified = blocking(move || {
-        let options = options?;
         let format = options.format.map_or_else(|| Format::detect(&files), Ok).map_err(|error| error.to_string())?;
         Ok((revision::id(&files.digest(), format, &options), options, files))
     });

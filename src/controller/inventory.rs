@@ -11,6 +11,7 @@ use crate::api::kinds::CRD;
 use crate::api::{ObjectKey, condition};
 use crate::cluster::{ApiError, Resource, Topic};
 use crate::converge::Plan;
+use crate::fleet::Release;
 use crate::revision::{Ledger, Origin, Record, Revision, RolledBack, State};
 
 pub struct Inventory {
@@ -51,6 +52,10 @@ impl Inventory {
         self.loaded.get(&self.state.current()?.id)
     }
 
+    pub fn release(&self) -> Option<Arc<Release>> {
+        Some(Release::new(self.current()?, &self.state.current()?.origin))
+    }
+
     /// Whether the current revision is at hand, and is made from what the spec asks for.
     pub fn satisfies(&self, wish: &Wish) -> bool {
         self.current().is_some() && self.state.current().is_some_and(|record| wish.is_met_by(&record.origin))
@@ -67,7 +72,7 @@ impl Inventory {
         }
         self.loaded.retain(|id, _| self.state.is_live(id));
         self.plan = Arc::new(Plan::new(&self.state, &self.loaded));
-        context.shared.fleet.set_current(name, self.current().cloned());
+        context.shared.fleet.set_current(name, self.release());
         context.shared.cluster.signals.publish(&Topic::Deployment(name.into()));
         context.shared.cluster.signals.publish(&Topic::Fleet);
     }

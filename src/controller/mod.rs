@@ -1,5 +1,6 @@
 //! Wires the flow together: one worker for each BundleDeployment.
 
+mod certificates;
 mod events;
 mod fetch;
 mod inventory;
@@ -48,6 +49,7 @@ pub struct Settings {
     pub probe_address: Address,
     pub require_service_account: bool,
     pub manual_managers: Vec<String>,
+    pub certificate_lifetime: Duration,
     pub timing: Timing,
     pub limits: Limits,
 }

@@ -111,6 +111,7 @@ impl Seen {
     fn profile(&self) -> Profile {
         let spec = self.spec.as_deref().ok();
         Profile {
+            installed: self.status.installed.is_some() && self.status.installed == self.status.current,
             ready: self.is(condition::READY),
             deleting: self.deleting,
             namespace: spec.map(|spec| spec.install_namespace.clone()).unwrap_or_default(),

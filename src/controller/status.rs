@@ -172,6 +172,7 @@ pub fn build(seen: &Seen, state: &State, mut outlook: Outlook) -> Status {
         } else {
             text::listed(suspended.chain(outlook.warnings), MOST_WARNINGS)
         },
+        skipped: text::listed(&outlook.progress.skipped, MOST_WARNINGS),
         strays: outlook.strays,
         pending: match outlook.next {
             Next::Held { pending, .. } => Some(*pending),

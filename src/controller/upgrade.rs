@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::certificates;
 use super::events::Event;
 use super::fetch::Wish;
 use super::inventory::now;
@@ -67,6 +68,9 @@ impl Worker {
         let mut warnings: Vec<_> = facts.into_iter().chain(from_server).flatten().cloned().collect();
         warnings
             .extend(self.storing.error.iter().map(|error| format!("cannot write to the store of revisions: {error}")));
+        warnings.extend(self.certifying.error.iter().map(|error| format!("cannot load a certificate: {error}")));
+        warnings
+            .extend(spec.config.unknown.keys().map(|key| format!("spec.config.{key} is unknown, and has no effect")));
         Some(Outlook {
             satisfied,
             next,
@@ -135,7 +139,7 @@ impl Worker {
                 Ok(true) => self.wake.notify_one(),
                 outcome => {
                     if may_start {
-                        context.shared.fleet.set_current(&seen.name, self.inventory.current().cloned());
+                        context.shared.fleet.set_current(&seen.name, self.inventory.release());
                         candidate.postpone(&context, outcome.err().filter(|error| !error.is_conflict()), &self.wake);
                     }
                     // A verdict may have made a fetch due.
@@ -152,7 +156,7 @@ impl Worker {
             let is_news = context
                 .shared
                 .fleet
-                .set_candidate(&seen.name, self.seeker.candidate.as_ref().map(|candidate| candidate.revision.clone()));
+                .set_candidate(&seen.name, self.seeker.candidate.as_ref().map(|candidate| candidate.release.clone()));
             if is_news {
                 context.shared.cluster.signals.publish(&crate::cluster::Topic::Fleet);
             }
@@ -161,7 +165,7 @@ impl Worker {
 
     /// False if it has to be checked again first.
     async fn start(&mut self, seen: &Seen, spec: &Spec, candidate: &mut Candidate) -> Result<bool, ApiError> {
-        if !self.end_teardown(seen, spec).await || !self.context.shared.fleet.claim(&candidate.revision) {
+        if !self.end_teardown(seen, spec).await || !self.context.shared.fleet.claim(&candidate.release) {
             return Ok(false);
         }
         self.set_finalizer(seen, true).await?;
@@ -198,6 +202,10 @@ impl Worker {
     pub async fn roll_out(&mut self, seen: &Seen, spec: &Spec) -> (Arc<Session>, Progress) {
         let session = self.session(seen, spec).await;
         let (plan, is_at_hand) = (self.inventory.plan.clone(), self.inventory.current().is_some());
+        let lifetime = self.context.settings.certificate_lifetime;
+        if self.certifying.is_due(&mut self.alarm) {
+            self.certifying.note(certificates::load(&session, &plan, lifetime).await, &mut self.alarm);
+        }
         let state = &mut self.inventory.state;
         let Some((applied, healthy)) =
             state.current().filter(|_| is_at_hand).map(|record| (record.applied, record.healthy))
@@ -211,7 +219,16 @@ impl Worker {
             applied,
             pruning: healthy || self.teardown.is_some(),
         };
-        let progress = self.rollout.run(pass).await;
+        let mut progress = self.rollout.run(pass).await;
+        if !session.policy.suspended && self.certifying.error.is_none() {
+            let switched = self.rotations.advance(&session, &plan, &state.ledger, lifetime, &mut self.alarm);
+            for secret in self.certifying.note(switched, &mut self.alarm).into_iter().flatten() {
+                self.context.events.send(seen, Event::normal("CertificateRotated", format!("renewed {secret}")));
+            }
+        }
+        progress
+            .failures
+            .splice(0..0, self.certifying.error.iter().map(|error| format!("cannot load a certificate: {error}")));
         if let Some(record) = state.current_mut().filter(|_| progress.complete) {
             record.applied = true;
             record.healthy |= progress.unhealthy.is_empty() && !progress.repairing;

@@ -11,8 +11,10 @@ use super::inventory::Inventory;
 use super::seen::Seen;
 use crate::api::{Hold, HoldReason, Spec};
 use crate::backoff;
+use crate::certificate::Keyring;
 use crate::cluster::{ApiError, Interest, Topic};
 use crate::converge::{Session, Views};
+use crate::fleet::Release;
 use crate::preflight::{self, Case, Verdict};
 use crate::revision::{Origin, Revision};
 use crate::task::{Alarm, Job, Seat, Wake};
@@ -64,6 +66,7 @@ type Finished = (Result<Outcome, ApiError>, Duration, Seat);
 pub struct Candidate {
     pub revision: Arc<Revision>,
     pub origin: Origin,
+    pub release: Arc<Release>,
     /// Passed on from the fetch to the first check, and from there to the rollout.
     pub seat: Option<Seat>,
     pub verdict: Option<Verdict>,
@@ -79,6 +82,7 @@ pub struct Candidate {
 impl Candidate {
     pub fn new(revision: Arc<Revision>, origin: Origin, seat: Option<Seat>) -> Self {
         Self {
+            release: Release::new(&revision, &origin),
             revision,
             origin,
             seat,
@@ -140,6 +144,9 @@ impl Candidate {
                     let passed = verdict.holds.is_empty();
                     let migrations = verdict.migrations.clone();
                     self.trouble.take_if(|_| !passed || migrations.is_empty());
+                    if !Arc::ptr_eq(&revision, &self.revision) {
+                        self.release = Release::new(&revision, &self.origin);
+                    }
                     (self.revision, self.verdict) = (revision, Some(steadied(*verdict, self.verdict.as_ref())));
                     if passed && migrations.is_empty() {
                         self.seat = seat;
@@ -177,6 +184,7 @@ impl Candidate {
             &context.shared,
             seen.policy(spec, context.settings.require_service_account),
             self.views.clone(),
+            Keyring::default(),
         ))
     }
 
@@ -188,6 +196,9 @@ impl Candidate {
             session: self.session(context, seen, spec),
             spec: spec.clone(),
             revision: self.revision.clone(),
+            release: self.release.clone(),
+            version: self.origin.version.clone(),
+            installed_version: inventory.state.installed().map(|record| record.origin.version.clone()),
             plan: inventory.plan.clone(),
             ledger: inventory.state.ledger.clone(),
             rolled_back: inventory.state.rolled_back.clone(),

@@ -9,6 +9,7 @@ use futures::FutureExt;
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
+use super::certificates::Rotations;
 use super::inventory::Inventory;
 use super::seeker::Seeker;
 use super::seen::Seen;
@@ -17,6 +18,7 @@ use super::uninstall::Uninstall;
 use super::{Context, events};
 use crate::api::kinds::BUNDLE_DEPLOYMENT;
 use crate::api::{GroupKind, ObjectKey, Spec, Status};
+use crate::certificate::Keyring;
 use crate::cluster::{ApiError, Apply, Interest, Name, Resource, Topic, View};
 use crate::converge::{Note, Plan, Progress, Rollout, Session, Teardown, Views};
 use crate::task::{Alarm, Job, Seat, Wake};
@@ -34,6 +36,9 @@ pub struct Worker {
     pub seat: Option<Seat>,
     pub stray_scan: Option<Job<Result<BTreeSet<GroupKind>, ApiError>>>,
     pub storing: Retry,
+    pub certifying: Retry,
+    pub rotations: Rotations,
+    keyring: Keyring,
     pub alarm: Alarm,
     /// The session, and the plan and the stray kinds that its watches were chosen for.
     session: Option<(Arc<Session>, Arc<Plan>, usize)>,
@@ -165,6 +170,9 @@ impl Worker {
             seat: None,
             stray_scan: None,
             storing: Retry::default(),
+            certifying: Retry::default(),
+            rotations: Rotations::default(),
+            keyring: Keyring::default(),
             alarm: Alarm::default(),
             session: None,
             causes: None,
@@ -205,7 +213,7 @@ impl Worker {
                 let planned = plan.all().map(|want| (&want.item.key.kind, Some(want.item.version.as_str())));
                 let views =
                     Views::new(&shared.watches, planned.chain(state.stray_kinds.iter().map(|kind| (kind, None))));
-                let session = Arc::new(Session::new(shared, policy, views));
+                let session = Arc::new(Session::new(shared, policy, views, self.keyring.clone()));
                 self.session = Some((session.clone(), plan.clone(), stray_kinds));
                 self.rollout.reset();
                 self.teardown.iter_mut().for_each(|teardown| teardown.hasten());

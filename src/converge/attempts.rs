@@ -78,7 +78,7 @@ impl Setback {
             }
             // A new account, role or namespace takes a moment to reach the admission plugins.
             Failure::Api(error) => (error.is_transient() || matches!(error.code, 403 | 404)) && self.count < 4,
-            Failure::Conflict(_) | Failure::Immutable(..) => false,
+            Failure::Conflict(_) | Failure::Olm(_) | Failure::Immutable(..) => false,
         }
     }
 }

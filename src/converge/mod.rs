@@ -8,8 +8,11 @@ mod decide;
 mod fields;
 mod health;
 mod immutable;
+mod lenient;
 mod live;
 mod migrate;
+mod olm;
+mod outcome;
 mod plan;
 mod progress;
 mod remove;
@@ -25,6 +28,7 @@ pub use claim::Claim;
 pub use decide::is_reached;
 pub use fields::{MANUAL_MANAGERS, Managers};
 pub use migrate::Migration;
+pub use olm::CLUSTER_SERVICE_VERSION;
 pub use plan::Plan;
 pub use progress::{Note, Progress};
 pub use remove::{Disposal, Removal, instances_in, instances_of};
@@ -36,10 +40,11 @@ pub use write::{Effect, Failure, Purpose};
 
 use self::live::Live;
 use crate::api::{Drift, DriftMode, GroupKind, ObjectKey, Recreate};
+use crate::certificate::Keyring;
 use crate::cluster::{ApiError, Client, Cluster, Topic};
 use crate::fleet::Fleet;
 use crate::hash;
-use crate::revision::Store;
+use crate::revision::{Entry, Store};
 
 /// What all owners share.
 pub struct Shared {
@@ -70,16 +75,27 @@ pub struct Session {
     pub client: Client,
     urgent: Client,
     pub views: Views,
+    pub keyring: Keyring,
 }
 
 impl Session {
-    pub fn new(shared: &Arc<Shared>, policy: Policy, views: Views) -> Self {
+    pub fn new(shared: &Arc<Shared>, policy: Policy, views: Views, keyring: Keyring) -> Self {
         let client = shared.cluster.client.acting_as(policy.user.clone());
-        Self { shared: shared.clone(), policy, urgent: client.urgent(), client, views }
+        Self { shared: shared.clone(), policy, urgent: client.urgent(), client, views, keyring }
     }
 
     pub fn owner(&self) -> &str {
         &self.policy.owner
+    }
+
+    /// Whether the object is optional, and the cluster lacks its kind.
+    pub fn skips(&self, entry: &Entry) -> bool {
+        entry.optional && self.views.watch(&entry.key.kind).is_some_and(|watch| watch.state().unserved)
+    }
+
+    /// What operators and admins write into an OperatorCondition is never drift.
+    fn is_strict(&self, key: &ObjectKey) -> bool {
+        self.policy.drift.mode == DriftMode::Strict && !key.is(crate::api::kinds::OPERATOR_CONDITION)
     }
 
     fn read(&self, kind: &GroupKind, json: &[u8]) -> Result<Live, ApiError> {
@@ -104,7 +120,7 @@ impl Session {
     /// Changes when one of davit's fields is touched, and when the policy gives davit other fields.
     fn fingerprint(&self, key: &ObjectKey, live: &Live) -> u64 {
         let ceded = self.ceded(key);
-        let by_hand = if self.policy.drift.mode == DriftMode::Strict { live.by_hand } else { 0 };
+        let by_hand = if self.is_strict(key) { live.by_hand } else { 0 };
         if ceded.is_empty() && by_hand == 0 {
             return live.fields;
         }
@@ -118,6 +134,7 @@ pub fn topics_of(key: &ObjectKey, failure: &Failure) -> Vec<Topic> {
     let kinds = |kinds: &[Kind]| kinds.iter().map(|kind| Topic::Kind((*kind).into())).collect::<Vec<_>>();
     match failure {
         Failure::Unserved(api) => vec![Topic::Group(api.kind.group.clone())],
+        Failure::Olm(owner) => vec![Topic::Object(key.clone()), Topic::Object(owner.clone())],
         Failure::Conflict(Claim::Other(owner)) => vec![Topic::Object(key.clone()), Topic::Deployment(owner.clone())],
         Failure::Conflict(_) | Failure::Terminating(_) | Failure::Immutable(..) | Failure::Recreating => {
             vec![Topic::Object(key.clone())]

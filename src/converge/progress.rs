@@ -22,6 +22,8 @@ pub struct Progress {
     pub repairing: bool,
     /// Drift that stands, each with the reason why.
     pub drifted: Vec<(&'static str, String)>,
+    /// Optional objects that cannot be applied yet.
+    pub skipped: Vec<String>,
     pub suspended: Vec<ObjectKey>,
     /// Changes to these may end a failure.
     pub topics: BTreeSet<Topic>,

@@ -1,6 +1,5 @@
 //! Brings one object to its manifest, or finds out whether that would work.
 
-use std::fmt;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -9,10 +8,11 @@ use super::cede::{self, Occasion};
 use super::claim::{self, Claim};
 use super::clash::{Path, Sum};
 use super::live::Live;
+pub use super::outcome::{Effect, Failure, Written};
 use super::watches::view_of;
-use super::{Session, fields, immutable};
+use super::{Session, fields, immutable, lenient};
 use crate::api::kinds::{CRD, NAMESPACE, SECRET};
-use crate::api::{DriftMode, names};
+use crate::api::names;
 use crate::cluster::{ApiError, Apply, Client, Precondition, Reply, Resource, View};
 use crate::json::{self, members, string};
 use crate::revision::{Api, Item};
@@ -20,6 +20,7 @@ use crate::revision::{Api, Item};
 /// No object has it, so an apply that demands it can only create.
 const NO_VERSION: &str = "1";
 const TRIES: usize = 6;
+const MOST_DROPPED: usize = 100;
 const MOST_SUSPECTS: usize = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,57 +31,6 @@ pub enum Purpose {
     Repair,
     /// A dry run of a repair.
     Compare,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Effect {
-    Created,
-    Changed,
-    Unchanged,
-    Adopted,
-    Recreated,
-    /// A Namespace that is there already, and not ours to change.
-    LeftAlone,
-}
-
-pub struct Written {
-    pub effect: Effect,
-    /// The object afterwards; for a dry run, as it is.
-    pub live: Option<Arc<Live>>,
-    pub warnings: Vec<String>,
-}
-
-#[derive(Clone, Debug)]
-pub enum Failure {
-    Api(ApiError),
-    Unserved(Api),
-    Conflict(Claim),
-    Terminating(String),
-    Immutable(ApiError, &'static str),
-    /// The old object has been deleted and is not gone yet.
-    Recreating,
-}
-
-impl From<ApiError> for Failure {
-    fn from(error: ApiError) -> Self {
-        Self::Api(error)
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Api(error) => error.fmt(f),
-            Self::Unserved(api) => write!(f, "the cluster does not serve {api}"),
-            Self::Conflict(Claim::Other(owner)) => write!(f, "it belongs to BundleDeployment {owner}"),
-            Self::Conflict(_) => {
-                f.write_str("it exists and davit did not create it; delete it, or set spec.adoption to Unowned")
-            }
-            Self::Terminating(cause) => f.write_str(cause),
-            Self::Immutable(error, remedy) => write!(f, "{error}; {remedy}"),
-            Self::Recreating => f.write_str("it is being recreated"),
-        }
-    }
 }
 
 struct Write<'a> {
@@ -100,10 +50,25 @@ impl Session {
         if item.key.namespace.is_empty() {
             json::remove(&mut body, &["metadata", "namespace"]);
         }
+        let addition = self.keyring.add_to(&mut body, item).or((purpose == Purpose::Check).then_some(0));
+        let addition = addition.ok_or_else(|| ApiError::other("its certificate cannot be loaded"))?;
         let client = if purpose == Purpose::Repair { &self.urgent } else { &self.client };
-        let write = Write { session: self, client, item, resource, purpose, body };
-        let outcome = write.run(known_uid).await;
-        match outcome {
+        let mut write = Write { session: self, client, item, resource, purpose, body };
+        let (mut outcome, mut dropped) = (write.run(known_uid).await, Vec::new());
+        // An integration is written for some version of another project's CRD, and not always for this cluster's.
+        while item.optional
+            && dropped.len() < MOST_DROPPED
+            && let Err(Failure::Api(error)) = &outcome
+        {
+            match lenient::drop_undeclared(&mut write.body, error) {
+                fields if fields.is_empty() => break,
+                fields => {
+                    dropped.extend(fields.iter().map(|field| format!("{field} is left out, since its CRD lacks it")))
+                }
+            }
+            outcome = write.run(known_uid).await;
+        }
+        match outcome.map(|written| Written { addition, warnings: [dropped, written.warnings].concat(), ..written }) {
             Err(Failure::Api(error)) if item.key.is(SECRET) => Err(error.without_values_of(&write.body).into()),
             outcome => outcome,
         }
@@ -121,6 +86,7 @@ impl Session {
     /// Dry-runs the creation of an object in a namespace that stands in for its own.
     pub async fn check_in(&self, item: &Item, namespace: &str) -> Result<(), Failure> {
         let (resource, mut body) = (self.resource(&item.api()).await?, self.shared.store.body(item).await?);
+        self.keyring.add_to(&mut body, item);
         json::set(&mut body, &["metadata", "namespace"], namespace.into());
         json::set(&mut body, &["metadata", "resourceVersion"], NO_VERSION.into());
         self.client
@@ -161,7 +127,7 @@ impl Write<'_> {
         for _ in 0..TRIES {
             let outcome = match self.client.get(&self.resource, &self.item.key, View::Full).await? {
                 None if self.purpose == Purpose::Compare => {
-                    return Ok(Written { effect: Effect::Created, live: None, warnings: Vec::new() });
+                    return Ok(Written::of(Effect::Created));
                 }
                 None if let Some(error) = last.take_if(|error| tried_creating && !error.is_conflict()) => {
                     Err(error.into())
@@ -187,7 +153,7 @@ impl Write<'_> {
             || live.patched
             || live.terminating
             || !self.ceded(live).is_empty()
-            || (self.session.policy.drift.mode == DriftMode::Strict && live.by_hand != 0)
+            || (self.session.is_strict(&self.item.key) && live.by_hand != 0)
             || self.item.key.is(NAMESPACE)
             || (self.item.key.is(CRD) && self.is_repair())
     }
@@ -221,6 +187,7 @@ impl Write<'_> {
             effect: if unchanged { Effect::Unchanged } else { Effect::Changed },
             live,
             warnings: reply.warnings,
+            addition: 0,
         })
     }
 
@@ -237,13 +204,19 @@ impl Write<'_> {
         let is_namespace = item.key.is(NAMESPACE);
         let is_shared = matches!(claim, Claim::Other(_)) || (item.if_absent && claim != Claim::Ours && !live.created);
         if is_namespace && is_shared && !live.terminating {
-            return Ok(Some(Written { effect: Effect::LeftAlone, live: None, warnings: Vec::new() }));
+            return Ok(Some(Written::of(Effect::LeftAlone)));
         }
         if matches!(claim, Claim::Other(_)) && !is_namespace {
             return Err(Failure::Conflict(claim));
         }
         if live.terminating {
             return Err(Failure::Terminating(live.lingering()));
+        }
+        if claim != Claim::Ours
+            && !is_namespace
+            && let Some(owner) = session.olm_owner(&object).await?
+        {
+            return Err(Failure::Olm(owner));
         }
         // Kubernetes makes a default account in each namespace before any bundle can.
         if claim == Claim::Unowned && !session.policy.adopt && !is_namespace && !self.is_made_by_kubernetes() {
@@ -252,8 +225,12 @@ impl Write<'_> {
         *adopted |= claim != Claim::Ours;
 
         // What others have put on a shared Namespace stays theirs.
-        let taking_over = !is_namespace && live.fields == 0 && !live.released && known_uid != Some(live.uid_hash());
-        let strict = session.policy.drift.mode == DriftMode::Strict && (!is_namespace || live.created);
+        let taking_over = !is_namespace
+            && !item.key.is(crate::api::kinds::OPERATOR_CONDITION)
+            && live.fields == 0
+            && !live.released
+            && known_uid != Some(live.uid_hash());
+        let strict = session.is_strict(&item.key) && (!is_namespace || live.created);
         let managers = session.shared.watches.managers();
         let folded = fields::fold(&object, |name| {
             (taking_over && managers.is_installer(name)) || (strict && managers.is_manual(name))
@@ -319,7 +296,7 @@ impl Write<'_> {
         Ok(Written {
             effect: if differs || edited { Effect::Changed } else { Effect::Unchanged },
             live: Some(live),
-            warnings: Vec::new(),
+            ..Written::of(Effect::Unchanged)
         })
     }
 
@@ -335,7 +312,7 @@ impl Write<'_> {
         live: &Live,
         body: &Value,
     ) -> Result<Option<Written>, Failure> {
-        let would_work = |effect| Ok(Some(Written { effect, live: None, warnings: Vec::new() }));
+        let would_work = |effect| Ok(Some(Written::of(effect)));
         if let Some(entries) = self.without_stale_versions(object).await?.filter(|_| error.code >= 500) {
             self.patch(&fields::patch(object, entries), self.is_dry()).await?;
             return if self.is_dry() { would_work(Effect::Changed) } else { Ok(None) };

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{Case, Findings};
 use crate::api::{Approval, HoldReason, names};
+use crate::catalog::{Range, Version};
 
 pub fn check(case: &Case, found: &mut Findings) {
     let (name, id, upgrade) = (case.session.owner(), &case.revision.id, &case.spec.upgrade);
@@ -15,13 +16,25 @@ pub fn check(case: &Case, found: &mut Findings) {
         );
         found.hold(HoldReason::RolledBack, line);
     }
-    if upgrade.approval == Approval::Manual && !upgrade.approved_revisions.contains(id) {
-        let line = format!(
-            "revision {id} needs approval; add it to spec.upgrade.approvedRevisions, or run: {}",
-            command(case)
-        );
+    let demand = manual_steps(case).or_else(|| (upgrade.approval == Approval::Manual).then(|| "needs approval".into()));
+    if let Some(demand) = demand.filter(|_| !upgrade.approved_revisions.contains(id)) {
+        let line =
+            format!("revision {id} {demand}; add it to spec.upgrade.approvedRevisions, or run: {}", command(case));
         found.hold(HoldReason::ApprovalRequired, line);
     }
+}
+
+/// A version or a range that cannot be read counts as a match: skipping the steps is the greater harm.
+fn manual_steps(case: &Case) -> Option<String> {
+    let facts = &case.revision.facts;
+    let (range, installed) = (facts.manual_steps_from.as_ref()?, case.installed_version.as_ref()?);
+    let is_spared = Range::declared(range)
+        .ok()
+        .zip(Version::parse(installed).ok())
+        .is_some_and(|(range, version)| !range.contains(&version));
+    let place = facts.manual_steps_url.as_ref().map(|url| format!(" ({url})")).unwrap_or_default();
+    (!is_spared && *installed != case.version)
+        .then(|| format!("needs approval, since its author asks for manual steps when coming from {installed}{place}"))
 }
 
 /// Keeps the earlier approvals, which a return to an earlier revision needs.

@@ -21,7 +21,7 @@ impl Diff {
         let changed = |item: &Item| {
             let mark = case.ledger.get(Ledger::slot(&item.key));
             let is_missing = mark.is_some_and(|mark| !mark.finished) && case.session.views.get(&item.key).is_none();
-            is_missing || !is_reached(mark.as_ref(), item.hash)
+            !case.session.skips(item) && (is_missing || !is_reached(mark.as_ref(), item.hash))
         };
         let guess = |item: Item| {
             let effect = if case.session.views.get(&item.key).is_some() { Effect::Changed } else { Effect::Created };

@@ -119,7 +119,9 @@ async fn in_stand_in(case: &Case, item: &Item, new_crd: bool) -> Answer {
         return Answer::Skipped;
     }
     match case.session.check_in(item, STAND_IN).await {
-        Err(Failure::Api(error)) if !new_crd && (error.is_malformed() || error.is_invalid_field()) => {
+        Err(Failure::Api(error))
+            if !new_crd && !item.optional && (error.is_malformed() || error.is_invalid_field()) =>
+        {
             Answer::Failed(error.into())
         }
         _ => Answer::Unchecked(format!("namespace {} does not exist yet", item.key.namespace)),
@@ -136,7 +138,7 @@ fn refuse(
 ) -> Result<(), ApiError> {
     let key = &item.key;
     let reason = match &failure {
-        Failure::Conflict(_) => HoldReason::OwnershipConflict,
+        Failure::Conflict(_) | Failure::Olm(_) => HoldReason::OwnershipConflict,
         // Converging waits until its predecessor has gone, and nothing else need wait for that.
         Failure::Terminating(cause) if !key.is(CRD) && !key.is(NAMESPACE) => {
             found.unchecked.insert(format!("{key}: {cause}"));

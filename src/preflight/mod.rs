@@ -3,8 +3,10 @@
 mod approval;
 mod changes;
 mod crd_safety;
+mod declared;
 mod dependents;
 mod dry_run;
+mod operator;
 mod requirements;
 mod rights;
 mod rules;
@@ -20,6 +22,7 @@ use self::changes::Diff;
 use crate::api::{Changes, Hold, HoldReason, Spec};
 use crate::cluster::{ApiError, Topic};
 use crate::converge::{Migration, Plan, Session};
+use crate::fleet::Release;
 use crate::revision::{Ledger, Revision, RolledBack};
 use crate::text;
 
@@ -33,6 +36,9 @@ pub struct Case {
     pub session: Arc<Session>,
     pub spec: Arc<Spec>,
     pub revision: Arc<Revision>,
+    pub release: Arc<Release>,
+    pub version: String,
+    pub installed_version: Option<String>,
     /// What runs now.
     pub plan: Arc<Plan>,
     pub ledger: Ledger,
@@ -128,8 +134,13 @@ pub async fn check(case: &Case) -> Result<Verdict, ApiError> {
     approval::check(case, &mut found);
     dependents::check(case, &mut found);
     requirements::check(case, &diff, &mut found).await?;
+    declared::check(case, &mut found).await?;
     let may_read = rights::check(case, &diff, &mut found).await?;
-    let explained = if may_read { crd_safety::check(case, &diff, &mut found).await? } else { BTreeSet::new() };
+    let mut explained = BTreeSet::new();
+    if may_read {
+        explained = crd_safety::check(case, &diff, &mut found).await?;
+        operator::check(case, &diff, &mut found).await?;
+    }
     // A waiver does not make the API server accept what it refuses.
     found.waive(&case.spec, &case.revision.id);
     if may_read {

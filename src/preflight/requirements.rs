@@ -70,7 +70,8 @@ async fn namespaces(case: &Case, diff: &Diff, found: &mut Findings) -> Result<()
 
 async fn apis(case: &Case, found: &mut Findings) -> Result<(), ApiError> {
     let (revision, discovery) = (&case.revision, &case.session.shared.cluster.discovery);
-    let used: BTreeMap<_, _> = revision.entries.iter().rev().map(|entry| (entry.api(), &entry.key)).collect();
+    let used: BTreeMap<_, _> =
+        revision.entries.iter().rev().filter(|entry| !entry.optional).map(|entry| (entry.api(), &entry.key)).collect();
     for (api, key) in used.into_iter().filter(|(api, _)| !revision.provides(api)) {
         if revision.facts.provides.iter().any(|provided| provided.kind == api.kind) {
             found.hold(

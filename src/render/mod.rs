@@ -45,6 +45,22 @@ pub struct Options {
     pub deployment_config: Option<Value>,
 }
 
+impl Options {
+    /// The settings that are set, as the parts of a hash. One that is added later changes no earlier hash.
+    pub fn settings(&self) -> Vec<String> {
+        let mut parts = Vec::from_iter(self.create_namespace.then(|| "createNamespace".to_owned()));
+        let values = [
+            ("watchNamespaces", self.watch_namespaces.clone().into()),
+            ("deploymentConfig", self.deployment_config.clone().into()),
+        ];
+        for (name, mut value) in values.into_iter().filter(|(_, value): &(_, Value)| !value.is_null()) {
+            value.sort_all_objects();
+            parts.extend([name.into(), value.to_string()]);
+        }
+        parts
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Object {
     pub key: ObjectKey,

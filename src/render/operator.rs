@@ -47,6 +47,8 @@ pub struct Certificate {
     pub secret: ObjectKey,
     /// The Service that it is for, in the Secret's namespace.
     pub service: String,
+    /// The Deployment that serves it.
+    pub deployment: ObjectKey,
     /// The webhook configurations, CRDs and APIServices that need its CA as `caBundle`.
     pub trusted_by: Vec<ObjectKey>,
 }

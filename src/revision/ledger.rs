@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use crate::api::ObjectKey;
 use crate::hash;
 
-/// Five numbers and a byte of flags.
-const ROW_BYTES: usize = 41;
+/// Five long numbers, a short one, and a byte of flags.
+const ROW_BYTES: usize = 45;
 /// What fits into a Secret beside the rest of the state. An object without a row is simply applied again.
-const MOST_ROWS: usize = 22_000;
+const MOST_ROWS: usize = 21_000;
 
 const FINISHED: u8 = 1;
 const FAILED: u8 = 2;
@@ -23,6 +23,8 @@ pub struct Mark {
     /// Of the UID and generation. If it changes, something may have been touched.
     pub stamp: u64,
     pub uid: u64,
+    /// Of the certificate that was added to the entry.
+    pub addition: u32,
     /// A Job has ended, and is not to run again.
     pub finished: bool,
     pub failed: bool,
@@ -73,6 +75,7 @@ impl Ledger {
         for (slot, mark) in rows.into_iter().take(MOST_ROWS) {
             let doubtful = mark.trust == Trust::Doubtful || due.get(slot).is_some_and(|hash| *hash != mark.hash);
             bytes.extend([*slot, mark.hash, mark.fields, mark.stamp, mark.uid].into_iter().flat_map(u64::to_be_bytes));
+            bytes.extend(mark.addition.to_be_bytes());
             let flags = [(mark.finished, FINISHED), (mark.failed, FAILED), (doubtful, DOUBTFUL)];
             bytes.push(flags.iter().filter(|(set, _)| *set).map(|(_, bit)| bit).sum());
         }
@@ -81,12 +84,21 @@ impl Ledger {
 
     pub(super) fn decode(bytes: &[u8]) -> Self {
         let row = |row: &[u8; ROW_BYTES]| {
-            let (&[slot, hash, fields, stamp, uid], &[flags]) = row.as_chunks::<8>() else { return None };
+            let (&[slot, hash, fields, stamp, uid], &[a, b, c, d, flags]) = row.as_chunks::<8>() else { return None };
             let [slot, hash, fields, stamp, uid] = [slot, hash, fields, stamp, uid].map(u64::from_be_bytes);
             let trust = if flags & DOUBTFUL == 0 { Trust::Stored } else { Trust::Doubtful };
             Some((
                 slot,
-                Mark { hash, fields, stamp, uid, finished: flags & FINISHED != 0, failed: flags & FAILED != 0, trust },
+                Mark {
+                    hash,
+                    fields,
+                    stamp,
+                    uid,
+                    addition: u32::from_be_bytes([a, b, c, d]),
+                    finished: flags & FINISHED != 0,
+                    failed: flags & FAILED != 0,
+                    trust,
+                },
             ))
         };
         Self(bytes.as_chunks().0.iter().filter_map(row).collect())
@@ -99,7 +111,7 @@ mod tests {
 
     #[test]
     fn a_mark_that_is_about_to_be_outdated_reads_back_as_doubtful() {
-        let mark = Mark { hash: 1, fields: 2, stamp: 3, uid: 4, finished: true, ..Mark::default() };
+        let mark = Mark { hash: 1, fields: 2, stamp: 3, uid: 4, addition: 5, finished: true, ..Mark::default() };
         let ledger = Ledger(HashMap::from([(7, mark), (8, mark)]));
         let read = Ledger::decode(&ledger.encode(&HashMap::from([(7, 1), (8, 9)])));
         assert_eq!(read.get(7), Some(Mark { trust: Trust::Stored, ..mark }));

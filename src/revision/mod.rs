@@ -22,7 +22,7 @@ pub use store::{Owner, Store};
 use crate::api::kinds::{API_SERVICE, CRD};
 use crate::api::{GroupKind, ObjectKey, is_default, names};
 use crate::json::{items, string};
-use crate::render::{Format, Object, Options, Rendered};
+use crate::render::{Certificate, Format, Object, Operator, Options, Rendered};
 use crate::task::lock;
 use crate::{hash, text};
 
@@ -50,6 +50,10 @@ pub struct Facts {
     pub warnings: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub manual_steps_url: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub manual_steps_from: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub operator: Option<Box<Operator>>,
     #[serde(skip_serializing_if = "is_default")]
     pub provides: Vec<Api>,
     /// Each kind that it defines, with the name of its CRD.
@@ -79,6 +83,8 @@ pub struct Entry {
     pub ignore_health: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub if_absent: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub optional: bool,
     /// The workloads that answer for this object, and must be healthy before it is applied.
     #[serde(default, skip_serializing_if = "is_default")]
     pub awaits: Box<[ObjectKey]>,
@@ -103,25 +109,23 @@ impl Deref for Item {
     }
 }
 
-/// The same inputs give the same id in every release and on every cluster. A later input joins the hash only when
-/// it is set, and under its own name.
+/// The same inputs give the same id in every release and on every cluster.
 pub fn id(content_digest: &str, format: Format, options: &Options) -> String {
     let name = options.name.as_deref().unwrap_or_default();
-    let mut parts = vec!["davit revision", content_digest, name, format.name(), &options.namespace];
-    if options.create_namespace {
-        parts.push("createNamespace");
-    }
-    text::hex(&hash::of_parts(parts)[..16])
+    let parts = ["davit revision", content_digest, name, format.name(), &options.namespace].map(String::from);
+    text::hex(&hash::of_parts(parts.into_iter().chain(options.settings()))[..16])
 }
 
 impl Revision {
     pub fn new(owner: &str, id: String, rendered: Rendered) -> Result<Self, String> {
-        let Rendered { format, objects, warnings, version, manual_steps_url, .. } = rendered;
+        let Rendered { format, objects, warnings, version, manual_steps_url, manual_steps_from, operator } = rendered;
         let facts = Facts {
             format: format.name().into(),
             version,
             warnings,
             manual_steps_url,
+            manual_steps_from,
+            operator: operator.map(Box::new),
             provides: objects.iter().flat_map(provided).collect(),
             crds: objects
                 .iter()
@@ -132,7 +136,7 @@ impl Revision {
         let positions = phase::assign(&objects);
         let mut writer = payload::Writer::new()?;
         let mut entries = Vec::with_capacity(objects.len());
-        for (Object { key, version, body, if_absent, .. }, position) in objects.into_iter().zip(positions) {
+        for (Object { key, version, body, if_absent, optional, .. }, position) in objects.into_iter().zip(positions) {
             let json = body.to_string();
             let annotations = &body["metadata"]["annotations"];
             let webhooks = items(&body["webhooks"]).filter(|_| key.kind.is_webhook_configuration());
@@ -143,6 +147,7 @@ impl Revision {
                 keep: names::says_keep(|name| annotations[name].as_str()),
                 ignore_health: names::is_on(annotations[names::IGNORE_HEALTH].as_str()),
                 if_absent,
+                optional,
                 awaits: position.awaits.into(),
                 webhooks: webhooks.map(|webhook| string(&webhook["name"]).into()).collect(),
                 place: writer.add(json.as_bytes())?,
@@ -188,10 +193,8 @@ impl Revision {
         self.facts.provides.iter().any(|provided| provided.covers(api))
     }
 
-    /// The APIs that must come from elsewhere, Kubernetes' own aside.
-    pub fn requires(&self) -> BTreeSet<Api> {
-        let custom = self.entries.iter().filter(|entry| !entry.key.kind.is_built_in());
-        custom.map(Entry::api).filter(|api| !self.provides(api)).collect()
+    pub fn certificates(&self) -> &[Certificate] {
+        self.facts.operator.as_ref().map_or(&[], |operator| &operator.certificates)
     }
 
     fn position(&self, key: &ObjectKey) -> Option<usize> {

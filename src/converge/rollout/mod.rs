@@ -19,6 +19,7 @@ use super::write::{Effect, Failure, Purpose, Written};
 use super::{Note, Progress, Session, topics_of};
 use crate::api::DriftMode;
 use crate::api::kinds::{CRD, NAMESPACE};
+use crate::cluster::Topic;
 use crate::revision::{Item, Ledger, Mark, Trust, phase};
 use crate::task::Wake;
 
@@ -101,6 +102,8 @@ impl Rollout {
 
     pub fn hasten(&mut self) {
         self.setbacks.hasten();
+        let unserved = self.setbacks.iter().filter(|(_, setback)| matches!(setback.failure, Failure::Unserved(_)));
+        unserved.map(|(slot, _)| slot).collect::<Vec<_>>().into_iter().for_each(|slot| self.setbacks.remove(slot));
     }
 
     pub fn is_idle_on(&self, objects: &[Want]) -> bool {
@@ -169,7 +172,7 @@ impl Rollout {
             Ok(None) => return self.notes.push(Note::Lifted(key.clone())),
             Err(failure) => {
                 tracing::debug!(owner = session.owner(), object = %key, %failure, "write failed");
-                if matches!(failure, Failure::Unserved(_)) {
+                if matches!(failure, Failure::Unserved(_)) && !item.optional {
                     session.shared.cluster.discovery.forget(&key.kind.group);
                 }
                 return self.setbacks.add(slot, failure);
@@ -177,7 +180,7 @@ impl Rollout {
         };
         self.setbacks.remove(slot);
         let old = ledger.get(slot);
-        let mut mark = Mark { hash: item.hash, ..Mark::default() };
+        let mut mark = Mark { hash: item.hash, addition: written.addition, ..Mark::default() };
         if let Some(live) = &written.live {
             mark = Mark { fields: session.fingerprint(key, live), stamp: live.stamp, uid: live.uid_hash(), ..mark };
         }
@@ -185,21 +188,23 @@ impl Rollout {
             let differs = !matches!(written.effect, Effect::Unchanged | Effect::LeftAlone);
             self.differences.insert(slot, Difference { seen: before.clone(), differs, at: Instant::now() });
             // Fields that another manager has taken are still to be taken back, even with the right values.
-            if differs || old.is_some_and(|old| old.fields != mark.fields) {
+            if differs || old.is_some_and(|old| (old.fields, old.addition) != (mark.fields, mark.addition)) {
                 return;
             }
         } else {
             self.differences.remove(&slot);
         }
         ledger.set(slot, mark);
-        self.should_store |=
-            old.is_none_or(|old| (old.hash, old.fields) != (mark.hash, mark.fields) || old.trust == Trust::Doubtful);
+        self.should_store |= old.is_none_or(|old| {
+            (old.hash, old.fields, old.addition) != (mark.hash, mark.fields, mark.addition)
+                || old.trust == Trust::Doubtful
+        });
         self.notes.extend(written.warnings.into_iter().map(|warning| Note::Warning(key.clone(), warning)));
         if written.effect == Effect::Recreated {
             self.notes.push(Note::Recreated(key.clone()));
         }
         if purpose == Some(Purpose::Repair)
-            && old.is_some()
+            && old.is_some_and(|old| old.addition == mark.addition)
             && !matches!(written.effect, Effect::Unchanged | Effect::LeftAlone)
         {
             let rival = before.and_then(|live| live.rival.clone());
@@ -217,6 +222,13 @@ impl Rollout {
         let mut complete = true;
         for want in &pass.plan.wanted {
             let (item, mark) = (&want.item, pass.ledger.get(want.slot));
+            let lacks_version =
+                self.setbacks.get(want.slot).is_some_and(|setback| matches!(setback.failure, Failure::Unserved(_)));
+            if pass.session.skips(item) || (item.optional && lacks_version) {
+                survey.progress.skipped.push(format!("{}: the cluster does not serve {}", item.key, item.api()));
+                survey.progress.topics.insert(Topic::Group(item.key.kind.group.clone()));
+                continue;
+            }
             let live = pass.session.views.get(&item.key);
             let reached = decide::is_reached(mark.as_ref(), item.hash) && !self.upgrading.contains(&want.slot);
             if reached {

@@ -46,6 +46,9 @@ impl Rollout {
     pub(super) fn keep(&mut self, pass: &mut Pass<'_>, slot: u64, item: &Item, survey: &mut Survey) {
         let (session, key) = (pass.session, &item.key);
         let (Some(mark), live) = (pass.ledger.get(slot), session.views.get(key)) else { return };
+        if session.skips(item) {
+            return;
+        }
         if key.is(NAMESPACE) && mark.uid == 0 {
             survey.progress.topics.insert(Topic::Namespace(key.name.clone()));
         }
@@ -66,6 +69,11 @@ impl Rollout {
         let is_suspended = live.as_ref().is_some_and(|live| live.suspended);
         if is_suspended {
             survey.progress.suspended.push(key.clone());
+        }
+        // A certificate is renewed in mode Report too, since it would expire otherwise.
+        let is_outdated = session.keyring.digest(item).is_some_and(|digest| digest != mark.addition);
+        if is_outdated && live.is_some() && !is_suspended && !session.policy.suspended {
+            return self.repair(pass, slot, item, live.as_deref(), survey);
         }
         if sync == Sync::Yes {
             if let Some(live) = live.filter(|_| mark.trust == Trust::Stored && mark.uid != 0) {

@@ -88,11 +88,12 @@ impl Servers {
         rbac::grant(install, Some(namespace), &secret, rules, &accounts, out)?;
         // With the namespace in their names, since many operators call their Deployment `controller-manager`.
         let (delegator, reader) = ("system:auth-delegator", "extension-apiserver-authentication-reader");
-        let name = |suffix| format!("{service}.{namespace}-{suffix}");
-        rbac::bind(install, None, &name(delegator), ("ClusterRole", delegator), &accounts, out)?;
-        rbac::bind(install, Some("kube-system"), &name("auth-reader"), ("Role", reader), &accounts, out)?;
+        let named = |suffix| format!("{service}.{namespace}-{suffix}");
+        rbac::bind(install, None, &named(delegator), ("ClusterRole", delegator), &accounts, out)?;
+        rbac::bind(install, Some("kube-system"), &named("auth-reader"), ("Role", reader), &accounts, out)?;
         let secret = ObjectKey::new(("", "Secret"), namespace, &secret);
-        Ok(Some(Certificate { secret, service, trusted_by: server.trusted_by.into_iter().collect() }))
+        let deployment = ObjectKey::new(("apps", "Deployment"), namespace, name);
+        Ok(Some(Certificate { secret, service, deployment, trusted_by: server.trusted_by.into_iter().collect() }))
     }
 }
 

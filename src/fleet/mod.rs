@@ -1,18 +1,25 @@
 //! What each BundleDeployment needs to know about the others, without I/O.
 
+mod release;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
 use tokio::time::Instant;
 
+pub use release::Release;
+
 use crate::api::ObjectKey;
 use crate::api::kinds::NAMESPACE;
-use crate::revision::{Api, Ledger, Revision};
+use crate::catalog::Version;
+use crate::render::Requirement;
+use crate::revision::{Ledger, Revision};
 use crate::task::lock;
 
 /// What a BundleDeployment's own spec and status say.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
+    pub installed: bool,
     pub ready: bool,
     pub deleting: bool,
     pub namespace: String,
@@ -22,10 +29,9 @@ pub struct Profile {
 #[derive(Default)]
 struct Member {
     profile: Profile,
-    current: Option<Arc<Revision>>,
-    requires: BTreeSet<Api>,
+    current: Option<Arc<Release>>,
     /// A revision that is being checked, or is held.
-    candidate: Option<Arc<Revision>>,
+    candidate: Option<Arc<Release>>,
 }
 
 #[derive(Default)]
@@ -40,6 +46,21 @@ struct Members {
 #[derive(Default)]
 pub struct Fleet(Mutex<Members>);
 
+pub struct Provider {
+    pub name: String,
+    pub is_installed: bool,
+    pub running: Option<Version>,
+}
+
+impl Member {
+    /// Its candidate, if that waits for some of another release's objects.
+    fn heir_to(&self, release: &Release) -> Option<&Release> {
+        self.candidate
+            .as_deref()
+            .filter(|candidate| exclusive(&candidate.revision).any(|key| release.revision.entry(key).is_some()))
+    }
+}
+
 /// Namespaces are shared, and so belong to no one alone.
 fn exclusive(revision: &Revision) -> impl Iterator<Item = &ObjectKey> {
     revision.entries.iter().map(|entry| &entry.key).filter(|key| !key.is(NAMESPACE))
@@ -50,20 +71,19 @@ impl Members {
         self.by_name.iter().filter(move |(other, _)| *other != name)
     }
 
-    fn set_current(&mut self, name: &str, revision: Option<Arc<Revision>>) {
+    fn set_current(&mut self, name: &str, release: Option<Arc<Release>>) {
         let Some(member) = self.by_name.get_mut(name) else { return };
-        for slot in member.current.iter().flat_map(|old| exclusive(old)).map(Ledger::slot) {
+        for slot in member.current.iter().flat_map(|old| exclusive(&old.revision)).map(Ledger::slot) {
             if self.claims.get(&slot).is_some_and(|claim| claim.owner == name) {
                 self.claims.remove(&slot);
             }
         }
-        if let Some(new) = &revision {
+        if let Some(new) = release.as_ref().map(|release| &release.revision) {
             for key in exclusive(new) {
                 self.claims.entry(Ledger::slot(key)).or_insert_with(|| new.clone());
             }
         }
-        member.requires = revision.as_ref().map(|revision| revision.requires()).unwrap_or_default();
-        member.current = revision;
+        member.current = release;
     }
 
     fn claimant(&self, asker: &str, key: &ObjectKey) -> Option<String> {
@@ -105,27 +125,27 @@ impl Fleet {
         members.undecided.remove(name);
     }
 
-    pub fn set_current(&self, name: &str, revision: Option<Arc<Revision>>) {
-        lock(&self.0).set_current(name, revision);
+    pub fn set_current(&self, name: &str, release: Option<Arc<Release>>) {
+        lock(&self.0).set_current(name, release);
     }
 
     /// Makes a revision current, unless another BundleDeployment has just taken one of its objects.
-    pub fn claim(&self, revision: &Arc<Revision>) -> bool {
-        let mut members = lock(&self.0);
+    pub fn claim(&self, release: &Arc<Release>) -> bool {
+        let (mut members, revision) = (lock(&self.0), &release.revision);
         let free = exclusive(revision).all(|key| members.claimant(&revision.owner, key).is_none());
         if free {
-            members.set_current(&revision.owner, Some(revision.clone()));
+            members.set_current(&revision.owner, Some(release.clone()));
         }
         free
     }
 
     /// Returns whether that is news.
-    pub fn set_candidate(&self, name: &str, revision: Option<Arc<Revision>>) -> bool {
+    pub fn set_candidate(&self, name: &str, release: Option<Arc<Release>>) -> bool {
         let mut members = lock(&self.0);
         members.undecided.remove(name);
         let Some(member) = members.by_name.get_mut(name) else { return false };
-        let is_news = member.candidate.as_ref().map(Arc::as_ptr) != revision.as_ref().map(Arc::as_ptr);
-        member.candidate = revision;
+        let is_news = member.candidate.as_ref().map(Arc::as_ptr) != release.as_ref().map(Arc::as_ptr);
+        member.candidate = release;
         is_news
     }
 
@@ -152,7 +172,8 @@ impl Fleet {
     /// The other BundleDeployment whose candidate lists the object.
     pub fn heir(&self, asker: &str, key: &ObjectKey) -> Option<String> {
         let members = lock(&self.0);
-        let wants = |member: &Member| member.candidate.as_ref().is_some_and(|revision| revision.entry(key).is_some());
+        let wants =
+            |member: &Member| member.candidate.as_ref().is_some_and(|release| release.revision.entry(key).is_some());
         members
             .others(asker)
             .find(|(_, member)| !member.profile.deleting && wants(member))
@@ -163,7 +184,8 @@ impl Fleet {
     pub fn namespace_user(&self, asker: &str, namespace: &str) -> Option<String> {
         let inside = |key: &ObjectKey| key.namespace == namespace || (key.is(NAMESPACE) && key.name == namespace);
         let uses = |member: &Member| {
-            let mut entries = member.current.iter().chain(&member.candidate).flat_map(|revision| &revision.entries);
+            let mut entries =
+                member.current.iter().chain(&member.candidate).flat_map(|release| &release.revision.entries);
             member.profile.namespace == namespace || entries.any(|entry| inside(&entry.key))
         };
         lock(&self.0).others(asker).find(|(_, member)| uses(member)).map(|(name, _)| name.clone())
@@ -174,21 +196,71 @@ impl Fleet {
         lock(&self.0).path(name, name, |_, member| member.profile.depends_on.clone())
     }
 
-    /// Who uses an API that `name` provides now and would not after moving to `next`, or after its deletion.
-    pub fn api_users(&self, name: &str, next: Option<&Revision>) -> Vec<(String, Api)> {
+    /// Who needs something that `name` provides now and would not after moving to `next`, or after its deletion.
+    pub fn users(&self, name: &str, next: Option<&Release>) -> Vec<(String, String)> {
         let members = lock(&self.0);
-        let Some(current) = members.by_name.get(name).and_then(|member| member.current.as_ref()) else {
+        let Some(current) = members.by_name.get(name).and_then(|member| member.current.as_deref()) else {
             return Vec::new();
         };
-        let inherited = |api: &Api| {
-            let heirs = members.others(name).filter(|(_, member)| !member.profile.deleting);
-            heirs.filter_map(|(_, member)| member.candidate.as_ref()).any(|candidate| candidate.provides(api))
+        let is_lost = |gives: &dyn Fn(&Release) -> bool| {
+            // An heir takes the objects over, as in a rename.
+            let staying = members.others(name).filter(|(_, member)| !member.profile.deleting);
+            let mut substitutes =
+                staying.flat_map(|(_, member)| member.current.as_deref().into_iter().chain(member.heir_to(current)));
+            gives(current) && !next.is_some_and(gives) && !substitutes.any(gives)
         };
-        let lost = |api: &&Api| current.provides(api) && next.is_none_or(|next| !next.provides(api)) && !inherited(api);
-        let uses = members
-            .others(name)
-            .flat_map(|(user, member)| member.requires.iter().filter(lost).map(move |api| (user, api)));
-        uses.map(|(user, api)| (user.clone(), api.clone())).collect()
+        let mut users = Vec::new();
+        for (user, release) in members.others(name).filter_map(|(user, member)| Some((user, member.current.as_ref()?)))
+        {
+            let apis = release.apis.iter().filter(|api| is_lost(&|other| other.revision.provides(api)));
+            users.extend(apis.map(|api| (user.clone(), format!("uses {api}"))));
+            for requirement in release.requirements.iter().filter(|needed| is_lost(&|other| other.meets(needed))) {
+                users.extend(match requirement {
+                    Requirement::Package { name, range } => {
+                        Some((user.clone(), format!("requires the package {name} {range}")))
+                    }
+                    Requirement::Label(label) => Some((user.clone(), format!("requires the label {label}"))),
+                    _ => None,
+                });
+            }
+        }
+        users
+    }
+
+    /// Whether `user` keeps `provider` from its candidate, while its own candidate needs that very one.
+    pub fn are_locked(&self, user: &str, provider: &str) -> bool {
+        let releases = |name: &str| {
+            lock(&self.0).by_name.get(name).and_then(|member| member.current.clone().zip(member.candidate.clone()))
+        };
+        let Some(((_, next_user), (old, new))) = releases(user).zip(releases(provider)) else { return false };
+        let needs_new = next_user.requirements.iter().any(|needed| new.meets(needed) && !old.meets(needed))
+            || next_user.apis.iter().any(|api| new.revision.provides(api) && !old.revision.provides(api));
+        needs_new && self.users(provider, Some(&new)).iter().any(|(other, _)| other == user)
+    }
+
+    /// The BundleDeployments that run a package, or are about to.
+    pub fn providers(&self, package: &str) -> Vec<Provider> {
+        let version = |release: &Option<Arc<Release>>| release.as_ref()?.version_of(package).cloned();
+        let provider = |(name, member): (&String, &Member)| {
+            let (running, offered) = (version(&member.current), version(&member.candidate));
+            let is_one = (running.is_some() || offered.is_some()) && !member.profile.deleting;
+            is_one.then(|| Provider { name: name.clone(), is_installed: member.profile.installed, running })
+        };
+        lock(&self.0).by_name.iter().filter_map(provider).collect()
+    }
+
+    pub fn meets(&self, requirement: &Requirement) -> bool {
+        let members = lock(&self.0);
+        let staying = members.by_name.values().filter(|member| !member.profile.deleting);
+        staying.filter_map(|member| member.current.as_ref()).any(|release| release.meets(requirement))
+    }
+
+    /// The other BundleDeployments that `user` could move on only together with.
+    pub fn locked_providers(&self, user: &str) -> Vec<String> {
+        let waiting = |member: &Member| member.current.is_some() && member.candidate.is_some();
+        let names: Vec<_> =
+            lock(&self.0).others(user).filter(|(_, member)| waiting(member)).map(|(name, _)| name.clone()).collect();
+        names.into_iter().filter(|provider| self.are_locked(user, provider)).collect()
     }
 
     /// The installed BundleDeployments that name this one in `dependsOn`.
@@ -205,10 +277,7 @@ impl Fleet {
             let deleted = members.others(name).filter(|(_, other)| other.profile.deleting);
             let needed = deleted.filter(|(other_name, other)| {
                 member.profile.depends_on.contains(other_name)
-                    || other
-                        .current
-                        .as_ref()
-                        .is_some_and(|revision| member.requires.iter().any(|api| revision.provides(api)))
+                    || member.current.as_ref().zip(other.current.as_ref()).is_some_and(|(own, other)| own.needs(other))
             });
             needed.map(|(name, _)| name.clone()).collect()
         };

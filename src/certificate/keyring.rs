@@ -1,0 +1,118 @@
+//! Puts certificates into manifests on their way to the cluster, since no revision may hold a key.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::Material;
+use crate::api::ObjectKey;
+use crate::api::kinds::{API_SERVICE, CRD};
+use crate::revision::Item;
+use crate::task::lock;
+use crate::{hash, json};
+
+/// On the pod template, because not every server reloads its certificate.
+const RESTART_ANNOTATION: &str = "davit.dev/certificate";
+
+/// The material of each of an owner's certificates, by its Secret.
+#[derive(Clone, Default)]
+pub struct Keyring(Arc<Mutex<HashMap<ObjectKey, Slot>>>);
+
+struct Slot {
+    /// For the Secret.
+    wanted: Material,
+    /// For all else, which must not get ahead of the Secret.
+    published: Material,
+}
+
+#[derive(Clone, Copy)]
+enum Role {
+    Secret,
+    Server,
+    Caller,
+}
+
+fn role(item: &Item) -> Option<(&ObjectKey, Role)> {
+    item.revision.certificates().iter().find_map(|certificate| {
+        let role = match &item.key {
+            key if *key == certificate.secret => Role::Secret,
+            key if *key == certificate.deployment => Role::Server,
+            key if certificate.trusted_by.contains(key) => Role::Caller,
+            _ => return None,
+        };
+        Some((&certificate.secret, role))
+    })
+}
+
+/// Never 0, which stands for an object with nothing added.
+fn digest(addition: &Value) -> u32 {
+    (hash::short([addition.to_string()]) >> 32) as u32 | 1
+}
+
+impl Keyring {
+    pub fn get(&self, secret: &ObjectKey) -> Option<Material> {
+        lock(&self.0).get(secret).map(|slot| slot.wanted.clone())
+    }
+
+    pub fn set(&self, secret: &ObjectKey, material: Material) {
+        let mut slots = lock(&self.0);
+        let published = slots.remove(secret).map_or_else(|| material.clone(), |slot| slot.published);
+        slots.insert(secret.clone(), Slot { wanted: material, published });
+    }
+
+    /// The Secret now holds what was set. Returns whether that is news.
+    pub fn publish(&self, secret: &ObjectKey) -> bool {
+        let mut slots = lock(&self.0);
+        let behind = slots.get_mut(secret).filter(|slot| slot.published != slot.wanted);
+        behind.map(|slot| slot.published = slot.wanted.clone()).is_some()
+    }
+
+    pub fn retain(&self, is_used: impl Fn(&ObjectKey) -> bool) {
+        lock(&self.0).retain(|secret, _| is_used(secret));
+    }
+
+    fn addition(&self, secret: &ObjectKey, role: Role) -> Option<Value> {
+        let slots = lock(&self.0);
+        let Slot { wanted, published } = slots.get(secret)?;
+        Some(match role {
+            Role::Secret => wanted.data(),
+            Role::Server => format!("{:016x}", hash::short([&published.serving.certificate])).into(),
+            Role::Caller => BASE64_STANDARD.encode(published.trust()).into(),
+        })
+    }
+
+    /// Changes when what is added to the item does. `None` while its certificate has not been loaded.
+    pub fn digest(&self, item: &Item) -> Option<u32> {
+        role(item).map_or(Some(0), |(secret, role)| self.addition(secret, role).as_ref().map(digest))
+    }
+
+    /// Returns the digest of what was added. Without the certificate it adds just enough to pass a dry run.
+    pub fn add_to(&self, body: &mut Value, item: &Item) -> Option<u32> {
+        let Some((secret, role)) = role(item) else { return Some(0) };
+        let Some(addition) = self.addition(secret, role) else {
+            if matches!(role, Role::Secret) {
+                json::set(body, &["data"], json!({"tls.crt": "", "tls.key": ""}));
+            }
+            return None;
+        };
+        let digest = digest(&addition);
+        match (role, item.key.kind.pair()) {
+            (Role::Secret, _) => json::set(body, &["data"], addition),
+            (Role::Server, _) => {
+                json::set(body, &["spec", "template", "metadata", "annotations", RESTART_ANNOTATION], addition)
+            }
+            (Role::Caller, CRD) => {
+                json::set(body, &["spec", "conversion", "webhook", "clientConfig", "caBundle"], addition)
+            }
+            (Role::Caller, API_SERVICE) => json::set(body, &["spec", "caBundle"], addition),
+            (Role::Caller, _) => {
+                for webhook in body.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
+                    json::set(webhook, &["clientConfig", "caBundle"], addition.clone());
+                }
+            }
+        }
+        Some(digest)
+    }
+}

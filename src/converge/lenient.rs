@@ -1,0 +1,55 @@
+//! Drops the fields that a cluster's CRD does not know, as it would for any write but an apply.
+
+use serde_json::Value;
+
+use crate::cluster::ApiError;
+use crate::json;
+
+const UNDECLARED: &str = ": field not declared in schema";
+
+/// Removes the fields that a refusal names, and returns them.
+pub fn drop_undeclared(body: &mut Value, error: &ApiError) -> Vec<String> {
+    let named = error.message.lines().filter_map(|line| line.trim().strip_suffix(UNDECLARED)?.rsplit("): ").next());
+    named.filter(|path| remove(body, path).is_some()).map(String::from).collect()
+}
+
+/// A path reads `.spec.endpoints[0].field` or `.spec.groups[name="a"].field`.
+fn remove(value: &mut Value, path: &str) -> Option<Value> {
+    if let Some((selector, rest)) = path.strip_prefix('[').and_then(|inner| inner.split_once(']')) {
+        let is_selected = |item: &Value| {
+            let mut pairs = selector.split(',').map(|pair| pair.split_once('='));
+            pairs.all(|pair| {
+                pair.is_some_and(|(name, wanted)| {
+                    serde_json::from_str::<Value>(wanted).is_ok_and(|wanted| item[name] == wanted)
+                })
+            })
+        };
+        let index = selector.parse().ok().or_else(|| json::items(value).position(is_selected))?;
+        return remove(value.get_mut::<usize>(index)?, rest);
+    }
+    let (path, fields) = (path.strip_prefix('.')?, value.as_object_mut()?);
+    fields.remove(path).or_else(|| {
+        let (name, rest) = path.split_at(path.find(['.', '['])?);
+        remove(fields.get_mut(name)?, rest)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn fields_are_found_by_index_and_by_key() {
+        let mut body = json!({"spec": {"a.b": 1, "list": [{"name": "x", "odd": 1}, {"name": "y", "odd": 1}]}});
+        let lines = [".spec.a.b", ".spec.list[0].odd", ".spec.list[name=\"y\"].odd", ".spec.absent"]
+            .map(|path| format!("  {path}{UNDECLARED}"));
+        let error = ApiError::other(format!(
+            "failed to create typed patch object (n/m; g/v1, Kind=K): errors:\n{}",
+            lines.join("\n")
+        ));
+        assert_eq!(drop_undeclared(&mut body, &error).len(), 3);
+        assert_eq!(body, json!({"spec": {"list": [{"name": "x"}, {"name": "y"}]}}));
+    }
+}

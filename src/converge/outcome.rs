@@ -1,0 +1,77 @@
+//! How a write can end.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::claim::Claim;
+use super::live::Live;
+use crate::api::ObjectKey;
+use crate::cluster::ApiError;
+use crate::revision::Api;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    Created,
+    Changed,
+    Unchanged,
+    Adopted,
+    Recreated,
+    /// A Namespace that is there already, and not ours to change.
+    LeftAlone,
+}
+
+pub struct Written {
+    pub effect: Effect,
+    /// The object afterwards; for a dry run, as it is.
+    pub live: Option<Arc<Live>>,
+    pub warnings: Vec<String>,
+    /// The digest of the certificate that went with it.
+    pub addition: u32,
+}
+
+impl Written {
+    pub fn of(effect: Effect) -> Self {
+        Self { effect, live: None, warnings: Vec::new(), addition: 0 }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Failure {
+    Api(ApiError),
+    Unserved(Api),
+    Conflict(Claim),
+    /// It belongs to this ClusterServiceVersion.
+    Olm(ObjectKey),
+    Terminating(String),
+    Immutable(ApiError, &'static str),
+    /// The old object has been deleted and is not gone yet.
+    Recreating,
+}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        Self::Api(error)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Api(error) => error.fmt(f),
+            Self::Unserved(api) => write!(f, "the cluster does not serve {api}"),
+            Self::Conflict(Claim::Other(owner)) => write!(f, "it belongs to BundleDeployment {owner}"),
+            Self::Conflict(_) => {
+                f.write_str("it exists and davit did not create it; delete it, or set spec.adoption to Unowned")
+            }
+            Self::Olm(owner) => write!(
+                f,
+                "it belongs to OLM's ClusterServiceVersion {}/{} and is never adopted, since OLM would delete it later; \
+                 remove the Subscription and that ClusterServiceVersion first",
+                owner.namespace, owner.name
+            ),
+            Self::Terminating(cause) => f.write_str(cause),
+            Self::Immutable(error, remedy) => write!(f, "{error}; {remedy}"),
+            Self::Recreating => f.write_str("it is being recreated"),
+        }
+    }
+}

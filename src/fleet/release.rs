@@ -1,0 +1,60 @@
+//! A revision as its neighbours see it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::api::GroupKind;
+use crate::catalog::{Range, Version};
+use crate::render::Requirement;
+use crate::revision::{Api, Origin, Revision};
+
+pub struct Release {
+    pub revision: Arc<Revision>,
+    pub package: Option<(String, Version)>,
+    /// What it declares that it needs.
+    pub requirements: BTreeSet<Requirement>,
+    /// The APIs that must come from elsewhere, Kubernetes' own aside.
+    pub apis: BTreeSet<Api>,
+}
+
+impl Release {
+    pub fn new(revision: &Arc<Revision>, origin: &Origin) -> Arc<Self> {
+        let operator = revision.facts.operator.as_ref();
+        let requirements: BTreeSet<_> = operator.iter().flat_map(|operator| &operator.requirements).cloned().collect();
+        let declared = requirements.iter().filter_map(|requirement| match requirement {
+            Requirement::Api { group, version, kind } => {
+                Some(Api { kind: GroupKind::new(group, kind), version: version.clone() })
+            }
+            _ => None,
+        });
+        let used = revision.entries.iter().filter(|entry| !entry.optional).map(|entry| entry.api());
+        Arc::new(Self {
+            package: operator.map(|operator| operator.package.clone()).zip(Version::parse(&origin.version).ok()),
+            apis: used.chain(declared).filter(|api| !api.kind.is_built_in() && !revision.provides(api)).collect(),
+            revision: revision.clone(),
+            requirements,
+        })
+    }
+
+    pub fn version_of(&self, package: &str) -> Option<&Version> {
+        self.package.as_ref().filter(|(name, _)| name == package).map(|(_, version)| version)
+    }
+
+    /// Whether it is the operator that another's requirement asks for.
+    pub fn meets(&self, requirement: &Requirement) -> bool {
+        match requirement {
+            Requirement::Package { name, range } => self
+                .version_of(name)
+                .is_some_and(|version| Range::declared(range).is_ok_and(|range| range.contains(version))),
+            Requirement::Label(label) => {
+                self.revision.facts.operator.as_ref().is_some_and(|operator| operator.labels.contains(label))
+            }
+            _ => false,
+        }
+    }
+
+    pub fn needs(&self, other: &Self) -> bool {
+        self.apis.iter().any(|api| other.revision.provides(api))
+            || self.requirements.iter().any(|requirement| other.meets(requirement))
+    }
+}

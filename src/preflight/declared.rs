@@ -1,0 +1,118 @@
+//! What an operator declares that it needs: a Kubernetes version, APIs, and other operators.
+
+use serde_json::Value;
+
+use super::{Case, Findings};
+use crate::api::{GroupKind, HoldReason};
+use crate::catalog::{Range, Version};
+use crate::cluster::{ApiError, List, Topic, View};
+use crate::converge::CLUSTER_SERVICE_VERSION;
+use crate::fleet::Provider;
+use crate::json::{members, string};
+use crate::render::Requirement;
+use crate::text;
+
+pub async fn check(case: &Case, found: &mut Findings) -> Result<(), ApiError> {
+    for requirement in &case.release.requirements {
+        let lack = match requirement {
+            Requirement::KubeVersion(lowest) => kubernetes(case, lowest).await?,
+            Requirement::Api { group, version, kind } => api(case, GroupKind::new(group, kind), version, found).await?,
+            Requirement::Package { name, range } => package(case, name, range, found).await?,
+            Requirement::Label(label) => {
+                found.topics.insert(Topic::Fleet);
+                (!case.session.shared.fleet.meets(requirement))
+                    .then(|| format!("it requires an operator with the label {label}"))
+            }
+            Requirement::Constraint(constraint) => {
+                found.hopeless |= !case.spec.upgrade.waives(HoldReason::RequirementsNotMet, &case.revision.id);
+                let remedy = "check it yourself, and list RequirementsNotMet in spec.upgrade.waive";
+                Some(format!("davit cannot evaluate the olm.constraint {}; {remedy}", text::bounded(constraint, 400)))
+            }
+        };
+        if let Some(line) = lack {
+            found.hold(HoldReason::RequirementsNotMet, line);
+        }
+    }
+    if found.has(HoldReason::RequirementsNotMet) && !case.plan.wanted.is_empty() {
+        found.topics.insert(Topic::Fleet);
+        for provider in case.session.shared.fleet.locked_providers(case.session.owner()) {
+            let remedy = "so they can only move together: list RequirementsNotMet in spec.upgrade.waive";
+            found.hold(
+                HoldReason::RequirementsNotMet,
+                format!("the upgrade of BundleDeployment {provider} waits for this one, {remedy}"),
+            );
+            found.hopeless = true;
+        }
+    }
+    Ok(())
+}
+
+async fn kubernetes(case: &Case, lowest: &str) -> Result<Option<String>, ApiError> {
+    let info: Value = case.session.shared.cluster.client.get_path("/version".into()).await?.unwrap_or_default();
+    // What follows the numbers is a vendor's, and no prerelease.
+    let running = string(&info["gitVersion"]).split(['-', '+']).next().unwrap_or_default();
+    let is_older =
+        Version::parse(running).ok().zip(Version::parse(lowest).ok()).is_some_and(|(running, lowest)| running < lowest);
+    Ok(is_older.then(|| format!("it requires Kubernetes {lowest} or newer, and the cluster runs {running}")))
+}
+
+async fn api(case: &Case, kind: GroupKind, version: &str, found: &mut Findings) -> Result<Option<String>, ApiError> {
+    let api = crate::revision::Api { kind, version: version.into() };
+    let lack = match case.session.shared.cluster.discovery.resolve(&api.kind, version).await {
+        Ok(Some(_)) => return Ok(None),
+        _ if case.revision.provides(&api) => return Ok(None),
+        Ok(None) => "the cluster does not serve; install what provides it".into(),
+        Err(error) if error.code == 503 => format!("is unavailable: {error}"),
+        Err(error) => return Err(error),
+    };
+    found.topics.insert(Topic::Group(api.kind.group.clone()));
+    Ok(Some(format!("it requires {api}, which {lack}")))
+}
+
+async fn package(case: &Case, name: &str, range: &str, found: &mut Findings) -> Result<Option<String>, ApiError> {
+    let accepted = match Range::declared(range) {
+        Ok(accepted) => accepted,
+        Err(error) => {
+            return Ok(Some(format!(
+                "it requires the package {name}, but {error}; list RequirementsNotMet in spec.upgrade.waive"
+            )));
+        }
+    };
+    let providers = case.session.shared.fleet.providers(name);
+    let mut installed =
+        providers.iter().filter(|provider| provider.is_installed).filter_map(|provider| provider.running.clone());
+    if installed.any(|version| accepted.contains(&version))
+        || installed_by_olm(case, name).await?.iter().any(|version| accepted.contains(version))
+    {
+        return Ok(None);
+    }
+    found.topics.extend([Topic::Fleet, Topic::Kind(CLUSTER_SERVICE_VERSION.into())]);
+    found.topics.extend(providers.iter().map(|provider| Topic::Deployment(provider.name.clone())));
+    let state = match providers.first() {
+        None => "nothing installs it".into(),
+        Some(Provider { name, running: Some(running), .. }) if !accepted.contains(running) => {
+            format!("BundleDeployment {name} runs {running}")
+        }
+        Some(Provider { name, .. }) => format!("BundleDeployment {name} has not installed it yet"),
+    };
+    Ok(Some(format!("it requires the package {name} {range}; {state}")))
+}
+
+/// OLM labels a ClusterServiceVersion `operators.coreos.com/<package>.<namespace>`.
+async fn installed_by_olm(case: &Case, package: &str) -> Result<Vec<Version>, ApiError> {
+    let cluster = &case.session.shared.cluster;
+    let Some(resource) = cluster.discovery.resolve_any(&CLUSTER_SERVICE_VERSION.into(), None).await? else {
+        return Ok(Vec::new());
+    };
+    let prefix = format!("operators.coreos.com/{package}.");
+    let read = |json: &[u8]| {
+        let csv: Value = crate::cluster::parse(json).ok()?;
+        let is_it = members(&csv["metadata"]["labels"]).any(|(label, _)| label.starts_with(&prefix));
+        Version::parse(string(&csv["spec"]["version"])).ok().filter(|_| is_it && csv["status"]["phase"] == "Succeeded")
+    };
+    let (mut list, mut versions) = (List::new(&resource, View::Full, 20).labelled("!olm.copiedFrom"), Vec::new());
+    while let Some(page) = list.page(&cluster.client, read).await? {
+        versions.extend(page.into_iter().flatten());
+    }
+    Ok(versions)
+}
