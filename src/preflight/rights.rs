@@ -10,9 +10,9 @@ use super::{Case, Findings, Verdict, rules};
 use crate::api::kinds::*;
 use crate::api::{Changes, HoldReason, ObjectKey, Spec, StorageMigration};
 use crate::cluster::{ApiError, Resource, Topic, View};
-use crate::converge::{Disposal, Effect, Plan, Session};
+use crate::converge::{Disposal, Effect, Failure, Plan, Purpose, Session};
 use crate::json::{items, string};
-use crate::revision::Item;
+use crate::revision::{Item, Ledger};
 use crate::text;
 
 const FORBIDDEN: HoldReason = HoldReason::Forbidden;
@@ -32,6 +32,7 @@ struct Audit<'a> {
     /// For each scope and verb, the names that it is needed for. An empty name means all.
     needs: BTreeMap<(Scope, &'static str), BTreeSet<String>>,
     held: HashMap<String, Vec<Value>>,
+    may_recreate: BTreeMap<Scope, bool>,
     escalations: Vec<String>,
 }
 
@@ -51,6 +52,9 @@ pub async fn check(case: &Case, diff: &Diff, found: &mut Findings) -> Result<boo
     {
         let verbs: &[_] = if *effect == Effect::Created { &["get", "create", "patch"] } else { &["get", "patch"] };
         audit.need_for(item, verbs).await?;
+        if *effect != Effect::Created {
+            audit.need_to_recreate(item, case.ledger.get(Ledger::slot(&item.key)).map(|mark| mark.uid)).await?;
+        }
         if item.key.is(CRD) && *effect != Effect::Created {
             let migrates = case.spec.upgrade.storage_migration == StorageMigration::Automatic;
             audit.need_for_instances(&item.key, if migrates { &["list", "patch"] } else { &["list"] });
@@ -134,7 +138,13 @@ fn place(namespace: &str) -> String {
 
 impl<'a> Audit<'a> {
     fn new(session: &'a Session) -> Self {
-        Self { session, needs: BTreeMap::new(), held: HashMap::new(), escalations: Vec::new() }
+        Self {
+            session,
+            needs: BTreeMap::new(),
+            held: HashMap::new(),
+            may_recreate: BTreeMap::new(),
+            escalations: Vec::new(),
+        }
     }
 
     fn need(&mut self, scope: Scope, verbs: &[&'static str], name: &str) {
@@ -159,6 +169,29 @@ impl<'a> Audit<'a> {
                 verbs,
                 &key.name,
             );
+        }
+        Ok(())
+    }
+
+    /// Only a dry run shows that a change is immutable, and it is spared if the account has the rights anyway.
+    async fn need_to_recreate(&mut self, item: &Item, known_uid: Option<u64>) -> Result<(), ApiError> {
+        let Ok(resource) = self.session.resource(&item.api()).await else { return Ok(()) };
+        let scope = Scope::of(&resource, &item.key.namespace);
+        if !self.may_recreate.contains_key(&scope) {
+            let may = self.may(&scope, "delete", "").await? && self.may(&scope, "create", "").await?;
+            self.may_recreate.insert(scope.clone(), may);
+        }
+        if self.may_recreate.get(&scope) == Some(&true) {
+            return Ok(());
+        }
+        let is_recreated = match Box::pin(self.session.write(item, known_uid, Purpose::Check)).await {
+            Ok(written) => written.effect == Effect::Recreated,
+            Err(Failure::Api(error)) => error.is_unauthorized() && error.message.contains("cannot create resource"),
+            Err(_) => false,
+        };
+        if is_recreated {
+            self.need(scope.clone(), &["delete"], &item.key.name);
+            self.need(scope, &["create"], "");
         }
         Ok(())
     }

@@ -181,3 +181,18 @@ fn a_flag_makes_the_account_mandatory() {
     bd.edit(as_installer());
     bd.ready();
 }
+
+#[test]
+fn an_upgrade_that_could_not_recreate_does_not_start() {
+    let lab = Lab::shared();
+    grant_configs(&lab, &["get", "create", "patch"]);
+    let frozen = |value: &str| config("frozen", json!({"value": value})).with(json!({"immutable": true}));
+    let bd = lab.install_with([&settings("1"), &frozen("a")], as_installer());
+    bd.upgrade([&settings("2"), &frozen("a")]);
+
+    bd.change_to([&settings("3"), &frozen("b")]);
+    assert_mentions(&bd.held("Forbidden"), &["delete configmaps"]);
+    assert_eq!(lab.version(), "2");
+    grant_configs(&lab, &MANAGE);
+    bd.ready();
+}
