@@ -8,10 +8,10 @@ use super::changes::Diff;
 use super::schema::Schema;
 use super::{Case, Findings};
 use crate::api::kinds::CRD;
-use crate::api::{HoldReason, ObjectKey, StorageMigration};
+use crate::api::{HoldReason, ObjectKey, StorageMigration, names};
 use crate::cluster::{ApiError, List, Resource, Topic, View, parse};
 use crate::converge::{Migration, instances_in, instances_of};
-use crate::json::{items, string, strings};
+use crate::json::{items, members, string, strings};
 use crate::text;
 
 const UNSAFE: HoldReason = HoldReason::UnsafeCrdChange;
@@ -211,6 +211,51 @@ impl<'a> Change<'a> {
     }
 }
 
+/// What the candidate does to a live resource.
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Stays,
+    /// It gets a new manifest, which the dry run judges. What others have added to it stays.
+    Rewritten,
+    Pruned,
+}
+
+impl Fate {
+    fn of(case: &Case, key: &ObjectKey, object: &Value) -> Self {
+        let Some(running) = case.plan.revisions.iter().find_map(|revision| revision.entry(key)) else {
+            return Self::Stays;
+        };
+        let is_released = running.keep
+            || names::says_keep(|name| object["metadata"]["annotations"][name].as_str())
+            || case.session.shared.fleet.heir(case.session.owner(), key).is_some();
+        match case.revision.entry(key) {
+            Some(next) if next.hash != running.hash => Self::Rewritten,
+            None if !is_released => Self::Pruned,
+            _ => Self::Stays,
+        }
+    }
+}
+
+/// Whether a field manager other than davit has a value at, inside or around a path such as `.spec.parts[*].name`.
+fn is_set_by_others(object: &Value, path: &str) -> bool {
+    fn reaches(set: &Value, path: &str) -> bool {
+        let follows = |(name, inner): (&String, &Value)| {
+            let rest = match name.strip_prefix("f:") {
+                Some(field) => path.strip_prefix('.').and_then(|path| path.strip_prefix(field)),
+                None => path.strip_prefix("[*]").filter(|_| name != "."),
+            };
+            // A field without members is indivisible.
+            rest.is_some_and(|rest| {
+                rest.is_empty()
+                    || rest.starts_with(['.', '[']) && (members(inner).next().is_none() || reaches(inner, rest))
+            })
+        };
+        members(set).any(follows)
+    }
+    items(&object["metadata"]["managedFields"])
+        .any(|entry| entry["manager"] != names::FIELD_MANAGER && reaches(&entry["fieldsV1"], path))
+}
+
 impl Tally {
     fn add(&mut self, key: &ObjectKey, findings: Vec<String>) {
         if findings.is_empty() {
@@ -234,18 +279,20 @@ impl Trial<'_> {
         let mut judge = |json: &[u8]| {
             let object: Value = parse(json)?;
             let key = resource.key(string(&object["metadata"]["namespace"]), string(&object["metadata"]["name"]));
-            // The bundle's own resources are about to be rewritten or pruned with their CRD.
-            let is_running = case.plan.revisions.iter().filter_map(|revision| revision.entry(&key)).next();
-            if is_running.is_some_and(|running| {
-                case.revision.entry(&key).is_none_or(|next| next.hash != running.hash) && !running.keep
-            }) {
+            let fate = Fate::of(case, &key, &object);
+            if fate == Fate::Pruned {
+                return Ok(());
+            }
+            let lost_already = self.before.losses(&object, None);
+            let mut lost = self.after.losses(&object, Some(&self.before));
+            lost.retain(|path| {
+                !lost_already.contains(path) && (fate == Fate::Stays || is_set_by_others(&object, path))
+            });
+            harm.losing.add(&key, lost);
+            if fate == Fate::Rewritten {
                 return Ok(());
             }
             harm.resources += 1;
-            let lost_already = self.before.losses(&object, None);
-            let lost =
-                self.after.losses(&object, Some(&self.before)).into_iter().filter(|path| !lost_already.contains(path));
-            harm.losing.add(&key, lost.collect());
             let faults = self.after.faults(&object);
             if !faults.is_empty() && self.before.faults(&object).is_empty() {
                 harm.failing.add(&key, faults);

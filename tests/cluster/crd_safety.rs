@@ -196,3 +196,22 @@ fn resources_are_read_in_pages_so_their_number_costs_no_memory() {
     let (few, many) = (peak_with(0..count / 4, 5), peak_with(count / 4..count, 6));
     assert!(many < few + BYTES / 2, "{few} bytes, then {many}");
 }
+
+#[test]
+fn a_shipped_resource_counts_for_what_others_added_and_if_it_is_kept() {
+    let lab = Lab::shared();
+    let painted = |name| lab.widget(name).with(json!({"spec": {"colour": "red"}}));
+    let old = lab.widgets_with(json!({"size": {"type": "integer"}, "colour": {"type": "string"}}));
+    let (edited, kept) = (lab.sized_widget("edited", 1), painted("marked"));
+    let bd = lab.install([&old, &edited, &kept, &painted("rewritten"), &painted("dropped")]);
+    lab.patch(&edited, json!({"spec": {"colour": "blue"}}));
+    lab.patch(&kept, json!({"metadata": {"annotations": {"davit.dev/keep": "true"}}}));
+
+    bd.change_to([&lab.widgets(), &lab.sized_widget("edited", 2), &lab.sized_widget("rewritten", 2)]);
+    assert_mentions(&bd.held(UNSAFE), &["2 of its resources", "edited", "marked", "colour"]);
+    assert_eq!(lab.field(&edited, "/spec/colour"), "blue");
+
+    lab.patch(&edited, json!({"spec": {"colour": null}}));
+    lab.patch(&kept, json!({"metadata": {"annotations": null}}));
+    bd.ready();
+}
