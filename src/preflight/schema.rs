@@ -135,7 +135,7 @@ impl<'a> Schema<'a> {
             let mut patterns = crate::task::lock(&self.patterns);
             if patterns
                 .entry(pattern)
-                .or_insert_with(|| Regex::new(pattern).ok())
+                .or_insert_with(|| Regex::new(&from_go(pattern)).ok())
                 .as_ref()
                 .is_some_and(|regex| !regex.is_match(text))
             {
@@ -148,7 +148,12 @@ impl<'a> Schema<'a> {
             "date" => text.len() == 10 && text.parse::<jiff::civil::Date>().is_ok(),
             "ipv4" => text.split('.').map(str::parse::<u8>).filter(Result::is_ok).count() == 4 || text.contains(':'),
             "ipv6" => text.parse::<std::net::Ipv6Addr>().is_ok(),
-            "cidr" => text.contains('/'),
+            "cidr" => text.split_once('/').is_some_and(|(_, bits)| bits.parse::<u8>().is_ok_and(|bits| bits <= 128)),
+            "hostname" => {
+                (1..=255).contains(&text.len()) && !text.contains(|c: char| c.is_whitespace() || "_/:@,*".contains(c))
+            }
+            "mac" => text.len() >= 14 && text.chars().all(|c| c.is_ascii_hexdigit() || ":-.".contains(c)),
+            "duration" => text.contains(|c: char| c.is_ascii_digit()),
             "email" => text.contains('@'),
             "uri" => text.contains(':') || text.starts_with('/') || text == "*",
             "uuid" => {
@@ -160,6 +165,46 @@ impl<'a> Schema<'a> {
         };
         (!fits).then(|| format!("must have the format {format}"))
     }
+}
+
+/// The API server's patterns are Go's: its classes are ASCII, and it takes more characters literally.
+fn from_go(pattern: &str) -> String {
+    let (mut out, mut rest, mut in_class) = (String::new(), pattern, false);
+    let through = |text: &str, end: &str| text.find(end).map_or(text.len(), |at| at + end.len());
+    while let Some(first) = rest.chars().next() {
+        let second = rest.chars().nth(1).unwrap_or_default();
+        let (length, replacement) = match (first, second) {
+            ('\\', 'd' | 'D' | 'w' | 'W' | 's' | 'S') => {
+                let members = match second.to_ascii_lowercase() {
+                    'd' => "0-9",
+                    'w' => "0-9A-Za-z_",
+                    _ => r"\t\n\f\r ",
+                };
+                let dash = if in_class && rest[2..].starts_with('-') { r"\-" } else { "" };
+                let not = if second.is_ascii_uppercase() { "^" } else { "" };
+                (2 + dash.len() / 2, Some(format!("[{not}{members}]{dash}")))
+            }
+            ('\\', 'p' | 'P' | 'x') if rest[2..].starts_with('{') => (through(rest, "}"), None),
+            ('\\', '<' | '>') => (2, Some(second.into())),
+            ('\\', _) => (rest.len().min(1 + second.len_utf8()), None),
+            ('[', ':') if in_class => (through(rest, ":]"), None),
+            ('[' | '&' | '~', _) if in_class => (1, Some(format!("\\{first}"))),
+            ('[', _) => {
+                in_class = true;
+                let opening = if second == '^' { 2 } else { 1 };
+                (opening + usize::from(rest[opening..].starts_with(']')), None)
+            }
+            (']', _) => {
+                in_class = false;
+                (1, None)
+            }
+            ('{', _) if !second.is_ascii_digit() => (1, Some(r"\{".into())),
+            _ => (first.len_utf8(), None),
+        };
+        out.push_str(replacement.as_deref().unwrap_or(&rest[..length]));
+        rest = &rest[length..];
+    }
+    out
 }
 
 #[derive(Clone, Copy)]
@@ -308,6 +353,7 @@ mod tests {
             (json!({"maxLength": 2}), json!("éé"), json!("abc")),
             (json!({"pattern": "^[a-z]+$"}), json!("a"), json!("A")),
             (json!({"format": "date-time"}), json!("2026-01-01T00:00:00Z"), json!("today")),
+            (json!({"pattern": r"^\p{L}{2}[^]\s][[:digit:]&&]\<$"}), json!("éaa&<"), json!("éa]1<")),
             (json!({"minItems": 1}), json!([1]), json!([])),
             (json!({"x-kubernetes-list-type": "set"}), json!([1, 2]), json!([1, 1])),
             (

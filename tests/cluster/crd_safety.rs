@@ -215,3 +215,35 @@ fn a_shipped_resource_counts_for_what_others_added_and_if_it_is_kept() {
     lab.patch(&kept, json!({"metadata": {"annotations": null}}));
     bd.ready();
 }
+
+#[test]
+fn patterns_and_formats_mean_what_they_mean_to_the_api_server() {
+    let lab = Lab::shared();
+    let cases = [
+        (json!({"pattern": r"^[\w-.]+$"}), "a-b.c", "a b"),
+        (json!({"pattern": r"^\w+$"}), "e", "é"),
+        (json!({"pattern": "^{[a-z]{1,3}}$"}), "{a}", "a"),
+        (json!({"format": "hostname"}), "shop.example", "a b"),
+        (json!({"format": "duration"}), "1h", "soon"),
+        (json!({"format": "cidr"}), "10.0.0.0/8", "a/b"),
+        (json!({"format": "mac"}), "00:00:5e:00:53:01", "a"),
+    ];
+    let crd = |rule: &Value| lab.widgets_with(json!({"text": rule.with(json!({"type": "string"}))}));
+    let widget = |name, text: &str| {
+        object(lab.widget("any")["apiVersion"].as_str().unwrap(), "Widget", name).with(json!({"spec": {"text": text}}))
+    };
+    let bd = lab.install([&crd(&json!({}))]);
+    for (rule, good, bad) in cases {
+        lab.apply(&widget("fitting", good));
+        let unfit = lab.apply(&widget("unfit", bad));
+        bd.change_to([&crd(&rule)]);
+        assert_mentions(&bd.held(UNSAFE), &["1 of its resources", "unfit"]);
+
+        lab.delete(&unfit);
+        bd.ready();
+        eventually("the server refuses it too", || lab.dry_run(&widget("unfit", bad)).code == 422);
+        lab.delete(&widget("fitting", good));
+        bd.upgrade([&crd(&json!({}))]);
+        eventually("the rule is gone", || lab.dry_run(&widget("unfit", bad)).code < 300);
+    }
+}
