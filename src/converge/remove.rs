@@ -190,7 +190,10 @@ impl Session {
             for instance in page {
                 let (name, instance) = instance?;
                 let key = name.key(&resource.kind);
-                if instance.keep || self.shared.fleet.claimant(self.owner(), &key).is_some() {
+                let fleet = &self.shared.fleet;
+                if instance.keep
+                    || fleet.claimant(self.owner(), &key).or_else(|| fleet.heir(self.owner(), &key)).is_some()
+                {
                     continue;
                 }
                 if instance.terminating {

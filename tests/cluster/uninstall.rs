@@ -182,3 +182,17 @@ fn deleting_davits_own_crd_orphans_everything() {
     lab.wait_gone(&crd);
     assert_eq!(uids(), before);
 }
+
+#[test]
+fn purge_spares_a_resource_that_it_has_handed_over() {
+    let lab = Lab::shared();
+    let widget = lab.widget("inherited");
+    let bd = lab.install_with([&lab.widgets(), &widget], json!({"deletionPolicy": "Purge"}));
+    let uid = lab.uid(&widget);
+    let heir = lab.deploy(&lab.push([&widget]));
+    heir.held("OwnershipConflict");
+
+    bd.uninstall();
+    heir.ready();
+    assert_eq!(lab.uid(&widget), uid);
+}
