@@ -7,13 +7,14 @@ use serde_json::{Value, json};
 use super::live::Live;
 use super::write::Failure;
 use super::{Session, claim};
-use crate::api::kinds::{CRD, NAMESPACE};
+use crate::api::kinds::{CRD, Kind, NAMESPACE};
 use crate::api::{GroupKind, ObjectKey, names};
 use crate::cluster::{ApiError, Apply, List, Name, Precondition, Resource, View, parse};
 use crate::json::{items, string};
 use crate::revision::Item;
 
 const PAGE: usize = 250;
+const STATEFUL_SET: Kind = ("apps", "StatefulSet");
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Disposal {
@@ -67,6 +68,9 @@ impl Session {
         if let Some(reason) = self.reason_to_keep(item, &live, how.disposal).await? {
             self.release(&resource, &item.key, &live).await?;
             return Ok(Removed::Released(reason));
+        }
+        if item.key.is(STATEFUL_SET) && !self.has_freed_claims(&resource, &item.key, &live, how.disposal).await? {
+            return Ok(Removed::Lingering("its volumes are being released".into()));
         }
         let propagation = if how.foreground && item.key.kind.is_workload() { "Foreground" } else { "Background" };
         // The version guards the decision: a mark to keep may have been set a moment ago.
@@ -152,6 +156,47 @@ impl Session {
             }
         }
         Ok(None)
+    }
+
+    /// A StatefulSet whose `whenDeleted` is `Delete` owns its claims, so the garbage collector would take them.
+    /// Takes one step towards cutting that tie, and tells whether it was cut already.
+    async fn has_freed_claims(
+        &self,
+        resource: &Resource,
+        key: &ObjectKey,
+        live: &Live,
+        disposal: Disposal,
+    ) -> Result<bool, ApiError> {
+        let claims = Resource::known(("", "PersistentVolumeClaim"), "v1", "persistentvolumeclaims", true);
+        let is_tie = |reference: &Value| reference["uid"] == *live.uid;
+        let (mut list, mut owned) = (List::new(&claims, View::Metadata, PAGE).within(&key.namespace), Vec::new());
+        // With the controller's rights: most StatefulSets own no claim, and nothing is shown.
+        while let Some(page) = list.values(&self.shared.cluster.client).await? {
+            let page = page.into_iter().map(|mut claim| claim["metadata"].take());
+            owned.extend(page.filter(|claim| items(&claim["ownerReferences"]).any(is_tie)));
+        }
+        let must_stay =
+            |claim: &Value| disposal != Disposal::Purge || names::says_keep(|name| claim["annotations"][name].as_str());
+        if !owned.iter().any(must_stay) {
+            return Ok(true);
+        }
+        let Some(set) = self.client.get_value(resource, key).await? else { return Ok(true) };
+        let write = Apply::write(View::Metadata);
+        if set["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete" {
+            let spec = json!({"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain"}});
+            self.client.patch(resource.path(key), &json!({"metadata": {"uid": live.uid}, "spec": spec}), write).await?;
+        } else if set["status"]["observedGeneration"] == set["metadata"]["generation"] {
+            // Its controller frees only the claims of the pods that it gets to.
+            for claim in owned {
+                let others: Vec<_> = items(&claim["ownerReferences"]).filter(|reference| !is_tie(reference)).collect();
+                let patch =
+                    json!({"metadata": {"resourceVersion": claim["resourceVersion"], "ownerReferences": others}});
+                self.client
+                    .patch(claims.path(&claims.key(&key.namespace, string(&claim["name"]))), &patch, write)
+                    .await?;
+            }
+        }
+        Ok(false)
     }
 
     async fn release(&self, resource: &Resource, key: &ObjectKey, live: &Live) -> Result<(), ApiError> {

@@ -156,3 +156,22 @@ fn a_crd_with_only_shipped_instances_is_pruned() {
     bd.upgrade([&marker("other")]);
     assert!(!lab.exists(&lab.widgets()));
 }
+
+#[test]
+fn a_stateful_set_does_not_take_its_claims_with_it() {
+    let lab = Lab::shared();
+    let spec = json!({
+        "serviceName": "db",
+        "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"},
+        "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim("data")["spec"]}],
+    });
+    let set = deployment("db", "app:1").with(json!({"kind": "StatefulSet", "spec": spec}));
+    let (bd, disk) = (lab.install([&set]), claim("data-db-0"));
+    eventually("it owns its claim", || lab.field(&disk, "/metadata/ownerReferences/0/name") == "db");
+    let uid = lab.uid(&disk);
+
+    bd.upgrade([&marker("other")]);
+    assert!(!lab.exists(&set));
+    assert_eq!(lab.uid(&disk), uid);
+    assert!(["ownerReferences", "deletionTimestamp"].iter().all(|name| lab.get(&disk)["metadata"][name].is_null()));
+}
