@@ -57,7 +57,12 @@ impl Session {
         else {
             return Ok(Removed::Absent);
         };
-        let Some(live) = self.look_up(&resource, &item.key).await? else { return Ok(Removed::Absent) };
+        let live = match self.look_up(&resource, &item.key).await {
+            // An install namespace that was there already was never ours, and takes no rights.
+            Err(error) if error.is_unauthorized() && item.if_absent && known_uid.is_none_or(|uid| uid == 0) => None,
+            outcome => outcome?,
+        };
+        let Some(live) = live else { return Ok(Removed::Absent) };
         let taken = self.shared.fleet.claimant(self.owner(), &item.key).is_some() && *live.owner != *self.owner();
         if taken || !claim::is_removable(self.owner(), &live, known_uid) || spared.contains(&live.uid_hash()) {
             return Ok(Removed::Absent);
