@@ -14,6 +14,8 @@ use crate::json::{items, string};
 use crate::revision::Item;
 
 const PAGE: usize = 250;
+const VOLUME: Kind = ("", "PersistentVolume");
+const CLAIM: Kind = ("", "PersistentVolumeClaim");
 const STATEFUL_SET: Kind = ("apps", "StatefulSet");
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -107,6 +109,7 @@ impl Session {
         match key.kind.pair() {
             CRD => self.reason_to_keep_crd(key).await,
             NAMESPACE if disposal == Disposal::Purge => self.reason_to_keep_namespace(&key.name, live).await,
+            VOLUME if disposal == Disposal::Purge => self.reason_to_keep_volume(key).await,
             _ => Ok((key.kind.holds_data() && disposal != Disposal::Purge).then(|| "it can hold data".into())),
         }
     }
@@ -163,6 +166,25 @@ impl Session {
         Ok(None)
     }
 
+    /// The volume of a claim that stays could never finish its deletion, nor take it back.
+    async fn reason_to_keep_volume(&self, key: &ObjectKey) -> Result<Option<String>, ApiError> {
+        // With the controller's rights: the claim may be anyone's, and nothing of it is shown.
+        let client = &self.shared.cluster.client;
+        let volume = client
+            .get_value(&Resource::known(VOLUME, "v1", "persistentvolumes", false), key)
+            .await?
+            .unwrap_or_default();
+        let bound = &volume["spec"]["claimRef"];
+        let key = ObjectKey::new(CLAIM, string(&bound["namespace"]), string(&bound["name"]));
+        if key.name.is_empty() {
+            return Ok(None);
+        }
+        let Some(reply) = client.get(&claims(), &key, View::Metadata).await? else { return Ok(None) };
+        let claim = self.read(&key.kind, &reply.body)?;
+        let stays = claim.keep || *claim.owner != *self.owner() || self.shared.fleet.heir(self.owner(), &key).is_some();
+        Ok((stays && !claim.terminating).then(|| "its claim stays".into()))
+    }
+
     /// A StatefulSet whose `whenDeleted` is `Delete` owns its claims, so the garbage collector would take them.
     /// Takes one step towards cutting that tie, and tells whether it was cut already.
     async fn has_freed_claims(
@@ -172,7 +194,7 @@ impl Session {
         live: &Live,
         disposal: Disposal,
     ) -> Result<bool, ApiError> {
-        let claims = Resource::known(("", "PersistentVolumeClaim"), "v1", "persistentvolumeclaims", true);
+        let claims = claims();
         let is_tie = |reference: &Value| reference["uid"] == *live.uid;
         let (mut list, mut owned) = (List::new(&claims, View::Metadata, PAGE).within(&key.namespace), Vec::new());
         // With the controller's rights: most StatefulSets own no claim, and nothing is shown.
@@ -270,6 +292,10 @@ impl Session {
         }
         Ok(())
     }
+}
+
+fn claims() -> Resource {
+    Resource::known(CLAIM, "v1", "persistentvolumeclaims", true)
 }
 
 fn is_established(crd: &Value) -> bool {

@@ -196,3 +196,19 @@ fn purge_spares_a_resource_that_it_has_handed_over() {
     heir.ready();
     assert_eq!(lab.uid(&widget), uid);
 }
+
+#[test]
+fn purge_deletes_a_volume_only_with_its_claim() {
+    let lab = Lab::shared();
+    let pair = |name: &str, keep: &str| {
+        let spec = json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/none"}, "claimRef": {"namespace": lab.namespace, "name": name}});
+        let volume = object("v1", "PersistentVolume", &lab.unique(name)).with(json!({"spec": spec}));
+        [volume, claim(name).annotated("davit.dev/keep", keep)]
+    };
+    let (kept, purged) = (pair("kept", "true"), pair("purged", "false"));
+    let bd = lab.install_with(kept.iter().chain(&purged), json!({"deletionPolicy": "Purge"}));
+
+    bd.uninstall();
+    assert!(purged.iter().all(|object| !lab.exists(object)));
+    assert!(kept.iter().all(|object| lab.exists(object) && lab.field(object, "/metadata/deletionTimestamp").is_null()));
+}
