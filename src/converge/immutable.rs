@@ -2,9 +2,11 @@
 
 use serde_json::Value;
 
+use super::fields;
 use crate::api::kinds::{CONFIG_MAP, JOB, SECRET, SERVICE};
 use crate::api::{GroupKind, Recreate};
 use crate::cluster::ApiError;
+use crate::json::members;
 
 /// How the API server says that a field cannot change. It has no code for it.
 const PHRASES: [&str; 6] = [
@@ -35,6 +37,8 @@ pub fn objection(kind: &GroupKind, live: &Value, keep: bool, policy: Recreate) -
         Some("it is marked to be kept, so davit does not recreate it; undo the change, or remove the mark")
     } else if live["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete" {
         Some("recreating it would delete its volumes; first release a version whose whenDeleted is Retain")
+    } else if kind.pair() == SECRET && live["immutable"] != true && has_others_data(live) {
+        Some("recreating it would lose the keys that others have put in it; give it a new name, or delete it by hand")
     } else if is_safe {
         None
     } else if kind.is_workload() || kind.pair() == SERVICE {
@@ -43,6 +47,11 @@ pub fn objection(kind: &GroupKind, live: &Value, keep: bool, policy: Recreate) -
     } else {
         Some("davit does not recreate this kind; delete the object by hand, or give it a new name")
     }
+}
+
+fn has_others_data(live: &Value) -> bool {
+    let ours = fields::ours(live);
+    !ours.is_null() && members(&live["data"]).any(|(name, _)| ours["f:data"][format!("f:{name}")].is_null())
 }
 
 /// Whether a dry run of creating the replacement failed only because the original is still there.

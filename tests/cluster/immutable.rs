@@ -157,3 +157,18 @@ fn a_job_that_is_deleted_before_it_ends_comes_back() {
     lab.deploy(&lab.push([&setup])).installed();
     lab.assert_repaired(&setup);
 }
+
+#[test]
+fn a_secret_is_not_recreated_while_it_has_keys_that_others_added() {
+    let lab = Lab::shared();
+    let login = secret("login", json!({"user": "a"}));
+    let bd = lab.install([&login]);
+    lab.patch(&login, json!({"data": {"generated": "YQ=="}}));
+
+    bd.change_to([&login.with(json!({"type": "example.com/login"}))]);
+    assert_mentions(&bd.held("Rejected"), &["login", "keys"]);
+    assert_eq!(lab.field(&login, "/data/generated"), "YQ==");
+    lab.patch(&login, json!({"data": {"generated": null}}));
+    bd.ready();
+    assert_eq!(lab.field(&login, "/type"), "example.com/login");
+}
