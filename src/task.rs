@@ -71,6 +71,8 @@ impl<T: Send + 'static> Job<T> {
 pub struct Gate {
     seats: Arc<Semaphore>,
     lease: Duration,
+    /// Everyone who waits holds a weak reference to it.
+    queue: Arc<()>,
 }
 
 pub struct Seat {
@@ -79,10 +81,15 @@ pub struct Seat {
 
 impl Gate {
     pub fn new(seats: usize, lease: Duration) -> Self {
-        Self { seats: Arc::new(Semaphore::new(seats)), lease }
+        Self { seats: Arc::new(Semaphore::new(seats)), lease, queue: Arc::default() }
+    }
+
+    pub fn waiting(&self) -> usize {
+        Arc::weak_count(&self.queue)
     }
 
     pub async fn enter(&self) -> Seat {
+        let _waiting = Arc::downgrade(&self.queue);
         let (permit, lease) = (self.seats.clone().acquire_owned().await, self.lease);
         let holder = Task::spawn(async move {
             tokio::time::sleep(lease).await;
@@ -108,5 +115,21 @@ impl Alarm {
             self.at(moment);
         }
         due
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_gate_counts_those_who_wait_and_not_those_who_sit_or_gave_up() {
+        let gate = Gate::new(1, Duration::from_secs(3600));
+        let _seat = gate.enter().await;
+        let mut second = Box::pin(gate.enter());
+        assert!(futures::poll!(&mut second).is_pending());
+        assert_eq!(gate.waiting(), 1);
+        drop(second);
+        assert_eq!(gate.waiting(), 0);
     }
 }

@@ -21,6 +21,9 @@ pub struct Args {
     /// Where to serve /healthz and /readyz; 0 for nowhere
     #[arg(long, value_name = "ADDRESS", default_value = ":8081")]
     health_probe_bind_address: Address,
+    /// Act only while holding the Lease `davit` in the system namespace, so that several replicas can run
+    #[arg(long)]
+    leader_elect: bool,
     /// Hold every BundleDeployment that names no serviceAccountName
     #[arg(long)]
     require_service_account: bool,
@@ -39,8 +42,17 @@ pub struct Args {
     /// The least severe messages to log: error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: tracing::Level,
+    /// How to write the log
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
     #[command(flatten)]
     limits: Limits,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -50,18 +62,25 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected a duration from 1s to ten years, such as 90s or 1h")
 }
 
-pub async fn run(args: Args) -> Outcome {
+fn start_logging(level: tracing::Level, format: LogFormat) {
     use tracing_subscriber::prelude::*;
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
+    let lines = match format {
+        LogFormat::Text => lines.boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
     // The libraries' own messages can quote what a request carried.
-    let only_ours = tracing_subscriber::filter::Targets::new().with_target("davit", args.log_level);
-    tracing_subscriber::registry()
-        .with(tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr))
-        .with(only_ours)
-        .init();
+    let only_ours = tracing_subscriber::filter::Targets::new().with_target("davit", level);
+    tracing_subscriber::registry().with(lines).with(only_ours).init();
+}
+
+pub async fn run(args: Args) -> Outcome {
+    start_logging(args.log_level, args.log_format);
     let settings = Settings {
         system_namespace: args.system_namespace,
         metrics_address: args.metrics_bind_address,
         probe_address: args.health_probe_bind_address,
+        leader_elect: args.leader_elect,
         require_service_account: args.require_service_account,
         manual_managers: args.manual_managers,
         certificate_lifetime: args.certificate_lifetime,
@@ -69,10 +88,18 @@ pub async fn run(args: Args) -> Outcome {
         limits: args.limits,
     };
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    // Every step can be repeated, so there is nothing to finish first.
-    tokio::select! {
-        outcome = controller::run(settings) => outcome,
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+    let stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    match (controller::run(settings, stop).await, args.log_format) {
+        // The last line is the one that matters, and has to be JSON too.
+        (Err(error), LogFormat::Json) => {
+            tracing::error!("{}", crate::text::with_causes(error.as_ref()));
+            std::process::exit(1)
+        }
+        (outcome, _) => outcome,
     }
 }

@@ -13,7 +13,8 @@ use kube::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
-use super::ApiError;
+use super::election::Term;
+use super::{ApiError, proxy};
 use crate::task::Gate;
 use crate::text;
 
@@ -31,6 +32,7 @@ pub struct Client {
     impersonated: Option<Arc<str>>,
     gate: Gate,
     urgent_gate: Gate,
+    term: Option<Term>,
 }
 
 /// How much of an object the server should send.
@@ -135,6 +137,9 @@ impl Client {
             ApiError::other(format!("no usable cluster configuration; set KUBECONFIG: {}", text::with_causes(error)))
         };
         let mut config = kube::Config::infer().await.map_err(|error| unusable(&error))?;
+        if config.proxy_url.is_none() {
+            config.proxy_url = proxy::in_cluster(&config.cluster_url, |name| std::env::var(name).ok())?;
+        }
         // kube's own retries can stall one request for minutes.
         config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(8));
@@ -142,8 +147,12 @@ impl Client {
             .headers
             .push((header::USER_AGENT, http::HeaderValue::from_static(concat!("davit/", env!("CARGO_PKG_VERSION")))));
         let inner = kube::Client::try_from(config).map_err(|error| unusable(&error))?;
-        let gate = || Gate::new(REQUESTS_AT_ONCE, Duration::from_secs(1));
-        Ok(Self { inner, impersonated: None, gate: gate(), urgent_gate: gate() })
+        Ok(Self { inner, impersonated: None, gate: gate(), urgent_gate: gate(), term: None })
+    }
+
+    /// A client that sends nothing outside `term`. Its requests never delay this one's, which renew the term.
+    pub fn during(&self, term: Term) -> Self {
+        Self { gate: gate(), urgent_gate: gate(), term: Some(term), ..self.clone() }
     }
 
     /// A client that shares this one's connections and has only `user`'s rights.
@@ -178,6 +187,9 @@ impl Client {
         let mut tries = 0;
         loop {
             tries += 1;
+            if self.term.as_ref().is_some_and(|term| !term.is_running()) {
+                return Err(ApiError::other("this process is not the leader"));
+            }
             let response = self.inner.send(self.build(request.clone())?).await.map_err(|error| {
                 ApiError::other(format!("cannot reach the API server: {}", text::with_causes(&error)))
             })?;
@@ -206,6 +218,10 @@ impl Client {
         };
         built.map_err(|error| ApiError::other(format!("cannot form the request: {error}")))
     }
+}
+
+fn gate() -> Gate {
+    Gate::new(REQUESTS_AT_ONCE, Duration::from_secs(1))
 }
 
 pub(super) fn no_answer() -> ApiError {

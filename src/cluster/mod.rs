@@ -2,8 +2,10 @@
 
 mod client;
 mod discovery;
+mod election;
 mod error;
 mod mirror;
+mod proxy;
 mod signals;
 mod verbs;
 mod watch;
@@ -12,8 +14,9 @@ use std::sync::Arc;
 
 pub use client::{Client, Reply, View, parse};
 pub use discovery::{Discovery, Resource};
+pub use election::Election;
 pub use error::ApiError;
-pub use mirror::{Mirror, Name, Observer};
+pub use mirror::{Mirror, Name, Observer, WatchState};
 pub use signals::{Interest, Signals, Topic};
 pub use verbs::{Apply, List, Precondition};
 pub use watch::{Query, Timing, Watcher};

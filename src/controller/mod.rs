@@ -8,6 +8,7 @@ mod metrics;
 mod seeker;
 mod seen;
 mod server;
+mod standing;
 mod status;
 mod uninstall;
 mod upgrade;
@@ -16,7 +17,6 @@ mod worker;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -26,17 +26,17 @@ pub use server::Address;
 
 use self::inventory::Inventory;
 use self::seen::Deployments;
-use self::server::Probes;
+use self::standing::Standing;
 use self::worker::Worker;
 use crate::api::kinds::{BUNDLE_DEPLOYMENT, CRD};
 use crate::api::{ObjectKey, crd};
-use crate::cluster::{ApiError, Client, Cluster, Mirror, Name, Query, Resource, Timing, Topic, View};
+use crate::cluster::{ApiError, Client, Cluster, Election, Mirror, Name, Query, Resource, Timing, Topic, View};
 use crate::converge::{Managers, Shared, StrayScan, Watches};
 use crate::fleet::Fleet;
 use crate::limits::Limits;
 use crate::revision::Store;
 use crate::source::Sources;
-use crate::task::{Gate, Task, Wake};
+use crate::task::{Gate, Job, Task, Wake};
 use crate::{backoff, text};
 
 /// How many new revisions are fetched, checked and applied at once. More would only hold more of them in memory.
@@ -47,6 +47,7 @@ pub struct Settings {
     pub system_namespace: String,
     pub metrics_address: Address,
     pub probe_address: Address,
+    pub leader_elect: bool,
     pub require_service_account: bool,
     pub manual_managers: Vec<String>,
     pub certificate_lifetime: Duration,
@@ -69,15 +70,47 @@ struct Context {
     retries: Gate,
 }
 
-/// Runs until the process ends. An error means that it could not start.
-pub async fn run(settings: Settings) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+/// Runs until `stop` ends. An error means that it could not start, or has lost its Lease.
+pub async fn run(
+    settings: Settings,
+    stop: impl Future<Output = ()>,
+) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     let client = Client::infer().await?;
-    let cluster = Cluster::start(client.clone(), settings.timing);
-    let metrics = Arc::new(metrics::Metrics::new(cluster.watcher.clone()));
-    let probes = Arc::new(Probes::default());
-    let _servers = server::start(&settings, &probes, &metrics).await?;
-    persist("the CRD is not usable", || check_crd(&client)).await;
+    let standing = Arc::new(Standing::default());
+    let metrics = Arc::new(metrics::Metrics::new(standing.clone()));
+    let _servers = server::start(&settings, &standing, &metrics).await?;
+    let election = settings.leader_elect.then(|| Election::new(client.clone(), &settings.system_namespace));
+    let work = async {
+        // Before standing by, so that a release which cannot work never replaces one that can.
+        persist("the CRD is not usable", || check_crd(&client)).await;
+        let Some(election) = &election else {
+            lead(settings, client, &standing, metrics).await;
+            return Ok(());
+        };
+        let lease = election.win(|reachable| standing.set_up(reachable)).await;
+        standing.set_up(false);
+        // A task of its own, so that no amount of work delays a renewal.
+        let (client, standing, ended) = (client.during(election.term()), standing.clone(), Wake::default());
+        let _leading = Job::spawn(&ended, async move { lead(settings, client, &standing, metrics).await });
+        tokio::select! {
+            cause = election.keep(lease) => Err(cause.into()),
+            () = ended.notified() => Err("davit failed; see its log".into()),
+        }
+    };
+    // Every step can be repeated, so there is nothing to finish first.
+    tokio::select! {
+        outcome = work => return outcome,
+        () = stop => {}
+    }
+    if let Some(election) = &election {
+        election.resign().await;
+    }
+    Ok(())
+}
 
+/// Nothing is read before this, so all that an earlier leader wrote is seen.
+async fn lead(settings: Settings, client: Client, standing: &Standing, metrics: Arc<metrics::Metrics>) {
+    let cluster = Cluster::start(client.clone(), settings.timing);
     let (fleet, (changed, mut changes)) = (Arc::new(Fleet::default()), mpsc::unbounded_channel());
     let observer = Deployments { fleet: fleet.clone(), signals: cluster.signals.clone(), changed };
     let deployments =
@@ -95,18 +128,18 @@ pub async fn run(settings: Settings) -> Result<(), Box<dyn std::error::Error + S
         deployments,
         metrics,
     });
+    standing.lead(&context);
     persist("cannot read the stored revisions", || context.shared.store.preload()).await;
     context.shared.watches.settled().await;
     context.deployments.listed().await;
 
     let mut opened = open_all(&context).await;
-    probes.ready.store(true, Ordering::Relaxed);
+    standing.set_up(true);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "started");
     let mut workers = HashMap::new();
     while let Some(name) = changes.recv().await {
         dispatch(&context, &name, &mut workers, &mut opened);
     }
-    Ok(())
 }
 
 async fn persist<F: Future<Output = Result<(), ApiError>>>(trouble: &str, attempt: impl Fn() -> F) {

@@ -164,7 +164,7 @@ impl Seeker {
             if began.set(Instant::now()).is_ok() {
                 bell.notify_one();
             }
-            (Box::pin(fetch::fetch(&context, request)).await, seat)
+            (context.metrics.pull(Box::pin(fetch::fetch(&context, request))).await, seat)
         }));
     }
 

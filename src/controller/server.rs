@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::str::FromStr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::{Response, StatusCode, header};
@@ -15,6 +14,7 @@ use tokio::task::JoinSet;
 
 use super::Settings;
 use super::metrics::Metrics;
+use super::standing::Standing;
 use crate::task::Task;
 
 const MOST_CONNECTIONS: usize = 64;
@@ -38,17 +38,14 @@ impl FromStr for Address {
     }
 }
 
-#[derive(Default)]
-pub struct Probes {
-    pub ready: AtomicBool,
-}
-
-pub async fn start(settings: &Settings, probes: &Arc<Probes>, metrics: &Arc<Metrics>) -> Result<Vec<Task>, String> {
-    let (probes, metrics) = (probes.clone(), metrics.clone());
+pub async fn start(settings: &Settings, standing: &Arc<Standing>, metrics: &Arc<Metrics>) -> Result<Vec<Task>, String> {
+    let (standing, metrics) = (standing.clone(), metrics.clone());
     let probing = serve(&settings.probe_address, move |path| match path {
         "/healthz" => Some(reply(StatusCode::OK, "ok\n".into())),
-        "/readyz" if probes.ready.load(Ordering::Relaxed) => Some(reply(StatusCode::OK, "ok\n".into())),
-        "/readyz" => Some(reply(StatusCode::SERVICE_UNAVAILABLE, "not ready; the log says why\n".into())),
+        "/readyz" => Some(match standing.trouble() {
+            None => reply(StatusCode::OK, "ok\n".into()),
+            Some(trouble) => reply(StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {trouble}\n")),
+        }),
         _ => None,
     });
     let measuring = serve(&settings.metrics_address, move |path| {

@@ -122,7 +122,7 @@ impl Worker {
     pub async fn run(context: Arc<Context>, name: String, uid: String, wake: Wake, mut opened: Option<Box<Inventory>>) {
         let (mut worker, mut opening, mut reporter) = (None::<Box<Self>>, Retry::default(), Reporter::default());
         while let Some(seen) = context.deployments.get(&Name::new("", &name)).filter(|seen| seen.uid == uid) {
-            let mut alarm = Alarm::default();
+            let (mut alarm, began) = (Alarm::default(), Instant::now());
             // Boxed, so that an idle worker holds no room for a pass.
             let pass = Box::pin(async {
                 if worker.is_none() && opening.is_due(&mut alarm) {
@@ -144,6 +144,7 @@ impl Worker {
                 if let Some(status) = status {
                     reporter.report(&context, &seen, status, &mut alarm).await;
                 }
+                context.metrics.passed(began.elapsed());
             });
             if AssertUnwindSafe(pass).catch_unwind().await.is_err() {
                 worker = None;

@@ -125,6 +125,10 @@ impl Store {
         &self.namespace
     }
 
+    pub fn watch_state(&self) -> cluster::WatchState {
+        self.secrets.state()
+    }
+
     /// Reads every state and the index of every live revision with a few lists, instead of a request for each.
     pub async fn preload(&self) -> Result<(), ApiError> {
         self.secrets.settled().await;

@@ -22,6 +22,7 @@ mod manifests;
 mod objects;
 mod operator;
 mod process;
+mod proxy;
 mod registry;
 mod wait;
 
@@ -39,6 +40,7 @@ pub use layer::Layer;
 pub use manifests::*;
 pub use operator::Operator;
 pub use process::{Run, Scratch, davit, repository, setting, tool};
+pub use proxy::Proxy;
 pub use registry::{Registry, digest_of};
 pub use wait::{eventually, eventually_eq, eventually_some, steadily};
 
@@ -167,6 +169,12 @@ impl Lab {
         self.kill_controller();
         let started = Controller::start(&self.cluster, self.link().address, &self.system_namespace, &self.log(), flags);
         self.controller.replace(Some(Arc::new(started)));
+    }
+
+    /// One more controller, which does not go through the link. Dropping it sends SIGKILL.
+    pub fn second_controller(&self, flags: &[&str]) -> Controller {
+        let log = self.cluster.folder.join(self.unique("second.log"));
+        Controller::start(&self.cluster, self.cluster.api.address(), &self.system_namespace, &log, flags)
     }
 
     /// Sends SIGKILL.

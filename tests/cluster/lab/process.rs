@@ -98,6 +98,11 @@ impl Daemon {
         self.child.lock().unwrap().id()
     }
 
+    /// Whether it succeeded, once it has ended.
+    pub fn outcome(&self) -> Option<bool> {
+        self.child.lock().unwrap().try_wait().unwrap().map(|status| status.success())
+    }
+
     /// Like `eventually`, but fails at once if the program ends.
     pub fn wait_until(&self, what: &str, mut check: impl FnMut() -> bool) {
         eventually(what, || {

@@ -1,0 +1,233 @@
+//! Leader election on a Lease.
+//!
+//! No clocks are compared: a standby measures how long the Lease has stood unchanged, and a leader stops well before
+//! that time is up.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::{ApiError, Apply, Client, Resource, View};
+use crate::api::ObjectKey;
+use crate::json::string;
+use crate::task::lock;
+
+const NAME: &str = "davit";
+const DURATION: Duration = Duration::from_secs(15);
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+const RENEW_INTERVAL: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// A connection that has fallen silent must leave time to try another.
+const ATTEMPT: Duration = Duration::from_secs(4);
+
+/// The moment until which a process may send requests.
+#[derive(Clone, Default)]
+pub struct Term(Arc<Mutex<Option<Instant>>>);
+
+impl Term {
+    pub fn is_running(&self) -> bool {
+        self.end().is_some_and(|end| Instant::now() < end)
+    }
+
+    fn end(&self) -> Option<Instant> {
+        *lock(&self.0)
+    }
+
+    fn set_end(&self, end: Option<Instant>) {
+        *lock(&self.0) = end;
+    }
+}
+
+pub struct Election {
+    client: Client,
+    resource: Resource,
+    key: ObjectKey,
+    identity: String,
+    term: Term,
+}
+
+/// Another process's hold on the Lease, as last seen.
+struct Rival {
+    spec: Value,
+    expires: Instant,
+}
+
+impl Rival {
+    /// A deleted Lease frees nothing: its holder has not heard of that yet.
+    fn observe(known: Option<Self>, lease: Option<&Value>, identity: &str, now: Instant) -> Option<Self> {
+        let Some(spec) = lease.map(|lease| &lease["spec"]) else { return known };
+        if ["", identity].contains(&string(&spec["holderIdentity"])) {
+            return None;
+        }
+        let seconds = spec["leaseDurationSeconds"].as_u64().unwrap_or(0).clamp(DURATION.as_secs(), 3600);
+        let renewed = || Self { spec: spec.clone(), expires: now + Duration::from_secs(seconds) };
+        Some(known.filter(|known| known.spec == *spec).unwrap_or_else(renewed))
+    }
+}
+
+impl Election {
+    pub fn new(client: Client, namespace: &str) -> Self {
+        let host = std::env::var("POD_NAME").ok().filter(|name| !name.is_empty());
+        let host = host.or_else(|| std::fs::read_to_string("/proc/sys/kernel/hostname").ok());
+        // A restarted container has the same name, and must not mistake its predecessor's hold for its own.
+        let identity = format!("{}_{:016x}", host.as_deref().map_or(NAME, str::trim), fastrand::u64(..));
+        let resource = Resource::known(("coordination.k8s.io", "Lease"), "v1", "leases", true);
+        Self { client, key: resource.key(namespace, NAME), resource, identity, term: Term::default() }
+    }
+
+    pub fn term(&self) -> Term {
+        self.term.clone()
+    }
+
+    /// Waits to become the leader, and returns the Lease. Tells `standing_by` whether each look at it worked.
+    pub async fn win(&self, standing_by: impl Fn(bool)) -> Value {
+        tracing::info!(identity = self.identity, "waiting for the Lease");
+        let (mut rival, mut failures) = (None, 0u32);
+        loop {
+            match in_time(self.contend(&mut rival)).await {
+                Ok(Some(lease)) => {
+                    tracing::info!(identity = self.identity, "leading");
+                    return lease;
+                }
+                Err(error) if !error.is_conflict() => {
+                    if failures.is_multiple_of(20) {
+                        tracing::warn!(%error, "cannot read or take the Lease");
+                    }
+                    failures = failures.wrapping_add(1);
+                }
+                _ => failures = 0,
+            }
+            standing_by(failures == 0);
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    async fn contend(&self, rival: &mut Option<Rival>) -> Result<Option<Value>, ApiError> {
+        let lease = self.read().await?;
+        *rival = Rival::observe(rival.take(), lease.as_ref(), &self.identity, Instant::now());
+        if rival.as_ref().is_some_and(|rival| Instant::now() < rival.expires) {
+            return Ok(None);
+        }
+        self.claim(lease.as_ref()).await.map(Some)
+    }
+
+    /// Renews the Lease for as long as that works, and then says why it did not.
+    pub async fn keep(&self, lease: Value) -> String {
+        let (mut known, mut cause) = (Some(lease), "the process did not run in time".to_owned());
+        while let Some(end) = self.term.end().filter(|_| self.term.is_running()) {
+            let pause = if known.is_some() { RENEW_INTERVAL } else { POLL_INTERVAL };
+            let renewal = async {
+                sleep(pause).await;
+                in_time(self.renew(known.take())).await
+            };
+            match timeout_at(end, renewal).await {
+                Ok(Ok(Some(lease))) => known = Some(lease),
+                Ok(Ok(None)) => {
+                    cause = "another process holds it".into();
+                    break;
+                }
+                Ok(Err(error)) => {
+                    tracing::warn!(%error, "cannot renew the Lease");
+                    cause = error.to_string();
+                }
+                Err(_) => break,
+            }
+        }
+        self.term.set_end(None);
+        format!("lost the Lease {}/{NAME}: {cause}", self.key.namespace)
+    }
+
+    /// `None` if it is no longer this process's to renew.
+    async fn renew(&self, known: Option<Value>) -> Result<Option<Value>, ApiError> {
+        let lease = match known {
+            Some(lease) => Some(lease),
+            None => self.read().await?,
+        };
+        if lease.as_ref().is_some_and(|lease| !self.holds(lease)) {
+            return Ok(None);
+        }
+        self.claim(lease.as_ref()).await.map(Some)
+    }
+
+    /// Ends the term, and lets a standby take over at once.
+    pub async fn resign(&self) {
+        self.term.set_end(None);
+        let release = async {
+            // A renewal that was cut short may still arrive.
+            while let Some(lease) = self.read().await?.filter(|lease| self.holds(lease)) {
+                match self.write(&lease, json!({"holderIdentity": null})).await {
+                    Err(error) if error.is_conflict() => {}
+                    outcome => return outcome.map(drop),
+                }
+            }
+            Ok(())
+        };
+        if let Err(error) = in_time(release).await {
+            tracing::warn!(%error, "cannot release the Lease");
+        }
+    }
+
+    fn holds(&self, lease: &Value) -> bool {
+        lease["spec"]["holderIdentity"] == *self.identity
+    }
+
+    async fn read(&self) -> Result<Option<Value>, ApiError> {
+        self.client.get_value(&self.resource, &self.key).await
+    }
+
+    /// The term counts from before the request, since a standby may see the write before its answer is in.
+    async fn claim(&self, lease: Option<&Value>) -> Result<Value, ApiError> {
+        let (sent, now) = (Instant::now(), format!("{:.6}", jiff::Timestamp::now()));
+        let mut spec =
+            json!({"holderIdentity": self.identity, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": now});
+        if lease.is_none_or(|lease| !self.holds(lease)) {
+            let before = lease.and_then(|lease| lease["spec"]["leaseTransitions"].as_u64());
+            spec["leaseTransitions"] = before.map_or(0, |count| (count + 1) % (1 << 31)).into();
+            spec["acquireTime"] = now.into();
+        }
+        let written = match lease {
+            Some(lease) => self.write(lease, spec).await?,
+            None => {
+                let mut lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": spec});
+                lease["metadata"] = json!({"name": NAME});
+                let created: Value =
+                    self.client.create(&self.resource, &self.key.namespace, &lease, false).await?.parse()?;
+                lease["metadata"] = created["metadata"].clone();
+                lease
+            }
+        };
+        self.term.set_end(Some(sent + RENEW_DEADLINE));
+        Ok(written)
+    }
+
+    /// Fails if the Lease has changed since it was read.
+    async fn write(&self, lease: &Value, spec: Value) -> Result<Value, ApiError> {
+        let patch = json!({"metadata": {"resourceVersion": lease["metadata"]["resourceVersion"]}, "spec": spec});
+        self.client.patch(self.resource.path(&self.key), &patch, Apply::write(View::Full)).await?.parse()
+    }
+}
+
+async fn in_time<T>(attempt: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+    timeout(ATTEMPT, attempt).await.unwrap_or_else(|_| Err(ApiError::other("the API server did not answer")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rivals_time_runs_from_its_last_change_and_outlasts_the_lease() {
+        let lease = |holder, renewed| json!({"spec": {"holderIdentity": holder, "renewTime": renewed}});
+        let (start, later) = (Instant::now(), Instant::now() + RENEW_INTERVAL);
+        let after = |next: Option<Value>| {
+            let first = Rival::observe(None, Some(&lease("other", 1)), "me", start);
+            Rival::observe(first, next.as_ref(), "me", later).map(|rival| rival.expires)
+        };
+        assert_eq!(after(Some(lease("other", 1))), Some(start + DURATION));
+        assert_eq!(after(None), Some(start + DURATION));
+        assert_eq!(after(Some(lease("other", 2))), Some(later + DURATION));
+        assert_eq!((after(Some(lease("", 1))), after(Some(lease("me", 1)))), (None, None));
+    }
+}
