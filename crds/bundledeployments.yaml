@@ -198,6 +198,57 @@ spec:
               source:
                 description: Where the bundle comes from.
                 properties:
+                  catalog:
+                    description: A channel of a file-based catalog, which chooses the image.
+                    properties:
+                      certificateData:
+                        description: PEM certificates to trust for this registry, besides the system's.
+                        maxLength: 262144
+                        type: string
+                      channel:
+                        description: The channel to follow; the package's default one if left out.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      insecureSkipTLSVerify:
+                        description: Accept any certificate from the registry. Prefer certificateData.
+                        type: boolean
+                      installDependencies:
+                        description: Create a BundleDeployment for each provider that the package requires and the cluster lacks.
+                        type: boolean
+                      package:
+                        description: The package to install.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      plainHTTP:
+                        description: Reach the registry over HTTP. A registry on loopback is tried over HTTP without this.
+                        type: boolean
+                      pullSecret:
+                        description: The name of an image pull Secret in davit's own namespace.
+                        maxLength: 253
+                        pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                        type: string
+                      ref:
+                        description: The catalog image, by digest or by tag. A tag is polled.
+                        maxLength: 1024
+                        minLength: 1
+                        pattern: ^\S+$
+                        type: string
+                      startingVersion:
+                        description: The version to install first, instead of the channel's head.
+                        maxLength: 128
+                        minLength: 1
+                        type: string
+                      version:
+                        description: A range that every installed version must be in, such as ^1.2 or ">=1.2 <2".
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                    required:
+                    - package
+                    - ref
+                    type: object
                   image:
                     description: An image in an OCI registry.
                     properties:
@@ -229,11 +280,14 @@ spec:
                     description: Names the member that is set. Optional.
                     enum:
                     - image
+                    - catalog
                     type: string
                 type: object
                 x-kubernetes-validations:
-                - message: "set exactly one source: image"
-                  rule: has(self.image)
+                - message: "set exactly one source: image or catalog"
+                  rule: "[has(self.image), has(self.catalog)].exists_one(set, set)"
+                - message: type must name the source that is set
+                  rule: "!has(self.type) || (self.type == 'image' ? has(self.image) : has(self.catalog))"
               suspend:
                 description: Stop upgrades and repair. Deleting the BundleDeployment still uninstalls it.
                 type: boolean
@@ -362,6 +416,55 @@ spec:
                   source:
                     description: Where it came from, pinned.
                     properties:
+                      catalog:
+                        description: A channel of a file-based catalog, which chooses the image.
+                        properties:
+                          certificateData:
+                            description: PEM certificates to trust for this registry, besides the system's.
+                            maxLength: 262144
+                            type: string
+                          channel:
+                            description: The channel to follow; the package's default one if left out.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          insecureSkipTLSVerify:
+                            description: Accept any certificate from the registry. Prefer certificateData.
+                            type: boolean
+                          installDependencies:
+                            description: Create a BundleDeployment for each provider that the package requires and the cluster lacks.
+                            type: boolean
+                          package:
+                            description: The package to install.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          plainHTTP:
+                            description: Reach the registry over HTTP. A registry on loopback is tried over HTTP without this.
+                            type: boolean
+                          pullSecret:
+                            description: The name of an image pull Secret in davit's own namespace.
+                            maxLength: 253
+                            type: string
+                          ref:
+                            description: The catalog image, by digest or by tag. A tag is polled.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          startingVersion:
+                            description: The version to install first, instead of the channel's head.
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                          version:
+                            description: A range that every installed version must be in, such as ^1.2 or ">=1.2 <2".
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                        required:
+                        - package
+                        - ref
+                        type: object
                       image:
                         description: An image in an OCI registry.
                         properties:
@@ -391,6 +494,7 @@ spec:
                         description: Names the member that is set. Optional.
                         enum:
                         - image
+                        - catalog
                         type: string
                     type: object
                   version:
@@ -410,6 +514,55 @@ spec:
                     source:
                       description: Where it came from, pinned.
                       properties:
+                        catalog:
+                          description: A channel of a file-based catalog, which chooses the image.
+                          properties:
+                            certificateData:
+                              description: PEM certificates to trust for this registry, besides the system's.
+                              maxLength: 262144
+                              type: string
+                            channel:
+                              description: The channel to follow; the package's default one if left out.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            insecureSkipTLSVerify:
+                              description: Accept any certificate from the registry. Prefer certificateData.
+                              type: boolean
+                            installDependencies:
+                              description: Create a BundleDeployment for each provider that the package requires and the cluster lacks.
+                              type: boolean
+                            package:
+                              description: The package to install.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            plainHTTP:
+                              description: Reach the registry over HTTP. A registry on loopback is tried over HTTP without this.
+                              type: boolean
+                            pullSecret:
+                              description: The name of an image pull Secret in davit's own namespace.
+                              maxLength: 253
+                              type: string
+                            ref:
+                              description: The catalog image, by digest or by tag. A tag is polled.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                            startingVersion:
+                              description: The version to install first, instead of the channel's head.
+                              maxLength: 128
+                              minLength: 1
+                              type: string
+                            version:
+                              description: A range that every installed version must be in, such as ^1.2 or ">=1.2 <2".
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                          required:
+                          - package
+                          - ref
+                          type: object
                         image:
                           description: An image in an OCI registry.
                           properties:
@@ -439,6 +592,7 @@ spec:
                           description: Names the member that is set. Optional.
                           enum:
                           - image
+                          - catalog
                           type: string
                       type: object
                     started:
@@ -463,6 +617,55 @@ spec:
                   source:
                     description: Where it came from, pinned.
                     properties:
+                      catalog:
+                        description: A channel of a file-based catalog, which chooses the image.
+                        properties:
+                          certificateData:
+                            description: PEM certificates to trust for this registry, besides the system's.
+                            maxLength: 262144
+                            type: string
+                          channel:
+                            description: The channel to follow; the package's default one if left out.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          insecureSkipTLSVerify:
+                            description: Accept any certificate from the registry. Prefer certificateData.
+                            type: boolean
+                          installDependencies:
+                            description: Create a BundleDeployment for each provider that the package requires and the cluster lacks.
+                            type: boolean
+                          package:
+                            description: The package to install.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          plainHTTP:
+                            description: Reach the registry over HTTP. A registry on loopback is tried over HTTP without this.
+                            type: boolean
+                          pullSecret:
+                            description: The name of an image pull Secret in davit's own namespace.
+                            maxLength: 253
+                            type: string
+                          ref:
+                            description: The catalog image, by digest or by tag. A tag is polled.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          startingVersion:
+                            description: The version to install first, instead of the channel's head.
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                          version:
+                            description: A range that every installed version must be in, such as ^1.2 or ">=1.2 <2".
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                        required:
+                        - package
+                        - ref
+                        type: object
                       image:
                         description: An image in an OCI registry.
                         properties:
@@ -492,6 +695,7 @@ spec:
                         description: Names the member that is set. Optional.
                         enum:
                         - image
+                        - catalog
                         type: string
                     type: object
                   version:
@@ -559,6 +763,55 @@ spec:
                   source:
                     description: Where it came from, pinned.
                     properties:
+                      catalog:
+                        description: A channel of a file-based catalog, which chooses the image.
+                        properties:
+                          certificateData:
+                            description: PEM certificates to trust for this registry, besides the system's.
+                            maxLength: 262144
+                            type: string
+                          channel:
+                            description: The channel to follow; the package's default one if left out.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          insecureSkipTLSVerify:
+                            description: Accept any certificate from the registry. Prefer certificateData.
+                            type: boolean
+                          installDependencies:
+                            description: Create a BundleDeployment for each provider that the package requires and the cluster lacks.
+                            type: boolean
+                          package:
+                            description: The package to install.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          plainHTTP:
+                            description: Reach the registry over HTTP. A registry on loopback is tried over HTTP without this.
+                            type: boolean
+                          pullSecret:
+                            description: The name of an image pull Secret in davit's own namespace.
+                            maxLength: 253
+                            type: string
+                          ref:
+                            description: The catalog image, by digest or by tag. A tag is polled.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          startingVersion:
+                            description: The version to install first, instead of the channel's head.
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                          version:
+                            description: A range that every installed version must be in, such as ^1.2 or ">=1.2 <2".
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                        required:
+                        - package
+                        - ref
+                        type: object
                       image:
                         description: An image in an OCI registry.
                         properties:
@@ -588,6 +841,7 @@ spec:
                         description: Names the member that is set. Optional.
                         enum:
                         - image
+                        - catalog
                         type: string
                     type: object
                   unchecked:
@@ -603,6 +857,55 @@ spec:
               resolvedSource:
                 description: The source as last fetched, pinned to a digest.
                 properties:
+                  catalog:
+                    description: A channel of a file-based catalog, which chooses the image.
+                    properties:
+                      certificateData:
+                        description: PEM certificates to trust for this registry, besides the system's.
+                        maxLength: 262144
+                        type: string
+                      channel:
+                        description: The channel to follow; the package's default one if left out.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      insecureSkipTLSVerify:
+                        description: Accept any certificate from the registry. Prefer certificateData.
+                        type: boolean
+                      installDependencies:
+                        description: Create a BundleDeployment for each provider that the package requires and the cluster lacks.
+                        type: boolean
+                      package:
+                        description: The package to install.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      plainHTTP:
+                        description: Reach the registry over HTTP. A registry on loopback is tried over HTTP without this.
+                        type: boolean
+                      pullSecret:
+                        description: The name of an image pull Secret in davit's own namespace.
+                        maxLength: 253
+                        type: string
+                      ref:
+                        description: The catalog image, by digest or by tag. A tag is polled.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                      startingVersion:
+                        description: The version to install first, instead of the channel's head.
+                        maxLength: 128
+                        minLength: 1
+                        type: string
+                      version:
+                        description: A range that every installed version must be in, such as ^1.2 or ">=1.2 <2".
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                    required:
+                    - package
+                    - ref
+                    type: object
                   image:
                     description: An image in an OCI registry.
                     properties:
@@ -632,6 +935,7 @@ spec:
                     description: Names the member that is set. Optional.
                     enum:
                     - image
+                    - catalog
                     type: string
                 type: object
               skipped:

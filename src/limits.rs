@@ -1,9 +1,10 @@
-//! How much a bundle may ask of davit.
+//! How much a bundle or a catalog may ask of davit.
 
 const BUNDLE_MIB: u64 = 128;
 const OBJECTS: usize = 10_000;
 const YAML_DEPTH: u16 = 200;
 const YAML_ALIAS_NODES: usize = 250_000;
+const CATALOG_MIB: u64 = 2048;
 
 /// Parsing recurses, so the depth flag has a ceiling that the stack is known to hold.
 const DEEPEST: i64 = 500;
@@ -40,5 +41,31 @@ impl Default for Limits {
             max_yaml_depth: YAML_DEPTH,
             max_yaml_alias_nodes: YAML_ALIAS_NODES,
         }
+    }
+}
+
+/// Limits on one catalog.
+#[derive(clap::Args, Clone, Copy, Debug)]
+#[command(next_help_heading = "Limits")]
+pub struct CatalogLimits {
+    /// Largest unpacked catalog image, in MiB
+    #[arg(long, value_name = "MIB", default_value_t = CATALOG_MIB, value_parser = clap::value_parser!(u64).range(1..=65_536))]
+    pub max_catalog_mib: u64,
+}
+
+impl CatalogLimits {
+    pub fn bytes(self) -> u64 {
+        self.max_catalog_mib << 20
+    }
+
+    /// For what is kept of it in memory.
+    pub fn graph_bytes(self) -> u64 {
+        self.bytes() / 8
+    }
+}
+
+impl Default for CatalogLimits {
+    fn default() -> Self {
+        Self { max_catalog_mib: CATALOG_MIB }
     }
 }

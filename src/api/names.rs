@@ -17,6 +17,8 @@ pub const MANUAL_STEPS_URL: &str = "davit.dev/manual-steps-url";
 pub const MANUAL_STEPS_FROM: &str = "davit.dev/manual-steps-from";
 /// Set by davit on an object that it has let go of.
 pub const RELEASED_BY: &str = "davit.dev/released-by";
+/// Set by davit on a BundleDeployment that it has created as a dependency.
+pub const REQUIRED_BY: &str = "davit.dev/required-by";
 /// Set by davit on a Namespace that it created, and so may purge.
 pub const CREATED: &str = "davit.dev/created";
 

@@ -8,7 +8,7 @@ use super::Outcome;
 use crate::cluster::Timing;
 use crate::controller::{self, Address, Settings};
 use crate::converge::MANUAL_MANAGERS;
-use crate::limits::Limits;
+use crate::limits::{CatalogLimits, Limits};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,6 +47,8 @@ pub struct Args {
     log_format: LogFormat,
     #[command(flatten)]
     limits: Limits,
+    #[command(flatten)]
+    catalog_limits: CatalogLimits,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -86,6 +88,7 @@ pub async fn run(args: Args) -> Outcome {
         certificate_lifetime: args.certificate_lifetime,
         timing: Timing { watch_timeout: args.watch_timeout, resync: args.resync_interval },
         limits: args.limits,
+        catalog_limits: args.catalog_limits,
     };
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stop = async {

@@ -1,5 +1,6 @@
 //! The command line: one file per command.
 
+mod catalog;
 mod controller;
 mod crds;
 mod push;
@@ -27,6 +28,9 @@ enum Command {
     Render(render::Args),
     /// Push a folder as a bundle image and print its pinned reference
     Push(push::Args),
+    /// Look into a catalog image
+    #[command(subcommand)]
+    Catalog(catalog::Command),
 }
 
 /// Runs the command named by the process's arguments.
@@ -48,6 +52,7 @@ fn execute(command: Command) -> Outcome {
             Command::Crds => crds::run(),
             Command::Render(args) => render::run(args).await,
             Command::Push(args) => push::run(args).await,
+            Command::Catalog(command) => catalog::run(command).await,
         }
     });
     runtime.shutdown_background();

@@ -1,12 +1,15 @@
 //! From a spec to a revision.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::Context;
-use crate::api::{HELM_CLASS, ImageSource, PLAIN_CLASS, REGISTRY_CLASS, Source, SourceType, Spec};
+use super::follow::Position;
+use super::locate::{self, Located, Target};
+use crate::api::{HELM_CLASS, PLAIN_CLASS, REGISTRY_CLASS, Source, Spec};
+use crate::catalog::Catalog;
 use crate::render::{self, Format, Options};
 use crate::revision::{self, Origin, Revision};
-use crate::source::{self, Access, Files, Login, Retry};
+use crate::source::{self, Files, Retry};
 use crate::{hash, text};
 
 /// What a spec asks for, as hashes that are stored with each revision.
@@ -31,7 +34,13 @@ impl Wish {
     }
 
     pub fn origin(&self, version: String, source: Source) -> Origin {
-        Origin { version, source, source_key: self.source_key.clone(), render_key: self.render_key.clone() }
+        Origin {
+            version,
+            source,
+            listing: None,
+            source_key: self.source_key.clone(),
+            render_key: self.render_key.clone(),
+        }
     }
 }
 
@@ -39,12 +48,17 @@ pub struct Request {
     pub name: String,
     pub spec: Arc<Spec>,
     /// Content to use instead of asking where the source points now.
-    pub chosen: Option<Source>,
+    pub chosen: Option<Target>,
     /// Content whose outcome the caller has already.
-    pub known: Option<Source>,
+    pub known: Option<Target>,
     /// The revisions rendered with the same fields: where each came from, and its id.
     pub stored: Vec<(Source, String)>,
     pub current: Option<Arc<Revision>>,
+    /// The current revision's content, and its place in a catalog.
+    pub running: Option<Target>,
+    pub position: Position,
+    /// Receives the catalog that was read.
+    pub catalog: Arc<OnceLock<Arc<Catalog>>>,
 }
 
 pub enum Content {
@@ -57,74 +71,31 @@ pub enum Content {
 }
 
 pub struct Fetched {
-    /// Pinned.
-    pub source: Source,
+    pub located: Located,
     pub content: Content,
 }
 
-fn failure(message: String, retry: Retry) -> source::Error {
+pub fn failure(message: String, retry: Retry) -> source::Error {
     source::Error { message, retry }
 }
 
-pub fn can_move(source: &Source) -> bool {
-    source.image.as_ref().is_some_and(|image| !source::is_pinned(&image.reference))
-}
-
 pub async fn fetch(context: &Context, request: Request) -> Result<Fetched, source::Error> {
-    let Some(image) = &request.spec.source.image else {
-        return Err(failure("spec.source has no member that this davit supports".into(), Retry::Never));
-    };
-    let mut access = None;
-    let reference = match request.chosen.as_ref().and_then(|chosen| chosen.image.as_ref()) {
-        Some(chosen) => chosen.reference.clone(),
-        None if source::is_pinned(&image.reference) => {
-            context.sources.resolve_image(&image.reference, &Access::default()).await?
-        }
-        None => context.sources.resolve_image(&image.reference, access.insert(log_in(context, image).await?)).await?,
-    };
-    let source = Source {
-        kind: Some(SourceType::Image),
-        image: Some(ImageSource { reference: reference.clone(), ..image.clone() }),
-    };
-    let is_same = |other: &Source| other.identity() == source.identity();
-    if request.known.as_ref().is_some_and(is_same) {
-        return Ok(Fetched { source, content: Content::Known });
+    let located = locate::locate(context, &request).await?;
+    let target = &located.target;
+    if request.known.as_ref().is_some_and(|known| known.is_same(target)) {
+        return Ok(Fetched { located, content: Content::Known });
     }
-    if let Some((_, id)) = request.stored.iter().find(|(other, _)| is_same(other))
+    if let Some((_, id)) = request.stored.iter().find(|(other, _)| other.identity() == target.pinned.identity())
         && let Some(revision) = stored(context, &request, id).await?
     {
-        return Ok(Fetched { source, content: Content::Revision(revision) });
+        return Ok(Fetched { located, content: Content::Revision(revision) });
     }
-    let access = match access {
-        Some(access) => access,
-        None => log_in(context, image).await?,
-    };
-    let content = match context.sources.pull_image(&reference, &access).await {
+    let content = match locate::download(context, &target.pinned).await {
         Ok(files) => build(context, &request, files).await?,
         Err(error) if error.retry == Retry::Never => Content::Unreadable(error.message),
         Err(error) => return Err(error),
     };
-    Ok(Fetched { source, content })
-}
-
-/// The Secret is read for each attempt, so that a rotated one is used at once.
-async fn log_in(context: &Context, image: &ImageSource) -> Result<Access, source::Error> {
-    let (options, store) = (&image.registry, &context.shared.store);
-    let mut login = None;
-    if !options.pull_secret.is_empty() {
-        let unusable = |cause: String| {
-            failure(format!("pull Secret {}/{}: {cause}", store.namespace(), options.pull_secret), Retry::Backoff)
-        };
-        let data = store.user_secret(&options.pull_secret).await.map_err(|error| unusable(error.to_string()))?;
-        let data = data.ok_or_else(|| unusable("it does not exist; create it in that namespace".into()))?;
-        login = Login::from_pull_secret(&data, &image.reference).map_err(|error| unusable(error.message))?;
-    }
-    Ok(Access {
-        login,
-        certificate_data: Some(options.certificate_data.clone()).filter(|pem| !pem.is_empty()),
-        insecure_skip_tls_verify: options.insecure_skip_tls_verify,
-        plain_http: options.plain_http,
-    })
+    Ok(Fetched { located, content })
 }
 
 async fn stored(context: &Context, request: &Request, id: &str) -> Result<Option<Arc<Revision>>, source::Error> {
@@ -182,11 +153,21 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, String> + 
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err("davit failed while rendering; see its log".into()))
 }
 
-/// The version that the bundle declares, or else the tag that was asked for, or the start of the digest.
-pub fn version(revision: &Revision, asked: &Source, pinned: &Source) -> String {
+/// The version that the bundle declares, or else its catalog's, the tag that was asked for, or the start of the digest.
+pub fn version(revision: &Revision, asked: &Source, Target { pinned, listing }: &Target) -> String {
     let reference = |source: &Source| source.image.as_ref().map(|image| image.reference.clone()).unwrap_or_default();
     let (asked, pinned) = (reference(asked), reference(pinned));
     let tag = asked.split('@').next().and_then(|name| name.rsplit('/').next()?.split_once(':')).map(|(_, tag)| tag);
     let digest = pinned.rsplit(':').next().and_then(|digest| digest.get(..12));
-    text::bounded(revision.facts.version.as_deref().or(tag).or(digest).unwrap_or_default(), 128)
+    text::bounded(
+        revision
+            .facts
+            .version
+            .as_deref()
+            .or(listing.as_ref().map(|listing| listing.version.as_str()))
+            .or(tag)
+            .or(digest)
+            .unwrap_or_default(),
+        128,
+    )
 }

@@ -3,8 +3,11 @@
 mod certificates;
 mod events;
 mod fetch;
+mod follow;
 mod inventory;
+mod locate;
 mod metrics;
+mod providers;
 mod seeker;
 mod seen;
 mod server;
@@ -33,7 +36,7 @@ use crate::api::{ObjectKey, crd};
 use crate::cluster::{ApiError, Client, Cluster, Election, Mirror, Name, Query, Resource, Timing, Topic, View};
 use crate::converge::{Managers, Shared, StrayScan, Watches};
 use crate::fleet::Fleet;
-use crate::limits::Limits;
+use crate::limits::{CatalogLimits, Limits};
 use crate::revision::Store;
 use crate::source::Sources;
 use crate::task::{Gate, Job, Task, Wake};
@@ -53,6 +56,7 @@ pub struct Settings {
     pub certificate_lifetime: Duration,
     pub timing: Timing,
     pub limits: Limits,
+    pub catalog_limits: CatalogLimits,
 }
 
 /// What all workers share.
@@ -119,7 +123,7 @@ async fn lead(settings: Settings, client: Client, standing: &Standing, metrics: 
     let watches = Watches::start(&cluster, Managers(settings.manual_managers.as_slice().into()));
     let context = Arc::new(Context {
         shared: Arc::new(Shared { cluster, store, watches, fleet }),
-        sources: Sources::new(settings.limits),
+        sources: Sources::new(settings.limits).with_catalog_limits(settings.catalog_limits),
         events: events::Recorder::start(client),
         strays: StrayScan::default(),
         first_tries: Gate::new(REVISIONS_AT_ONCE, SEAT_LEASE),

@@ -7,12 +7,16 @@ use tokio::time::Instant;
 
 use super::Context;
 use super::fetch::{self, Content, Fetched, Request, Wish};
+use super::follow::Position;
 use super::inventory::Inventory;
+use super::locate::{self, Located, Target};
 use super::seen::Seen;
 use super::vetting::Candidate;
 use crate::api::{Approval, Source, Spec};
 use crate::backoff;
+use crate::catalog::Catalog;
 use crate::cluster::{Interest, Topic};
+use crate::revision::Origin;
 use crate::source::{self, Retry};
 use crate::task::{Alarm, Job, Seat, Wake};
 
@@ -52,7 +56,12 @@ pub struct Seeker {
     retry: Option<Instant>,
     credentials: Option<Interest>,
     /// What the last fetch that worked was pinned to.
-    pub resolved: Option<Source>,
+    pub resolved: Option<Target>,
+    pub notes: Vec<String>,
+    /// Holding it spares the next poll a pull.
+    catalog: Option<Arc<Catalog>>,
+    read_catalog: Arc<OnceLock<Arc<Catalog>>>,
+    position: Position,
     pub error: Option<source::Error>,
     pub problem: Option<Problem>,
     pub candidate: Option<Box<Candidate>>,
@@ -75,7 +84,7 @@ impl Seeker {
     /// Whether a hold on the candidate would be a reason to look for newer content.
     pub fn may_forgo_current(&self, spec: &Spec) -> bool {
         let is_idle = self.job.is_none() && self.retry.is_none() && !spec.suspend;
-        is_idle && self.used_current && fetch::can_move(&spec.source) && spec.upgrade.approval == Approval::Automatic
+        is_idle && self.used_current && locate::can_move(&spec.source) && spec.upgrade.approval == Approval::Automatic
     }
 
     pub fn tend(
@@ -92,21 +101,30 @@ impl Seeker {
             let same_wish = self.inputs.as_ref().is_some_and(|old| old.wish == inputs.wish);
             let (candidate, resolved) =
                 if same_wish { (self.candidate.take(), self.resolved.take()) } else { (None, None) };
-            *self = Self { inputs: Some(inputs.clone()), candidate, resolved, ..Self::default() };
+            *self = Self {
+                inputs: Some(inputs.clone()),
+                candidate,
+                resolved,
+                catalog: self.catalog.take().filter(|_| spec.source.catalog.is_some()),
+                ..Self::default()
+            };
+        }
+        let position = spec.source.catalog.as_ref().map(|catalog| {
+            Position::of(&catalog.package, &inventory.state, inventory.current().map(|current| &**current))
+        });
+        // What was chosen from another position could lead backwards, and the next edge need not wait for a poll.
+        if let Some(position) = position.filter(|position| *position != self.position) {
+            (self.position, self.job, self.polled, self.retry) = (position, None, None, None);
         }
         if let Some(outcome) = Job::finished(&mut self.job) {
             self.take_in(context, outcome, spec, &inputs.wish, wake);
         }
-        let is_settled = inventory.satisfies(&inputs.wish) && !fetch::can_move(&spec.source);
+        let is_settled =
+            inventory.satisfies(&inputs.wish) && !locate::can_move(&spec.source) && spec.source.catalog.is_none();
         if is_settled && self.job.is_none() {
-            let pinned = inventory.state.current().and_then(|record| record.origin.source.image.as_ref());
-            let mut resolved = Source { kind: Some(crate::api::SourceType::Image), ..spec.source.clone() };
-            resolved
-                .image
-                .iter_mut()
-                .zip(pinned)
-                .for_each(|(image, pinned)| image.reference.clone_from(&pinned.reference));
-            (self.resolved, self.error) = (Some(resolved), None);
+            let running =
+                inventory.state.current().map(|record| locate::reached_by(&spec.source, &record.origin.source));
+            (self.resolved, self.error) = (running.map(|pinned| Target { pinned, listing: None }), None);
         } else if self.job.is_none() && !spec.suspend && self.is_due(spec, inventory, &inputs.wish, alarm) {
             self.launch(context, seen, spec, inventory, &inputs.wish, wake);
         }
@@ -127,10 +145,11 @@ impl Seeker {
                 .candidate
                 .as_ref()
                 .is_none_or(|candidate| candidate.is_held() && spec.upgrade.approval == Approval::Automatic);
-            self.forgo_current = is_stuck && fetch::can_move(&spec.source);
+            self.forgo_current = is_stuck && locate::can_move(&spec.source);
             return self.forgo_current;
         }
-        fetch::can_move(&spec.source) && (self.used_current || alarm.due(polled + spec.poll_interval()))
+        let chooses = locate::can_move(&spec.source) || spec.source.catalog.is_some();
+        (chooses && self.used_current) || (locate::can_move(&spec.source) && alarm.due(polled + spec.poll_interval()))
     }
 
     fn launch(
@@ -148,10 +167,14 @@ impl Seeker {
             .filter(|origin| origin.source_key == wish.source_key && !inventory.satisfies(wish) && !self.forgo_current);
         self.used_current = chosen.is_some();
         let same_fields = inventory.state.records.iter().filter(|record| record.origin.render_key == wish.render_key);
+        self.read_catalog = Arc::default();
         let request = Request {
             name: seen.name.clone(),
             spec: spec.clone(),
-            chosen: chosen.map(|origin| origin.source.clone()),
+            chosen: chosen.map(Target::of),
+            running: current.map(Target::of),
+            position: self.position.clone(),
+            catalog: self.read_catalog.clone(),
             known: self.resolved.clone().filter(|_| self.candidate.is_some() || self.problem.is_some()),
             stored: same_fields.map(|record| (record.origin.source.clone(), record.id.clone())).collect(),
             current: inventory.current().cloned(),
@@ -173,21 +196,24 @@ impl Seeker {
             || source::Error { message: "davit failed while fetching; see its log".into(), retry: Retry::Backoff };
         let (outcome, seat) = outcome.map_or_else(|| (Err(crashed()), None), |(outcome, seat)| (outcome, Some(seat)));
         (self.polled, self.retry, self.credentials) = (Some(Instant::now()), None, None);
-        let Fetched { source, content } = match outcome {
+        self.catalog = std::mem::take(&mut self.read_catalog).get().cloned().or(self.catalog.take());
+        let Fetched { located: Located { target, notes }, content } = match outcome {
             Ok(fetched) => fetched,
             Err(error) => return self.fail(context, error, spec, wake),
         };
-        (self.failures, self.error) = (0, None);
+        (self.failures, self.error, self.notes) = (0, None, notes);
         match content {
             Content::Known => {}
             Content::Invalid(cause) => (self.candidate, self.problem) = (None, Some(Problem::Invalid(cause))),
             Content::Unreadable(cause) => (self.candidate, self.problem) = (None, Some(Problem::Unreadable(cause))),
             Content::Revision(revision) => {
-                let origin = wish.origin(fetch::version(&revision, &spec.source, &source), source.brief());
+                let origin = wish.origin(fetch::version(&revision, &spec.source, &target), target.pinned.brief());
+                let origin = Origin { listing: target.listing.clone(), ..origin };
                 (self.candidate, self.problem) = (Some(Box::new(Candidate::new(revision, origin, seat))), None);
             }
         }
-        self.resolved = Some(source);
+        self.candidate.iter_mut().for_each(|candidate| candidate.use_catalog(self.catalog.clone()));
+        self.resolved = Some(target);
     }
 
     fn fail(&mut self, context: &Context, error: source::Error, spec: &Spec, wake: &Wake) {
@@ -195,15 +221,14 @@ impl Seeker {
         // The content that an edit was to be rendered on may have left the registry.
         self.forgo_current |= self.used_current && self.failures > 1;
         let most =
-            if fetch::can_move(&spec.source) { backoff::LONGEST.min(spec.poll_interval()) } else { backoff::LONGEST };
+            if locate::can_move(&spec.source) { backoff::LONGEST.min(spec.poll_interval()) } else { backoff::LONGEST };
         let delay = backoff::delay(self.failures, FIRST_RETRY, most);
         self.retry = match error.retry {
             Retry::Never => None,
             Retry::Backoff => Some(Instant::now() + delay),
             Retry::After(pause) => Some(Instant::now() + pause.min(LONGEST_RETRY_AFTER).max(delay)),
         };
-        let secrets: Vec<_> =
-            spec.source.image.iter().map(|image| Topic::SystemSecret(image.registry.pull_secret.clone())).collect();
+        let secrets: Vec<_> = spec.source.secrets().map(|name| Topic::SystemSecret(name.into())).collect();
         self.credentials = Some(context.shared.cluster.signals.subscribe(&secrets, wake));
         self.error = Some(error);
     }

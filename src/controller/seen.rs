@@ -114,6 +114,7 @@ impl Seen {
             installed: self.status.installed.is_some() && self.status.installed == self.status.current,
             ready: self.is(condition::READY),
             deleting: self.deleting,
+            package: spec.and_then(|spec| Some(spec.source.catalog.as_ref()?.package.clone())),
             namespace: spec.map(|spec| spec.install_namespace.clone()).unwrap_or_default(),
             depends_on: spec
                 .iter()

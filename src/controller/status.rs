@@ -44,6 +44,8 @@ pub struct Outlook {
     pub satisfied: bool,
     pub next: Next,
     pub resolved: Option<Source>,
+    /// What a catalog has to say: deprecations, and why there is no upgrade.
+    pub notes: Vec<String>,
     pub fetch_error: Option<String>,
     pub progress: Progress,
     pub pruning: Option<Progress>,
@@ -111,7 +113,8 @@ pub fn build(seen: &Seen, state: &State, mut outlook: Outlook) -> Status {
     let unpacked = match (&outlook.fetch_error, &outlook.resolved) {
         (Some(cause), _) => Some(finding(false, reason::UNPACK_FAILED, cause)),
         (None, Some(source)) => {
-            Some(finding(true, reason::UNPACK_SUCCESSFUL, format!("unpacked {}", source.identity())))
+            let lines = [format!("unpacked {}", source.identity())].into_iter().chain(outlook.notes.iter().cloned());
+            Some(finding(true, reason::UNPACK_SUCCESSFUL, Vec::from_iter(lines).join("; ")))
         }
         (None, None) => earlier(UNPACKED)
             .filter(|_| old.observed_generation == seen.generation || seen.deleting || outlook.satisfied),
@@ -170,7 +173,7 @@ pub fn build(seen: &Seen, state: &State, mut outlook: Outlook) -> Status {
         warnings: if stands || seen.deleting {
             old.warnings.clone()
         } else {
-            text::listed(suspended.chain(outlook.warnings), MOST_WARNINGS)
+            text::listed(suspended.chain(outlook.notes).chain(outlook.warnings), MOST_WARNINGS)
         },
         skipped: text::listed(&outlook.progress.skipped, MOST_WARNINGS),
         strays: outlook.strays,
@@ -223,7 +226,12 @@ fn installed(state: &State, Outlook { satisfied, next, progress, .. }: &Outlook,
     }
     match (next, held) {
         (Next::Held { needs_person, .. }, Some(held)) => {
-            Finding { holds: false, needs_person: *needs_person, ..held.clone() }
+            let mut found = Finding { holds: false, needs_person: *needs_person, ..held.clone() };
+            if !progress.failures.is_empty() {
+                found.message =
+                    format!("the current revision cannot be applied: {}; {}", lines(&progress.failures), held.message);
+            }
+            found
         }
         (Next::Suspended, _) => finding(false, reason::SUSPENDED, "spec.suspend keeps the change from starting"),
         (Next::Working(activity) | Next::Delayed(activity), _) => finding(false, reason::PROGRESSING, activity),

@@ -74,7 +74,8 @@ impl Worker {
         Some(Outlook {
             satisfied,
             next,
-            resolved: self.seeker.resolved.clone(),
+            resolved: self.seeker.resolved.as_ref().map(|target| target.pinned.clone()),
+            notes: self.seeker.notes.clone(),
             fetch_error: self.fetch_error(satisfied),
             watch_errors: session.views.errors(),
             timed_out: timed_out.then(|| spec.upgrade.timeout()),
@@ -212,7 +213,9 @@ impl Worker {
         else {
             return (session, Progress::default());
         };
+        let rollback = state.current().is_some_and(|record| record.rollback);
         let pass = Pass {
+            rollback,
             session: &session,
             plan: &plan,
             ledger: &mut state.ledger,
@@ -233,6 +236,9 @@ impl Worker {
             record.applied = true;
             record.healthy |= progress.unhealthy.is_empty() && !progress.repairing;
             record.proven |= record.healthy;
+            if record.healthy && !healthy && spec.source.catalog.is_some() {
+                self.wake.notify_one();
+            }
             self.inventory.unsaved |= !applied || (record.healthy && !healthy && !plan.obsolete.is_empty());
             state.installed = Some(record.id.clone());
         }
@@ -240,6 +246,13 @@ impl Worker {
     }
 
     fn is_overdue(&mut self, spec: &Spec) -> bool {
+        // A rollout that was suspended gets its full time again.
+        if std::mem::replace(&mut self.suspended, spec.suspend)
+            && !spec.suspend
+            && let Some(record) = self.inventory.state.current_mut().filter(|record| !record.healthy)
+        {
+            (record.started, self.inventory.unsaved) = (now(), true);
+        }
         let Some(record) = self.inventory.state.current().filter(|record| !record.healthy && !spec.suspend) else {
             return false;
         };

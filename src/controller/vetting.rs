@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Context;
 use super::inventory::Inventory;
 use super::seen::Seen;
+use super::{Context, providers};
 use crate::api::{Hold, HoldReason, Spec};
 use crate::backoff;
+use crate::catalog::Catalog;
 use crate::certificate::Keyring;
 use crate::cluster::{ApiError, Interest, Topic};
 use crate::converge::{Session, Views};
@@ -71,6 +72,8 @@ pub struct Candidate {
     pub seat: Option<Seat>,
     pub verdict: Option<Verdict>,
     pub trouble: Option<ApiError>,
+    /// Where its missing providers are looked for.
+    catalog: Option<Arc<Catalog>>,
     /// Keeps the watches of its kinds running.
     views: Views,
     job: Option<Job<Finished>>,
@@ -88,6 +91,7 @@ impl Candidate {
             seat,
             verdict: None,
             trouble: None,
+            catalog: None,
             views: Views::default(),
             job: None,
             recheck: Recheck::default(),
@@ -105,6 +109,13 @@ impl Candidate {
             .iter()
             .filter_map(|entry| self.views.get(&entry.key))
             .any(|live| *live.owner == *owner && live.fields != 0)
+    }
+
+    pub fn use_catalog(&mut self, catalog: Option<Arc<Catalog>>) {
+        if self.catalog.as_ref().map(Arc::as_ptr) != catalog.as_ref().map(Arc::as_ptr) {
+            self.catalog = catalog;
+            self.reconsider();
+        }
     }
 
     /// What it was judged against has changed.
@@ -204,10 +215,11 @@ impl Candidate {
             rolled_back: inventory.state.rolled_back.clone(),
             require_service_account: context.settings.require_service_account,
         };
+        let catalog = self.catalog.clone();
         self.spawn(context, wake, async move {
             // Without its watch, a kind is read object by object.
             let _ = tokio::time::timeout(WATCH_PATIENCE, case.session.views.settled()).await;
-            let verdict = match preflight::in_cluster_scope(&case.session, &case.revision).await {
+            let mut verdict = match preflight::in_cluster_scope(&case.session, &case.revision).await {
                 Ok(revision) => {
                     case.revision = revision;
                     Box::pin(preflight::check(&case)).await?
@@ -218,6 +230,14 @@ impl Candidate {
                     ..Verdict::default()
                 },
             };
+            let has_account = case.spec.service_account_name.is_some() || !case.require_service_account;
+            let unmet =
+                verdict.holds.iter_mut().find(|hold| hold.reason == HoldReason::RequirementsNotMet && has_account);
+            if let Some((hold, catalog)) = unmet.zip(catalog) {
+                let obstacles = providers::install(&case.session, &case.spec, &catalog, &verdict.missing).await;
+                verdict.needs_person |= !obstacles.is_empty();
+                hold.message = crate::text::bounded(&[obstacles, vec![hold.message.clone()]].concat().join("; "), 6000);
+            }
             Ok(Outcome::Checked(case.revision, Box::new(verdict)))
         });
     }

@@ -46,6 +46,7 @@ pub struct Worker {
     causes: Option<(BTreeSet<Topic>, Interest)>,
     _losses: Interest,
     pub refresh: String,
+    pub suspended: bool,
 }
 
 /// Spaces out the tries of a step that fails.
@@ -179,6 +180,7 @@ impl Worker {
             causes: None,
             _losses: context.shared.cluster.signals.subscribe([&Topic::Stored(seen.name.clone())], wake),
             refresh: seen.refresh.clone(),
+            suspended: false,
         }
     }
 

@@ -69,6 +69,12 @@ impl Session {
             outcome = write.run(known_uid).await;
         }
         match outcome.map(|written| Written { addition, warnings: [dropped, written.warnings].concat(), ..written }) {
+            // It only has to exist, which takes no rights.
+            Err(Failure::Api(error))
+                if error.is_unauthorized() && item.if_absent && self.shared.watches.has_namespace(&item.key.name) =>
+            {
+                Ok(Written::of(Effect::LeftAlone))
+            }
             Err(Failure::Api(error)) if item.key.is(SECRET) => Err(error.without_values_of(&write.body).into()),
             outcome => outcome,
         }

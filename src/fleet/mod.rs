@@ -24,6 +24,8 @@ pub struct Profile {
     pub deleting: bool,
     pub namespace: String,
     pub depends_on: Vec<String>,
+    /// The package of a catalog that it follows.
+    pub package: Option<String>,
 }
 
 #[derive(Default)]
@@ -210,8 +212,11 @@ impl Fleet {
             gives(current) && !next.is_some_and(gives) && !substitutes.any(gives)
         };
         let mut users = Vec::new();
-        for (user, release) in members.others(name).filter_map(|(user, member)| Some((user, member.current.as_ref()?)))
-        {
+        // One that waits to be installed keeps its provider from moving on, but not from going.
+        let counted = members.others(name).filter_map(|(user, member)| {
+            Some((user, member.current.as_ref().or(next.and(member.candidate.as_ref()))?))
+        });
+        for (user, release) in counted {
             let apis = release.apis.iter().filter(|api| is_lost(&|other| other.revision.provides(api)));
             users.extend(apis.map(|api| (user.clone(), format!("uses {api}"))));
             for requirement in release.requirements.iter().filter(|needed| is_lost(&|other| other.meets(needed))) {
@@ -247,6 +252,36 @@ impl Fleet {
             is_one.then(|| Provider { name: name.clone(), is_installed: member.profile.installed, running })
         };
         lock(&self.0).by_name.iter().filter_map(provider).collect()
+    }
+
+    /// Whether some BundleDeployment runs the package, or is about to.
+    pub fn follows(&self, package: &str) -> bool {
+        let follows = lock(&self.0).by_name.values().any(|member| member.profile.package.as_deref() == Some(package));
+        follows || !self.providers(package).is_empty()
+    }
+
+    /// What the others require of whoever provides for them.
+    pub fn demands(&self, asker: &str) -> Vec<Requirement> {
+        let members = lock(&self.0);
+        let releases =
+            members.others(asker).filter_map(|(_, member)| member.current.as_ref().or(member.candidate.as_ref()));
+        releases.flat_map(|release| release.requirements.iter().cloned()).collect()
+    }
+
+    /// The chain of candidates, each waiting for the next, that leads back to `name`.
+    pub fn requirement_cycle(&self, name: &str, missing: &[Requirement]) -> Option<Vec<String>> {
+        let members = lock(&self.0);
+        let awaited = |waiter: &str, member: &Member| {
+            let declared = member.candidate.iter().flat_map(|candidate| &candidate.requirements);
+            let needs: Vec<_> = declared.filter(|needed| waiter != name || missing.contains(needed)).collect();
+            let gives =
+                |release: &Option<Arc<Release>>, needed| release.as_ref().is_some_and(|release| release.meets(needed));
+            let would_give = |other: &Member| {
+                needs.iter().any(|needed| gives(&other.candidate, needed) && !gives(&other.current, needed))
+            };
+            members.others(waiter).filter(|(_, other)| would_give(other)).map(|(other, _)| other.clone()).collect()
+        };
+        members.path(name, name, awaited)
     }
 
     pub fn meets(&self, requirement: &Requirement) -> bool {

@@ -20,7 +20,13 @@ pub struct Release {
 impl Release {
     pub fn new(revision: &Arc<Revision>, origin: &Origin) -> Arc<Self> {
         let operator = revision.facts.operator.as_ref();
-        let requirements: BTreeSet<_> = operator.iter().flat_map(|operator| &operator.requirements).cloned().collect();
+        let listed = origin.listing.iter().flat_map(|listing| &listing.requirements);
+        let requirements: BTreeSet<_> =
+            operator.iter().flat_map(|operator| &operator.requirements).chain(listed).cloned().collect();
+        let package = match &origin.listing {
+            Some(listing) => Some((&listing.package, &listing.version)),
+            None => operator.map(|operator| (&operator.package, &origin.version)),
+        };
         let declared = requirements.iter().filter_map(|requirement| match requirement {
             Requirement::Api { group, version, kind } => {
                 Some(Api { kind: GroupKind::new(group, kind), version: version.clone() })
@@ -29,7 +35,7 @@ impl Release {
         });
         let used = revision.entries.iter().filter(|entry| !entry.optional).map(|entry| entry.api());
         Arc::new(Self {
-            package: operator.map(|operator| operator.package.clone()).zip(Version::parse(&origin.version).ok()),
+            package: package.and_then(|(name, version)| Some((name.clone(), Version::parse(version).ok()?))),
             apis: used.chain(declared).filter(|api| !api.kind.is_built_in() && !revision.provides(api)).collect(),
             revision: revision.clone(),
             requirements,
@@ -49,7 +55,10 @@ impl Release {
             Requirement::Label(label) => {
                 self.revision.facts.operator.as_ref().is_some_and(|operator| operator.labels.contains(label))
             }
-            _ => false,
+            Requirement::Api { group, version, kind } => {
+                self.revision.provides(&Api { kind: GroupKind::new(group, kind), version: version.clone() })
+            }
+            Requirement::KubeVersion(_) | Requirement::Constraint(_) => false,
         }
     }
 

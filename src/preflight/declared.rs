@@ -30,11 +30,21 @@ pub async fn check(case: &Case, found: &mut Findings) -> Result<(), ApiError> {
             }
         };
         if let Some(line) = lack {
+            found.missing.push(requirement.clone());
             found.hold(HoldReason::RequirementsNotMet, line);
         }
     }
-    if found.has(HoldReason::RequirementsNotMet) && !case.plan.wanted.is_empty() {
+    if !found.missing.is_empty() {
         found.topics.insert(Topic::Fleet);
+        let owner = case.session.owner();
+        if let Some(chain) = case.session.shared.fleet.requirement_cycle(owner, &found.missing) {
+            let remedy = "list RequirementsNotMet in the spec.upgrade.waive of one of them";
+            found.hold(
+                HoldReason::RequirementsNotMet,
+                format!("the requirements form a cycle: {owner} -> {}; {remedy}", chain.join(" -> ")),
+            );
+            found.hopeless = true;
+        }
         for provider in case.session.shared.fleet.locked_providers(case.session.owner()) {
             let remedy = "so they can only move together: list RequirementsNotMet in spec.upgrade.waive";
             found.hold(

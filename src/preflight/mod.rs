@@ -23,6 +23,7 @@ use crate::api::{Changes, Hold, HoldReason, Spec};
 use crate::cluster::{ApiError, Topic};
 use crate::converge::{Migration, Plan, Session};
 use crate::fleet::Release;
+use crate::render::Requirement;
 use crate::revision::{Ledger, Revision, RolledBack};
 use crate::text;
 
@@ -54,6 +55,8 @@ pub struct Verdict {
     pub warnings: Vec<String>,
     /// To be run before the revision starts, once nothing holds it.
     pub migrations: Vec<Migration>,
+    /// The declared requirements that are not met.
+    pub missing: Vec<Requirement>,
     /// Changes to these may lift a hold.
     pub topics: BTreeSet<Topic>,
     /// Whether nothing but a person's act will lift the holds.
@@ -67,6 +70,7 @@ pub struct Findings {
     unchecked: BTreeSet<String>,
     warnings: BTreeSet<String>,
     migrations: Vec<Migration>,
+    missing: Vec<Requirement>,
     topics: BTreeSet<Topic>,
     /// Namespaces in which nothing can be asked.
     absent: BTreeSet<String>,
@@ -108,6 +112,7 @@ impl Findings {
             changes,
             warnings: self.warnings.into_iter().collect(),
             migrations: self.migrations,
+            missing: self.missing,
             topics: self.topics,
         }
     }

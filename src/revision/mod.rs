@@ -16,7 +16,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use ledger::{Ledger, Mark, Trust};
-pub use state::{Origin, Record, RolledBack, State};
+pub use state::{Listing, Origin, Record, RolledBack, State};
 pub use store::{Owner, Store};
 
 use crate::api::kinds::{API_SERVICE, CRD};

@@ -24,6 +24,16 @@ pub struct State {
     pub ledger: Ledger,
 }
 
+/// A bundle as its catalog describes it. It is kept, since the bundle may leave the catalog.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    pub package: String,
+    pub name: String,
+    pub version: String,
+    pub image: String,
+    pub requirements: Vec<crate::render::Requirement>,
+}
+
 /// How a revision came to be chosen.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -31,6 +41,8 @@ pub struct Origin {
     pub version: String,
     /// Pinned.
     pub source: Source,
+    #[serde(skip_serializing_if = "is_default")]
+    pub listing: Option<Listing>,
     /// Of the source that the spec named.
     pub source_key: String,
     /// Of the spec's fields that affect rendering.

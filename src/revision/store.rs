@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -49,6 +49,8 @@ struct Listed {
     deployment: Box<str>,
     /// The UID in the owner reference.
     owner: Box<str>,
+    /// The content of a user's Secret, once it has been asked for. A change makes a new `Listed`.
+    data: OnceLock<Box<Data>>,
 }
 
 impl Observer for Secrets {
@@ -60,6 +62,7 @@ impl Observer for Secrets {
         Ok(Listed {
             deployment: string(&metadata["labels"][DEPLOYMENT_LABEL]).into(),
             owner: owner.unwrap_or_default().into(),
+            data: OnceLock::new(),
         })
     }
 
@@ -165,6 +168,10 @@ impl Store {
 
     /// The content of a user's Secret in the system namespace.
     pub async fn user_secret(&self, name: &str) -> Result<Option<Data>, ApiError> {
+        let listed = self.listed(name);
+        if let Some(data) = listed.as_ref().and_then(|listed| listed.data.get()) {
+            return Ok(Some((**data).clone()));
+        }
         let secret: Option<Secret> = self.client.get_path(Resource::secrets().path(&self.key(name))).await?;
         if secret
             .as_ref()
@@ -173,7 +180,11 @@ impl Store {
         {
             return Err(ApiError::other("it is part of davit's own store"));
         }
-        Ok(secret.map(data_of))
+        let data = secret.map(data_of);
+        if let Some((listed, data)) = listed.zip(data.clone()) {
+            let _ = listed.data.set(Box::new(data));
+        }
+        Ok(data)
     }
 
     /// The revisions of which some part is stored.

@@ -28,13 +28,27 @@ impl Digest {
         Self(format!("sha256:{}", text::hex(&Sha256::digest(data))))
     }
 
-    /// A mismatch is worth a retry, since the fault lies in a registry or cache and can be mended there.
     pub fn verify(&self, data: &[u8]) -> Result<(), Error> {
-        let actual = match self.0.split_once(':') {
-            Some(("sha384", _)) => Self(format!("sha384:{}", text::hex(&Sha384::digest(data)))),
-            Some(("sha512", _)) => Self(format!("sha512:{}", text::hex(&Sha512::digest(data)))),
-            _ => Self::of(data),
-        };
+        let mut hasher = self.hasher();
+        hasher.update(data);
+        self.check(hasher)
+    }
+
+    pub fn hasher(&self) -> Hasher {
+        match self.0.split_once(':') {
+            Some(("sha384", _)) => Hasher::Sha384(Sha384::new()),
+            Some(("sha512", _)) => Hasher::Sha512(Sha512::new()),
+            _ => Hasher::Sha256(Sha256::new()),
+        }
+    }
+
+    /// A mismatch is worth a retry, since the fault lies in a registry or cache and can be mended there.
+    pub fn check(&self, hasher: Hasher) -> Result<(), Error> {
+        let actual = Self(match hasher {
+            Hasher::Sha256(state) => format!("sha256:{}", text::hex(&state.finalize())),
+            Hasher::Sha384(state) => format!("sha384:{}", text::hex(&state.finalize())),
+            Hasher::Sha512(state) => format!("sha512:{}", text::hex(&state.finalize())),
+        });
         if actual == *self {
             return Ok(());
         }
@@ -45,5 +59,22 @@ impl Digest {
 impl fmt::Display for Digest {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.0)
+    }
+}
+
+/// Hashes content that comes in pieces.
+pub enum Hasher {
+    Sha256(Sha256),
+    Sha384(Sha384),
+    Sha512(Sha512),
+}
+
+impl Hasher {
+    pub fn update(&mut self, data: &[u8]) {
+        match self {
+            Self::Sha256(state) => state.update(data),
+            Self::Sha384(state) => state.update(data),
+            Self::Sha512(state) => state.update(data),
+        }
     }
 }

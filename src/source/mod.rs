@@ -1,10 +1,12 @@
-//! Fetches, verifies and unpacks a bundle into memory.
+//! Fetches, verifies and unpacks a bundle into memory, and reads catalog images.
 
 mod archive;
 mod budget;
+mod catalog;
 mod digest;
 mod error;
 mod files;
+mod flights;
 mod folder;
 mod image;
 mod registry;
@@ -17,14 +19,15 @@ pub use folder::read_folder;
 pub use image::is_pinned;
 pub use registry::{Access, Login};
 
-use crate::limits::Limits;
+use crate::limits::{CatalogLimits, Limits};
 
-/// What all fetches of a process share: connections, tokens and the memory budget.
+/// What all fetches of a process share: connections, tokens, catalogs and the memory budget.
 pub struct Sources {
     limits: Limits,
     registries: registry::Registries,
     budget: budget::Budget,
     unpackers: image::Unpackers,
+    catalogs: catalog::Catalogs,
 }
 
 impl Sources {
@@ -34,6 +37,7 @@ impl Sources {
             registries: registry::Registries::default(),
             budget: budget::Budget::new(&limits),
             unpackers: image::Unpackers::default(),
+            catalogs: catalog::Catalogs::new(CatalogLimits::default()),
         }
     }
 }

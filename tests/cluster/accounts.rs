@@ -196,3 +196,10 @@ fn an_upgrade_that_could_not_recreate_does_not_start() {
     grant_configs(&lab, &MANAGE);
     bd.ready();
 }
+
+#[test]
+fn a_namespace_that_exists_needs_no_rights_to_be_created() {
+    let lab = Lab::shared();
+    grant_configs(&lab, &MANAGE);
+    lab.install_with([&settings("1")], as_installer().with(json!({"createNamespace": true}))).uninstall();
+}

@@ -120,3 +120,12 @@ fn a_rename_is_no_outage() {
     new.uninstall();
     assert!(objects.iter().all(|object| !lab.exists(object)));
 }
+
+#[test]
+fn a_shared_namespace_passes_to_the_bundle_that_remains() {
+    let lab = Lab::shared();
+    let shared = namespace(&lab.unique("shared"));
+    let (first, second) = (lab.install([&shared]), lab.install([&shared]));
+    first.uninstall();
+    eventually_eq(|| lab.field(&shared, "/metadata/labels")[OWNER_NAME].clone(), json!(second.name));
+}

@@ -6,6 +6,7 @@ mod accounts;
 mod adoption;
 mod approval;
 mod bad_input;
+mod catalogs;
 mod certificates;
 mod commands;
 mod crd_safety;

@@ -170,3 +170,14 @@ fn history_also_keeps_the_last_healthy_revision_and_any_with_unpruned_objects() 
     assert_rolled_back(&lab, &bd, "app:1");
     lab.wait_gone(&marker("unpruned"));
 }
+
+#[test]
+fn an_object_that_cannot_go_back_keeps_no_other_from_it() {
+    let lab = Lab::shared();
+    let bd = lab.install(&[lab.widgets(), lab.sized_widget("shipped", 1), app("app:1")]);
+    let stricter = lab.widgets_with(json!({"size": {"type": "integer", "minimum": 2}}));
+    bd.change_to(&[stricter, lab.sized_widget("shipped", 2), app("broken:2")]);
+    time_out(&bd, "Rollback");
+    eventually_eq(|| lab.image(&app("")), "app:1");
+    bd.wait_for_message("Ready", "shipped");
+}

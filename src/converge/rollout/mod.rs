@@ -71,6 +71,8 @@ pub struct Pass<'a> {
     pub applied: bool,
     /// The obsolete objects are being removed, and so are no longer repaired.
     pub pruning: bool,
+    /// It is a rollback, in which an object that cannot go back must not keep the others from it.
+    pub rollback: bool,
 }
 
 #[derive(Default)]
@@ -251,7 +253,9 @@ impl Rollout {
                 } else {
                     item.phase
                 };
-                open_phase = open_phase.min(blocks_from);
+                if !(pass.rollback && self.setbacks.get(want.slot).is_some_and(|setback| !setback.is_passing())) {
+                    open_phase = open_phase.min(blocks_from);
+                }
             }
             self.judge_health(pass, want, live.as_deref(), reached, &mut survey);
         }

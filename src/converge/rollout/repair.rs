@@ -55,11 +55,8 @@ impl Rollout {
         let sync = match &live {
             // It was left to its owner, and only has to exist.
             _ if key.is(NAMESPACE) && mark.uid == 0 => {
-                if session.shared.watches.has_namespace(&key.name) {
-                    Sync::Yes
-                } else {
-                    Sync::No
-                }
+                let is_vacant = !item.if_absent && live.is_none() && session.views.is_complete(&key.kind);
+                if session.shared.watches.has_namespace(&key.name) && !is_vacant { Sync::Yes } else { Sync::No }
             }
             Some(live) if live.terminating => return,
             Some(live) if *live.owner != *session.owner() => Sync::No,
@@ -84,7 +81,9 @@ impl Rollout {
         let hands_off = if is_suspended || session.policy.suspended {
             Some(reason::SUSPENDED)
         } else {
-            (session.policy.drift.mode == DriftMode::Report).then_some(reason::REPORT)
+            // A new revision could not turn healthy with an object missing.
+            let is_needed = live.is_none() && !pass.applied;
+            (session.policy.drift.mode == DriftMode::Report && !is_needed).then_some(reason::REPORT)
         };
         let must_know = sync == Sync::Unsure || (hands_off.is_some() && live.is_some());
         if must_know && !self.differs(slot, item, &live, survey) {

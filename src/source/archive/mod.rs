@@ -11,7 +11,7 @@ use bytes::Bytes;
 pub use compression::decompress;
 pub use pack::pack;
 pub use quota::{ENTRY_BYTES, Quota, too_large};
-pub use read::read_entries;
+pub use read::{HEADER_BYTES, malformed, read_entries};
 pub use tree::Tree;
 
 /// One member of an archive. Its path is as the archive gives it, unchecked.

@@ -10,7 +10,7 @@ use crate::source::error::{Error, quoted};
 use crate::text;
 
 /// The tar crate reads long names and PAX records whole, so the stream is cut off between entries.
-const HEADER_BYTES: u64 = 1 << 20;
+pub const HEADER_BYTES: u64 = 1 << 20;
 
 /// Counts every byte that is read, headers and padding included.
 struct Metered<'a, R> {
@@ -90,7 +90,7 @@ fn utf8(name: &[u8]) -> Result<String, Error> {
 }
 
 /// A refusal by the quota travels through the tar crate inside an I/O error.
-fn malformed(error: io::Error) -> Error {
+pub fn malformed(error: io::Error) -> Error {
     error.downcast().unwrap_or_else(|error| {
         let cause = text::bounded(&error.to_string(), 200);
         Error::permanent(format!("not a readable tar archive ({cause}); build the image again"))

@@ -18,9 +18,16 @@ pub struct Content {
 }
 
 #[derive(Debug)]
+pub struct Image {
+    /// Unchecked, since a bundle has no use for it.
+    pub config: Box<OciDescriptor>,
+    /// Lowest first.
+    pub layers: Vec<Content>,
+}
+
+#[derive(Debug)]
 pub enum Manifest {
-    /// Layers, lowest first.
-    Image(Vec<Content>),
+    Image(Image),
     /// The entries that may be the bundle, best first. Also stands for an attestation, with none.
     Index(Vec<Content>),
 }
@@ -59,7 +66,8 @@ impl Manifest {
         if image.layers.len() > MOST_LAYERS {
             return Err(Error::permanent(format!("the image has more than {MOST_LAYERS} layers; squash it")));
         }
-        image.layers.iter().map(tar_layer).collect::<Result<_, _>>().map(Self::Image)
+        let layers = image.layers.iter().map(tar_layer).collect::<Result<_, _>>()?;
+        Ok(Self::Image(Image { config: Box::new(image.config.clone()), layers }))
     }
 }
 
@@ -69,7 +77,7 @@ fn decode<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Error> {
     })
 }
 
-fn content(digest: &str, size: i64) -> Result<Content, Error> {
+pub fn content(digest: &str, size: i64) -> Result<Content, Error> {
     let digest = Digest::parse(digest)?;
     let size = size.try_into().map_err(|_| Error::permanent(format!("the manifest gives {digest} a negative size")))?;
     Ok(Content { digest, size })

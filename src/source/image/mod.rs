@@ -5,5 +5,6 @@ mod pull;
 mod push;
 mod reference;
 
-pub use pull::Unpackers;
+pub use manifest::{Content, content};
+pub use pull::{Unpackers, find_image};
 pub use reference::{ImageRef, is_pinned};

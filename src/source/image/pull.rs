@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 use super::ImageRef;
-use super::manifest::{Content, Manifest};
+use super::manifest::{Content, Image, Manifest};
 use crate::source::archive::{self, Quota, Tree};
 use crate::source::budget::Lease;
 use crate::source::digest::Digest;
@@ -49,7 +49,7 @@ impl Sources {
     }
 
     async fn pull(&self, repository: &Repository<'_>, digest: &Digest, lease: &Arc<Lease>) -> Result<Files, Error> {
-        let layers = find_layers(repository, digest, lease).await?;
+        let layers = find_image(repository, digest, lease).await?.layers;
         let compressed = layers.iter().fold(0, |sum, layer| layer.size.saturating_add(sum));
         if compressed > self.limits.bundle_bytes() {
             return Err(archive::too_large(&self.limits));
@@ -69,7 +69,7 @@ impl Sources {
 }
 
 /// Searches depth first, in order of preference, past whatever holds only attestations.
-async fn find_layers(repository: &Repository<'_>, digest: &Digest, lease: &Lease) -> Result<Vec<Content>, Error> {
+pub async fn find_image(repository: &Repository<'_>, digest: &Digest, lease: &Lease) -> Result<Image, Error> {
     let mut candidates = vec![(digest.clone(), None)];
     for _ in 0..MOST_MANIFESTS {
         let Some((digest, size)) = candidates.pop() else {
@@ -78,7 +78,7 @@ async fn find_layers(repository: &Repository<'_>, digest: &Digest, lease: &Lease
         let json = repository.manifest(&digest, size, lease).await?;
         lease.reuse(json.len() as u64);
         match Manifest::parse(&json)? {
-            Manifest::Image(layers) => return Ok(layers),
+            Manifest::Image(image) => return Ok(image),
             Manifest::Index(entries) => {
                 let best = entries.into_iter().take(MOST_MANIFESTS);
                 candidates.extend(best.rev().map(|entry| (entry.digest, Some(entry.size))));

@@ -17,7 +17,7 @@ pub use client::{Registries, Repository};
 pub use login::Login;
 
 /// How one caller reaches a registry.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Access {
     pub login: Option<Login>,
     /// PEM certificates to trust besides the system's.

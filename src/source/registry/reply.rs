@@ -71,7 +71,7 @@ impl Reply {
         Ok(Some(body))
     }
 
-    async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
         let fault = match tokio::time::timeout(self.silence, self.response.chunk()).await {
             Ok(Ok(chunk)) => return Ok(chunk),
             Ok(Err(error)) => root_cause(&error).to_string(),

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use http::header::LOCATION;
 use http::{HeaderName, Method, StatusCode};
+use tokio::sync::mpsc;
 
 use super::Repository;
 use super::reply::Reply;
@@ -56,16 +57,25 @@ impl Repository<'_> {
 
     /// Exactly `size` bytes. Hashing them is left to the caller, who can do it off the async threads.
     pub async fn blob(&self, digest: &Digest, size: u64, lease: &Lease) -> Result<Vec<u8>, Error> {
-        let get = |url| Request { verified: true, ..Request::new(Method::GET, url) };
-        let reply = self.accept(self.request(&format!("blobs/{digest}"), get).await?).await?;
-        let sent = match reply.read(size, Some(lease)).await? {
-            Some(blob) if blob.len() as u64 == size => return Ok(blob),
-            Some(blob) => format!("only {}", blob.len()),
-            None => "more".to_owned(),
-        };
-        Err(Error::transient(format!(
-            "the content is corrupt: its size should be {size} bytes, but the registry sent {sent}; push the image again"
-        )))
+        match self.ask_blob(digest).await?.read(size, Some(lease)).await? {
+            Some(blob) if blob.len() as u64 == size => Ok(blob),
+            blob => Err(wrong_size(size, blob.map_or(u64::MAX, |blob| blob.len() as u64))),
+        }
+    }
+
+    /// As `blob`, a chunk at a time. It stops early, without an error, if the receiver goes away.
+    pub async fn stream_blob(&self, digest: &Digest, size: u64, chunks: mpsc::Sender<Bytes>) -> Result<(), Error> {
+        let (mut reply, mut sent) = (self.ask_blob(digest).await?, 0);
+        while let Some(chunk) = reply.chunk().await? {
+            sent += chunk.len() as u64;
+            if sent > size {
+                break;
+            }
+            if chunks.send(chunk).await.is_err() {
+                return Ok(());
+            }
+        }
+        if sent == size { Ok(()) } else { Err(wrong_size(size, sent)) }
     }
 
     /// Uploads a blob unless the repository has it.
@@ -93,6 +103,11 @@ impl Repository<'_> {
         Ok(digest)
     }
 
+    async fn ask_blob(&self, digest: &Digest) -> Result<Reply, Error> {
+        let get = |url| Request { verified: true, ..Request::new(Method::GET, url) };
+        self.accept(self.request(&format!("blobs/{digest}"), get).await?).await
+    }
+
     async fn ask_manifest(&self, method: Method, name: &str) -> Result<Reply, Error> {
         let ask = |url| Request { accept: Some(MANIFEST_TYPES), ..Request::new(method.clone(), url) };
         self.request(&format!("manifests/{name}"), ask).await
@@ -101,6 +116,13 @@ impl Repository<'_> {
 
 fn claimed_digest(reply: &Reply) -> Option<Digest> {
     Digest::parse(reply.header(&CONTENT_DIGEST)?).ok()
+}
+
+fn wrong_size(size: u64, sent: u64) -> Error {
+    let sent = if sent < size { format!("only {sent}") } else { "more".to_owned() };
+    Error::transient(format!(
+        "the content is corrupt: its size should be {size} bytes, but the registry sent {sent}; push the image again"
+    ))
 }
 
 fn huge_manifest() -> String {

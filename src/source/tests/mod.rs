@@ -1,6 +1,7 @@
 //! Tests through the module's public interface, against a mock registry on loopback.
 
 mod archives;
+mod catalogs;
 mod folders;
 mod images;
 mod layer;

@@ -40,6 +40,14 @@ impl Lab {
         self.deploy_with(image, json!({}))
     }
 
+    /// The handle of a BundleDeployment that davit creates.
+    pub fn created(&self, name: &str) -> BundleDeployment<'_> {
+        self.deployed.borrow_mut().push(name.into());
+        let manifest = object("core.rukpak.io/v1alpha2", "BundleDeployment", name);
+        self.wait_for(&manifest);
+        BundleDeployment { lab: self, name: name.into(), manifest }
+    }
+
     /// Like [`Lab::deploy`], with `spec` merged into the spec.
     #[track_caller]
     pub fn deploy_with(&self, image: &str, spec: Value) -> BundleDeployment<'_> {

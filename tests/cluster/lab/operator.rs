@@ -68,6 +68,13 @@ impl Operator {
         self.spec(json!({"customresourcedefinitions": {"required": [describe(crd)]}}))
     }
 
+    /// Its pods are not marked ready.
+    pub fn broken(mut self) -> Self {
+        let pod = &mut self.csv["spec"]["install"]["spec"]["deployments"][0]["spec"]["template"]["spec"];
+        pod["containers"][0]["image"] = "broken:1".into();
+        self
+    }
+
     pub fn deployment(&self) -> Value {
         object("apps/v1", "Deployment", &self.package)
     }

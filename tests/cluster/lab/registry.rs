@@ -103,6 +103,14 @@ impl Registry {
         json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": layers})
     }
 
+    /// Pushes an image whose configuration has these labels.
+    pub fn push_labelled(&self, repository: &str, tag: &str, layers: &[Layer], labels: Value) -> String {
+        let config = json!({"architecture": "amd64", "os": "linux", "config": {"Labels": labels}}).to_string();
+        let mut manifest = self.manifest(repository, layers);
+        manifest["config"] = self.upload(repository, "application/vnd.oci.image.config.v1+json", config.as_bytes());
+        self.push_manifest(repository, tag, &manifest)
+    }
+
     /// Pushes a manifest or an index, and returns its pinned reference.
     pub fn push_manifest(&self, repository: &str, tag: &str, manifest: &Value) -> String {
         let request = self.request(Method::PUT, &format!("/v2/{repository}/manifests/{tag}"));

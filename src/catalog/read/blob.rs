@@ -1,0 +1,164 @@
+//! The schemas of a file-based catalog.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::catalog::{Api, Bundle, Requirement, Version};
+
+/// Names and images end up in a status, whose size is bounded.
+const LONGEST_NAME: usize = 253;
+const LONGEST_IMAGE: usize = 1024;
+
+/// One document.
+#[derive(Debug)]
+pub struct Blob {
+    pub package: String,
+    pub part: Part,
+}
+
+#[derive(Debug)]
+pub enum Part {
+    Package { default_channel: String },
+    Channel { name: String, entries: Vec<Edges> },
+    Bundle(Box<Bundle>),
+    Deprecations(Vec<Notice>),
+    Broken(String),
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "a channel entry")]
+pub struct Edges {
+    pub name: String,
+    pub replaces: Option<String>,
+    #[serde(default)]
+    pub skips: Vec<String>,
+    pub skip_range: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(expecting = "a deprecation")]
+pub struct Notice {
+    pub reference: Subject,
+    #[serde(default)]
+    pub message: String,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(expecting = "a reference")]
+pub struct Subject {
+    pub schema: String,
+    #[serde(default)]
+    pub name: String,
+}
+
+/// `None` for an empty document and for a schema of someone else's. An error if its package cannot be told.
+pub fn read(document: Value, apis: &mut HashSet<Arc<Api>>, place: impl Fn() -> String) -> Result<Option<Blob>, String> {
+    let schema = match document["schema"].as_str() {
+        Some(schema @ ("olm.package" | "olm.channel" | "olm.bundle" | "olm.deprecations")) => schema,
+        None if !document.is_null() => return Err("it has no schema".into()),
+        _ => return Ok(None),
+    };
+    let package = required(&document, if schema == "olm.package" { "name" } else { "package" }, LONGEST_NAME)?;
+    let part = match schema {
+        "olm.package" => Ok(Part::Package { default_channel: text(&document, "defaultChannel").unwrap_or_default() }),
+        "olm.channel" => channel(&document),
+        "olm.bundle" => bundle(&document, &package, apis).map(|bundle| Part::Bundle(Box::new(bundle))),
+        _ => entries(&document).map(Part::Deprecations),
+    };
+    let broken = |why: String| Part::Broken(format!("{}: {}", place(), crate::text::bounded(&why, 300)));
+    Ok(Some(Blob { package, part: part.unwrap_or_else(broken) }))
+}
+
+fn text(value: &Value, key: &str) -> Option<String> {
+    value[key].as_str().filter(|text| !text.is_empty()).map(str::to_owned)
+}
+
+fn required(value: &Value, key: &str, longest: usize) -> Result<String, String> {
+    match text(value, key) {
+        None => Err(format!("it has no {key}")),
+        Some(text) if text.len() > longest => Err(format!("its {key} is longer than {longest} bytes")),
+        Some(text) if text.contains(char::is_control) => Err(format!("its {key} has a control character")),
+        Some(text) => Ok(text),
+    }
+}
+
+fn entries<'a, T: Deserialize<'a>>(document: &'a Value) -> Result<Vec<T>, String> {
+    let entries = Option::deserialize(&document["entries"]).map_err(|error| format!("its entries are wrong: {error}"));
+    Ok(entries?.unwrap_or_default())
+}
+
+fn channel(document: &Value) -> Result<Part, String> {
+    Ok(Part::Channel { name: required(document, "name", LONGEST_NAME)?, entries: entries(document)? })
+}
+
+fn bundle(document: &Value, package: &str, apis: &mut HashSet<Arc<Api>>) -> Result<Bundle, String> {
+    let (mut identities, mut provides, mut labels, mut requires) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for property in document["properties"].as_array().into_iter().flatten() {
+        let value = &property["value"];
+        match property["type"].as_str().unwrap_or_default() {
+            "olm.package" => identities.push(value),
+            "olm.gvk" => provides.extend(api(value).map(|api| intern(apis, api))),
+            "olm.label" => labels.extend(text(value, "label")),
+            "olm.gvk.required" => requires.push(or_opaque(api(value).map(Requirement::Api), value)),
+            "olm.package.required" => requires.push(or_opaque(package_range(value), value)),
+            "olm.label.required" => requires.push(or_opaque(text(value, "label").map(Requirement::Label), value)),
+            "olm.constraint" => constraint(value, &mut requires),
+            _ => {}
+        }
+    }
+    let [identity] = identities[..] else {
+        return Err(format!("it needs one olm.package property, and has {}", identities.len()));
+    };
+    if identity["packageName"] != package {
+        return Err("its olm.package property names another package".into());
+    }
+    let bundle = Bundle {
+        package: package.into(),
+        name: required(document, "name", LONGEST_NAME)?,
+        version: Version::parse(&required(identity, "version", LONGEST_NAME)?).map_err(|error| error.to_string())?,
+        image: required(document, "image", LONGEST_IMAGE)?,
+        provides,
+        labels,
+        requires: Vec::new(),
+        deprecation: None,
+    };
+    requires.retain(|requirement| !bundle.meets(requirement));
+    Ok(Bundle { requires, ..bundle })
+}
+
+fn intern(apis: &mut HashSet<Arc<Api>>, api: Api) -> Arc<Api> {
+    apis.get(&api).cloned().unwrap_or_else(|| {
+        let api = Arc::new(api);
+        apis.insert(api.clone());
+        api
+    })
+}
+
+fn api(value: &Value) -> Option<Api> {
+    let group = text(value, "group").unwrap_or_default();
+    Some(Api { group, version: text(value, "version")?, kind: text(value, "kind")? })
+}
+
+fn package_range(value: &Value) -> Option<Requirement> {
+    let name = text(value, "packageName").or_else(|| text(value, "name"))?;
+    Some(Requirement::Package { name, range: text(value, "versionRange")? })
+}
+
+/// A requirement that is not understood must not vanish.
+fn or_opaque(understood: Option<Requirement>, value: &Value) -> Requirement {
+    understood.unwrap_or_else(|| Requirement::Constraint(value.to_string()))
+}
+
+/// Takes apart what plain requirements can express.
+fn constraint(value: &Value, requires: &mut Vec<Requirement>) {
+    match value["all"]["constraints"].as_array() {
+        Some(parts) => parts.iter().for_each(|part| constraint(part, requires)),
+        None => {
+            let plain = api(&value["gvk"]).map(Requirement::Api).or_else(|| package_range(&value["package"]));
+            requires.push(or_opaque(plain, value));
+        }
+    }
+}

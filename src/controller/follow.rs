@@ -1,0 +1,147 @@
+//! Chooses the bundle image that a catalog's follower should run next, without I/O.
+
+use crate::api::CatalogSource;
+use crate::catalog::{self, Bundle, Catalog, Follow, Installed, Range, Step, Version};
+use crate::render::Requirement;
+use crate::revision::{Listing, Record, Revision, State};
+
+/// Where a BundleDeployment stands in its package's graph.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Position {
+    current: Option<Place>,
+    /// The current revision may be left by any edge.
+    is_sound: bool,
+    last_healthy: Option<Place>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Place {
+    name: String,
+    version: Version,
+}
+
+pub struct Choice {
+    /// `None` to stay.
+    pub next: Option<Listing>,
+    pub notes: Vec<String>,
+}
+
+impl Place {
+    fn installed(&self) -> Installed<'_> {
+        Installed { name: Some(&self.name), version: &self.version }
+    }
+}
+
+impl Position {
+    /// An operator that was installed from a pinned image has a place too.
+    pub fn of(package: &str, state: &State, current: Option<&Revision>) -> Self {
+        let listed = |record: &Record| {
+            let listing = record.origin.listing.as_ref().filter(|listing| listing.package == package)?;
+            Some(Place { name: listing.name.clone(), version: Version::parse(&listing.version).ok()? })
+        };
+        let pinned = |record: &Record| {
+            let operator = current?.facts.operator.as_ref().filter(|operator| operator.package == package)?;
+            Some(Place { name: operator.name.clone(), version: Version::parse(&record.origin.version).ok()? })
+        };
+        Self {
+            current: state.current().and_then(|record| listed(record).or_else(|| pinned(record))),
+            is_sound: state.current().is_some_and(|record| record.healthy || record.rollback),
+            last_healthy: state.last_healthy().and_then(listed),
+        }
+    }
+}
+
+pub fn listing(bundle: &Bundle) -> Listing {
+    let requirement = |requirement: &catalog::Requirement| match requirement.clone() {
+        catalog::Requirement::Api(catalog::Api { group, version, kind }) => Requirement::Api { group, version, kind },
+        catalog::Requirement::Package { name, range } => Requirement::Package { name, range },
+        catalog::Requirement::Label(label) => Requirement::Label(label),
+        catalog::Requirement::Constraint(constraint) => Requirement::Constraint(constraint),
+    };
+    Listing {
+        package: bundle.package.clone(),
+        name: bundle.name.clone(),
+        version: bundle.version.to_string(),
+        image: bundle.image.clone(),
+        requirements: bundle.requires.iter().map(requirement).collect(),
+    }
+}
+
+/// The requirement in a catalog's terms, if a package can meet it.
+pub fn sought(requirement: &Requirement) -> Option<catalog::Requirement> {
+    Some(match requirement.clone() {
+        Requirement::Api { group, version, kind } => catalog::Requirement::Api(catalog::Api { group, version, kind }),
+        Requirement::Package { name, range } => catalog::Requirement::Package { name, range },
+        Requirement::Label(label) => catalog::Requirement::Label(label),
+        Requirement::KubeVersion(_) | Requirement::Constraint(_) => return None,
+    })
+}
+
+/// `demands` are the requirements of the other BundleDeployments. An error means that nothing can be installed.
+pub fn choose(
+    catalog: &Catalog,
+    source: &CatalogSource,
+    position: &Position,
+    demands: &[Requirement],
+) -> Result<Choice, String> {
+    let range = source
+        .version
+        .as_deref()
+        .map(Range::user)
+        .transpose()
+        .map_err(|error| format!("source.catalog.version: {error}"))?;
+    let start = source.starting_version.as_deref().map(Version::parse).transpose();
+    let start = start.map_err(|error| format!("source.catalog.startingVersion: {error}"))?;
+    let follow = Follow {
+        package: &source.package,
+        channel: source.channel.as_deref(),
+        version: range.as_ref(),
+        starting_version: start.as_ref(),
+    };
+    let from = |place: Option<&Place>, accepts: &dyn Fn(&Bundle) -> bool| {
+        catalog.choose(&follow, place.map(Place::installed), accepts).map_err(|error| error.to_string())
+    };
+
+    let running = from(position.current.as_ref(), &|_| true)?.installed;
+    let concerns_it = |demand: &catalog::Requirement| match demand {
+        catalog::Requirement::Package { name, .. } => *name == source.package,
+        other => running.is_some_and(|running| running.meets(other)),
+    };
+    let demands: Vec<_> = demands.iter().filter_map(sought).filter(concerns_it).collect();
+    let accepts = |bundle: &Bundle| demands.iter().all(|demand| bundle.meets(demand));
+    let choice = from(position.current.as_ref(), &accepts)?;
+    let mut notes = choice.deprecations.clone();
+    if let (Some(best), Step::To(_)) = (choice.excluded, &choice.step) {
+        notes.push(format!("{} is available, and another BundleDeployment does not accept it", best.version));
+    }
+    let mut next = match (&choice.step, &position.current) {
+        // One that others do not accept is offered all the same: its hold says why, and can be waived.
+        (Step::To(bundle) | Step::Excluded(bundle), _) => Some(*bundle),
+        (Step::NoPath(why), None) => return Err(why.clone()),
+        (Step::NoPath(why), Some(_)) => {
+            notes.push(format!("there is no upgrade path: {why}"));
+            None
+        }
+        (Step::Capped(bundle), _) => {
+            notes.push(format!("{} is available, and outside source.catalog.version", bundle.version));
+            None
+        }
+        (Step::AtHead, _) => None,
+    };
+    // An unhealthy step is left only for an entry that makes it unnecessary.
+    if let Some(current) = position.current.as_ref().filter(|_| !position.is_sound) {
+        let bypass = match position.last_healthy.as_ref().filter(|earlier| earlier.version < current.version) {
+            Some(earlier) => match from(Some(earlier), &accepts)?.step {
+                Step::To(bundle) if bundle.version > current.version => Some(bundle),
+                _ => None,
+            },
+            None => None,
+        };
+        let waiting = next;
+        next = bypass.or(next.filter(|bundle| choice.channel.skips(bundle, current.installed())));
+        if let Some(bundle) = waiting.filter(|_| next.is_none()) {
+            notes.push(format!("the upgrade to {} waits until {} is healthy", bundle.version, current.version));
+        }
+    }
+    Ok(Choice { next: next.map(listing), notes })
+}

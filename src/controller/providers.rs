@@ -1,0 +1,80 @@
+//! Creates a BundleDeployment for each provider that a catalog's follower lacks.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::follow;
+use crate::api::{CatalogSource, Source, Spec, Upgrade, names};
+use crate::catalog::{Bundle, Catalog, Provider};
+use crate::cluster::Resource;
+use crate::converge::Session;
+use crate::render::Requirement;
+use crate::text;
+
+/// Returns what stands in the way of each provider that it could not create.
+pub async fn install(session: &Session, spec: &Spec, catalog: &Catalog, missing: &[Requirement]) -> Vec<String> {
+    let Some(source) = spec.source.catalog.as_ref().filter(|source| source.install_dependencies) else {
+        return Vec::new();
+    };
+    let (fleet, mut obstacles, mut coming) = (&session.shared.fleet, Vec::new(), BTreeSet::new());
+    let mut missing: Vec<_> = missing.iter().filter_map(follow::sought).collect();
+    // A package that is asked for by name settles who provides its APIs.
+    missing.sort_by_key(|requirement| !matches!(requirement, crate::catalog::Requirement::Package { .. }));
+    for requirement in &missing {
+        let is_coming = |package: &str| coming.contains(package) || fleet.follows(package);
+        match catalog.provider(requirement) {
+            Provider::None => obstacles.push(format!("no package of the catalog provides {requirement}")),
+            Provider::Ambiguous(packages) if packages.iter().any(|package| is_coming(package)) => {}
+            Provider::Ambiguous(packages) => obstacles.push(format!(
+                "the provider of {requirement} is ambiguous: install one of the packages {} yourself",
+                text::some_of(packages, 10, ", ")
+            )),
+            Provider::One { bundle, .. } if is_coming(&bundle.package) => {}
+            Provider::One { bundle, .. } if fleet.profile(&bundle.package).is_some() => obstacles.push(format!(
+                "its provider cannot be created, since BundleDeployment {} is something else; install that package under another name",
+                bundle.package
+            )),
+            Provider::One { bundle, channel } => {
+                let head = catalog.package(&bundle.package).and_then(|package| package.channel(channel)).map(|channel| &channel.head);
+                let is_head = head.is_ok_and(|head| head.name == bundle.name);
+                let body = manifest(session.owner(), spec, source, bundle, channel, is_head);
+                coming.insert(bundle.package.as_str());
+                // As the service account, if there is one: a catalog must not get more rights than its follower.
+                match session.client.create(&Resource::bundle_deployments(), "", &body, false).await {
+                    Err(error) if !error.is_conflict() => obstacles.push(format!("cannot create BundleDeployment {}: {error}", bundle.package)),
+                    _ => tracing::info!(name = session.owner(), provider = bundle.package, "provider created"),
+                }
+            }
+        }
+    }
+    obstacles
+}
+
+fn manifest(
+    user: &str,
+    spec: &Spec,
+    source: &CatalogSource,
+    bundle: &Bundle,
+    channel: Option<&str>,
+    is_head: bool,
+) -> Value {
+    let catalog = CatalogSource {
+        package: bundle.package.clone(),
+        channel: channel.map(String::from),
+        version: None,
+        starting_version: (!is_head).then(|| bundle.version.to_string()),
+        ..source.clone()
+    };
+    let spec = Spec {
+        install_namespace: spec.install_namespace.clone(),
+        create_namespace: spec.create_namespace,
+        source: Source { catalog: Some(catalog), ..Source::default() },
+        poll_interval: spec.poll_interval.clone(),
+        service_account_name: spec.service_account_name.clone(),
+        upgrade: Upgrade { approval: spec.upgrade.approval, ..Upgrade::default() },
+        ..Spec::default()
+    };
+    let metadata = json!({"name": bundle.package, "annotations": {names::REQUIRED_BY: user}});
+    json!({"apiVersion": "core.rukpak.io/v1alpha2", "kind": "BundleDeployment", "metadata": metadata, "spec": spec})
+}
