@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use sha2::{Digest, Sha256};
 
 use super::budget::Lease;
+use super::error::{Error, quoted};
+use crate::{hash, text};
 
 /// Regular files by their clean, relative, slash-separated path.
 #[derive(Debug, Default)]
 pub struct Files {
     files: BTreeMap<String, Bytes>,
+    /// The bundle's folder with a slash after it, or nothing for the root.
+    prefix: String,
     /// These files' part of the shared memory budget, given back on drop.
     _lease: Option<Arc<Lease>>,
 }
@@ -19,34 +22,64 @@ pub struct Files {
 impl Files {
     /// Keeps as much of the lease as the files take up.
     pub(super) fn holding(self, lease: Arc<Lease>) -> Self {
-        lease.settle(self.iter().map(|(path, data)| (path.len() + data.len()) as u64).sum());
+        lease.settle(self.whole().map(|(path, data)| (path.len() + data.len()) as u64).sum());
         Self { _lease: Some(lease), ..self }
+    }
+
+    /// Narrows `iter`, `get` and `digest` to a folder. The other files stay within reach of `whole`.
+    pub fn within(mut self, directory: &str) -> Result<Self, Error> {
+        let fault = |fault| Error::permanent(format!("the directory {} {fault}", quoted(directory)));
+        let before = self.prefix.len();
+        for name in directory.split('/').filter(|name| !matches!(*name, "" | ".")) {
+            if name == ".." {
+                return Err(fault("may not contain .."));
+            }
+            self.prefix.extend([name, "/"]);
+        }
+        if self.prefix.len() > before && self.iter().next().is_none() {
+            return Err(fault("does not exist in the source, or holds no file"));
+        }
+        Ok(self)
+    }
+
+    /// The bundle's folder, from the source's root, with no slash at either end. Empty for the root.
+    pub fn directory(&self) -> &str {
+        self.prefix.trim_end_matches('/')
     }
 
     /// In path order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Bytes)> {
+        let from_folder = self.files.range(self.prefix.clone()..);
+        from_folder.map_while(|(path, data)| Some((path.strip_prefix(&self.prefix)?, data)))
+    }
+
+    /// Every file of the source, by its path from the root.
+    pub fn whole(&self) -> impl Iterator<Item = (&str, &Bytes)> {
         self.files.iter().map(|(path, data)| (path.as_str(), data))
     }
 
     pub fn get(&self, path: &str) -> Option<&Bytes> {
-        self.files.get(path)
+        self.files.get(&format!("{}{path}", self.prefix))
     }
 
     /// A hash of paths and contents alone, so that repacking a bundle makes no new revision.
     pub fn digest(&self) -> String {
-        let mut hash = Sha256::new();
-        for (path, data) in self.iter() {
-            for part in [path.as_bytes(), data] {
-                hash.update((part.len() as u64).to_be_bytes());
-                hash.update(part);
-            }
-        }
-        format!("sha256:{}", crate::text::hex(&hash.finalize()))
+        digest(self.iter().flat_map(|(path, data)| [path.as_bytes(), data]))
     }
+
+    /// As `digest`, for a bundle that can read outside its folder.
+    pub fn whole_digest(&self) -> String {
+        let files = self.whole().flat_map(|(path, data)| [path.as_bytes(), data]);
+        digest(files.chain([self.directory().as_bytes()]))
+    }
+}
+
+fn digest<'a>(parts: impl Iterator<Item = &'a [u8]>) -> String {
+    format!("sha256:{}", text::hex(&hash::of_parts(parts)))
 }
 
 impl<P: Into<String>, D: Into<Bytes>> FromIterator<(P, D)> for Files {
     fn from_iter<I: IntoIterator<Item = (P, D)>>(files: I) -> Self {
-        Self { files: files.into_iter().map(|(path, data)| (path.into(), data.into())).collect(), _lease: None }
+        Self { files: files.into_iter().map(|(path, data)| (path.into(), data.into())).collect(), ..Self::default() }
     }
 }
