@@ -11,6 +11,8 @@ mod cluster;
 mod controller;
 mod converge;
 mod fleet;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod hash;
 mod json;
 mod limits;

@@ -1,6 +1,6 @@
 //! Fetches, verifies and unpacks a bundle into memory, and reads catalog images.
 
-mod archive;
+pub mod archive;
 mod budget;
 mod catalog;
 mod digest;
