@@ -88,6 +88,7 @@ start_etcd() {
     pick_port etcd
     pick_port etcd-peer
     local client=http://127.0.0.1:${ports[etcd]} peer=http://127.0.0.1:${ports[etcd-peer]}
+    printf '%s' "$client" >"$lab/etcd-server"
     start etcd etcd --data-dir "$lab/etcd" --listen-client-urls "$client" --advertise-client-urls "$client" \
         --listen-peer-urls "$peer" --initial-advertise-peer-urls "$peer" --initial-cluster "default=$peer"
     await etcd fetch "$client/health"
@@ -100,6 +101,16 @@ start_api_server() {
     add_user admin system:masters
     add_user controller
     openssl ecparam -name prime256v1 -genkey -noout -out "$lab/accounts.key"
+    run_api_server
+}
+
+restart_api_server() {
+    kill -KILL "${started[api-server]}"
+    wait "${started[api-server]}" 2>/dev/null || true
+    run_api_server
+}
+
+run_api_server() {
     # Aggregator routing: a webhook without endpoints fails at once, and no cluster IP is ever dialled.
     # WatchList: etcd 3.4 is too old for it.
     start api-server kube-apiserver --etcd-servers "http://127.0.0.1:${ports[etcd]}" --cert-dir "$lab/certs" \

@@ -21,6 +21,8 @@ pub const RELEASED_BY: &str = "davit.dev/released-by";
 pub const REQUIRED_BY: &str = "davit.dev/required-by";
 /// Set by davit on a Namespace that it created, and so may purge.
 pub const CREATED: &str = "davit.dev/created";
+/// Set by davit on a pod template: the recreated ServiceAccount that its pods were restarted for.
+pub const ACCOUNT_UID: &str = "davit.dev/account-uid";
 
 /// Secrets whose type or name starts with these are davit's own store.
 pub const STORE_TYPE_PREFIX: &str = "davit.dev/";

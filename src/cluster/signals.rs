@@ -24,7 +24,7 @@ pub enum Topic {
     Namespace(String),
     /// A Secret in the system namespace.
     SystemSecret(String),
-    /// The loss of something stored for a BundleDeployment.
+    /// The loss or the arrival of something stored for a BundleDeployment.
     Stored(String),
     /// What a BundleDeployment provides, or whether it is ready.
     Deployment(String),

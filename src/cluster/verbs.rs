@@ -145,9 +145,13 @@ impl Client {
 
     /// A JSON patch if `patch` is a list of operations, else a merge patch.
     pub async fn patch(&self, path: String, patch: &Value, how: Apply) -> Result<Reply, ApiError> {
+        self.patch_as(FIELD_MANAGER, path, patch, how).await
+    }
+
+    pub async fn patch_as(&self, manager: &str, path: String, patch: &Value, how: Apply) -> Result<Reply, ApiError> {
         let content_type =
             if patch.is_array() { "application/json-patch+json" } else { "application/merge-patch+json" };
-        let request = Request::new(Method::PATCH, path).param("fieldManager", FIELD_MANAGER).dry_run(how.dry_run);
+        let request = Request::new(Method::PATCH, path).param("fieldManager", manager).dry_run(how.dry_run);
         self.call(request.view(how.view).body(content_type, patch)).await
     }
 

@@ -88,6 +88,9 @@ pub fn of_notes(notes: &[Note]) -> Vec<Event> {
         let (group, line) = match note {
             Note::Repaired(key) => (("Normal", "Repaired", "restored"), key.to_string()),
             Note::Pruned(key) => (("Normal", "Pruned", "deleted"), key.to_string()),
+            Note::Restarted(key) => {
+                (("Normal", "Restarted", "restarted, since its ServiceAccount is new:"), key.to_string())
+            }
             Note::Recreated(key) => {
                 (("Normal", "Recreated", "deleted and created again, for an immutable field:"), key.to_string())
             }

@@ -13,6 +13,7 @@ mod seen;
 mod server;
 mod standing;
 mod status;
+mod takeover;
 mod uninstall;
 mod upgrade;
 mod vetting;
@@ -34,7 +35,7 @@ use self::worker::Worker;
 use crate::api::kinds::{BUNDLE_DEPLOYMENT, CRD};
 use crate::api::{ObjectKey, crd};
 use crate::cluster::{ApiError, Client, Cluster, Election, Mirror, Name, Query, Resource, Timing, Topic, View};
-use crate::converge::{Managers, Shared, StrayScan, Watches};
+use crate::converge::{Managers, Shared, StrayScan, TetherScan, Watches};
 use crate::fleet::Fleet;
 use crate::limits::{CatalogLimits, Limits};
 use crate::revision::Store;
@@ -68,6 +69,7 @@ struct Context {
     events: events::Recorder,
     metrics: Arc<metrics::Metrics>,
     strays: StrayScan,
+    tethers: TetherScan,
     /// For what a user has just asked for.
     first_tries: Gate,
     /// For polls and retries, so that they never stand in a newcomer's way.
@@ -126,6 +128,7 @@ async fn lead(settings: Settings, client: Client, standing: &Standing, metrics: 
         sources: Sources::new(settings.limits).with_catalog_limits(settings.catalog_limits),
         events: events::Recorder::start(client),
         strays: StrayScan::default(),
+        tethers: TetherScan::default(),
         first_tries: Gate::new(REVISIONS_AT_ONCE, SEAT_LEASE),
         retries: Gate::new(REVISIONS_AT_ONCE, SEAT_LEASE),
         settings,

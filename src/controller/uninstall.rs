@@ -11,7 +11,7 @@ use super::vetting::Recheck;
 use super::worker::{Retry, Worker};
 use crate::api::kinds::CRD;
 use crate::api::{DeletionPolicy, ObjectKey, Spec, crd, names};
-use crate::cluster::{ApiError, Resource, View};
+use crate::cluster::{ApiError, Client, Resource, View};
 use crate::converge::{Disposal, Progress, Removal, Teardown};
 use crate::preflight::{self, Verdict};
 
@@ -42,6 +42,11 @@ impl Worker {
     pub async fn uninstall(&mut self, seen: &Seen, spec: &Arc<Spec>) -> Option<Outlook> {
         self.seeker = Seeker::default();
         self.context.shared.fleet.set_candidate(&seen.name, None);
+        if let Some(takeover) = &self.takeover {
+            return takeover
+                .trouble()
+                .map(|trouble| removing(Progress { failures: vec![trouble], ..Progress::default() }));
+        }
         if !seen.has_finalizer(names::FINALIZER) {
             return None;
         }
@@ -132,14 +137,9 @@ impl Worker {
             .cascade
             .is_none_or(|cascade| cascade != Cascade::Orphan && shared.store.is_state_detached(seen.owner()))
         {
-            let own_crd = shared
-                .cluster
-                .client
-                .get(&Resource::crds(), &ObjectKey::new(CRD, "", crd::NAME), View::Metadata)
-                .await?;
-            let own_crd = own_crd.map(|reply| reply.parse::<serde_json::Value>()).transpose()?;
+            let is_crd_going = is_own_crd_going(&shared.cluster.client).await?;
             uninstall.cascade = Some(match shared.store.state_has_owner(&seen.name).await? {
-                _ if own_crd.is_none_or(|crd| crd["metadata"]["deletionTimestamp"].is_string()) => Cascade::Orphan,
+                _ if is_crd_going => Cascade::Orphan,
                 Some(false) => Cascade::Orphan,
                 Some(true) if !seen.has_finalizer("foregroundDeletion") => Cascade::Background,
                 _ => Cascade::Foreground,
@@ -188,6 +188,12 @@ impl Worker {
         self.follow_up(seen, [&progress].into_iter());
         Ok(Some(Outlook { next, progress, ..Outlook::default() }))
     }
+}
+
+pub async fn is_own_crd_going(client: &Client) -> Result<bool, ApiError> {
+    let own_crd = client.get(&Resource::crds(), &ObjectKey::new(CRD, "", crd::NAME), View::Metadata).await?;
+    let own_crd = own_crd.map(|reply| reply.parse::<serde_json::Value>()).transpose()?;
+    Ok(own_crd.is_none_or(|crd| crd["metadata"]["deletionTimestamp"].is_string()))
 }
 
 fn removing(progress: Progress) -> Outlook {

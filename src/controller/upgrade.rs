@@ -68,6 +68,7 @@ impl Worker {
         let mut warnings: Vec<_> = facts.into_iter().chain(from_server).flatten().cloned().collect();
         warnings
             .extend(self.storing.error.iter().map(|error| format!("cannot write to the store of revisions: {error}")));
+        warnings.extend(self.takeover.iter().filter_map(|takeover| takeover.trouble()));
         warnings.extend(self.certifying.error.iter().map(|error| format!("cannot load a certificate: {error}")));
         warnings
             .extend(spec.config.unknown.keys().map(|key| format!("spec.config.{key} is unknown, and has no effect")));
@@ -214,6 +215,7 @@ impl Worker {
             return (session, Progress::default());
         };
         let rollback = state.current().is_some_and(|record| record.rollback);
+        self.restarts.notice(&session, &plan, &state.ledger);
         let pass = Pass {
             rollback,
             session: &session,
@@ -223,6 +225,9 @@ impl Worker {
             pruning: healthy || self.teardown.is_some(),
         };
         let mut progress = self.rollout.run(pass).await;
+        let (notes, should_store) = self.restarts.run(&session, &plan, &state.ledger, &self.wake, &mut progress);
+        self.rollout.notes.extend(notes);
+        self.rollout.should_store |= should_store;
         if !session.policy.suspended && self.certifying.error.is_none() {
             let switched = self.rotations.advance(&session, &plan, &state.ledger, lifetime, &mut self.alarm);
             for secret in self.certifying.note(switched, &mut self.alarm).into_iter().flatten() {

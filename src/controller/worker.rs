@@ -14,13 +14,14 @@ use super::inventory::Inventory;
 use super::seeker::Seeker;
 use super::seen::Seen;
 use super::status::{self, Outlook};
+use super::takeover::Takeover;
 use super::uninstall::Uninstall;
 use super::{Context, events};
 use crate::api::kinds::BUNDLE_DEPLOYMENT;
 use crate::api::{GroupKind, ObjectKey, Spec, Status};
 use crate::certificate::Keyring;
 use crate::cluster::{ApiError, Apply, Interest, Name, Resource, Topic, View};
-use crate::converge::{Note, Plan, Progress, Rollout, Session, Teardown, Views};
+use crate::converge::{Note, Plan, Progress, Restarts, Rollout, Session, Teardown, Views};
 use crate::task::{Alarm, Job, Seat, Wake};
 use crate::{backoff, hash};
 
@@ -30,6 +31,8 @@ pub struct Worker {
     pub inventory: Inventory,
     pub seeker: Seeker,
     pub rollout: Rollout,
+    pub restarts: Restarts,
+    pub takeover: Option<Box<Takeover>>,
     pub teardown: Option<Box<Teardown>>,
     pub uninstall: Option<Box<Uninstall>>,
     /// Held from the start of a revision until its first pass has ended.
@@ -44,7 +47,7 @@ pub struct Worker {
     session: Option<(Arc<Session>, Arc<Plan>, usize)>,
     /// What may end a failure of the rollout or the teardown.
     causes: Option<(BTreeSet<Topic>, Interest)>,
-    _losses: Interest,
+    stored: Interest,
     pub refresh: String,
     pub suspended: bool,
 }
@@ -167,6 +170,8 @@ impl Worker {
             inventory,
             seeker: Seeker::default(),
             rollout: Rollout::new(wake),
+            restarts: Restarts::default(),
+            takeover: None,
             teardown: None,
             uninstall: None,
             seat: None,
@@ -178,7 +183,7 @@ impl Worker {
             alarm: Alarm::default(),
             session: None,
             causes: None,
-            _losses: context.shared.cluster.signals.subscribe([&Topic::Stored(seen.name.clone())], wake),
+            stored: context.shared.cluster.signals.subscribe([&Topic::Stored(seen.name.clone())], wake),
             refresh: seen.refresh.clone(),
             suspended: false,
         }
@@ -195,10 +200,29 @@ impl Worker {
             self.rollout.hasten();
             self.teardown.iter_mut().for_each(|teardown| teardown.hasten());
         }
+        self.take_up_restored(seen).await;
+        self.take_over(seen, spec).await;
         let outlook: Option<Outlook> =
             if seen.deleting { self.uninstall(seen, spec).await } else { self.converge(seen, spec).await };
         alarm.at(self.alarm.0);
         outlook.map(|outlook| status::build(seen, &self.inventory.state, outlook))
+    }
+
+    /// A backup may bring the store back after its BundleDeployment.
+    async fn take_up_restored(&mut self, seen: &Seen) {
+        if self.stored.fired()
+            && self.inventory.current().is_none()
+            && !seen.deleting
+            && self.context.shared.store.has_state(&seen.name)
+        {
+            match Inventory::open(&self.context, seen).await {
+                Ok(restored) if restored.current().is_some() => {
+                    (self.inventory, self.seeker) = (restored, Seeker::default())
+                }
+                Ok(_) => {}
+                Err(error) => tracing::warn!(name = seen.name, %error, "cannot read the restored revisions"),
+            }
+        }
     }
 
     /// The session for the present plan and policy.

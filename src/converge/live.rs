@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::fields::Managers;
 use super::health::{self, Health};
+use super::restart::Pods;
 use crate::api::kinds::{CRD, JOB, SECRET};
 use crate::api::{GroupKind, names};
 use crate::cluster::{ApiError, parse};
@@ -40,6 +41,7 @@ pub struct Live {
     /// A Job that is over.
     pub ended: bool,
     pub health: Health,
+    pub pods: Option<Box<Pods>>,
 }
 
 #[derive(Deserialize)]
@@ -123,6 +125,7 @@ impl Live {
             created: annotation(names::CREATED).is_some(),
             ended: kind.pair() == JOB && health::job_has_ended(&judged),
             health: health::judge(kind, &judged),
+            pods: Pods::of(kind, &judged["spec"]),
             uid: metadata.uid,
             resource_version: metadata.resource_version,
             finalizers: metadata.finalizers,

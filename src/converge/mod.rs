@@ -16,9 +16,11 @@ mod outcome;
 mod plan;
 mod progress;
 mod remove;
+mod restart;
 mod rollout;
 mod strays;
 mod teardown;
+mod tethers;
 mod watches;
 mod write;
 
@@ -32,9 +34,11 @@ pub use olm::CLUSTER_SERVICE_VERSION;
 pub use plan::Plan;
 pub use progress::{Note, Progress};
 pub use remove::{Disposal, Removal, instances_in, instances_of};
+pub use restart::Restarts;
 pub use rollout::{Pass, Rollout};
 pub use strays::StrayScan;
 pub use teardown::{HEIR_PATIENCE, Teardown};
+pub use tethers::{TetherScan, Tethers, cut_all};
 pub use watches::{Views, Watches};
 pub use write::{Effect, Failure, Purpose};
 

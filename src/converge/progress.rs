@@ -38,5 +38,6 @@ pub enum Note {
     Released(ObjectKey, String),
     Lifted(ObjectKey),
     Recreated(ObjectKey),
+    Restarted(ObjectKey),
     Warning(ObjectKey, String),
 }

@@ -68,8 +68,8 @@ impl Observer for Secrets {
 
     fn changed(&self, name: &Name, old: Option<&Arc<Listed>>, new: Option<&Arc<Listed>>) {
         match (old, new) {
-            (Some(lost), None) if !lost.deployment.is_empty() => {
-                self.0.publish(&Topic::Stored(lost.deployment.to_string()))
+            (Some(part), None) | (None, Some(part)) if !part.deployment.is_empty() => {
+                self.0.publish(&Topic::Stored(part.deployment.to_string()))
             }
             _ => self.0.publish(&Topic::SystemSecret(name.parts().1.into())),
         }

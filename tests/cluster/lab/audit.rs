@@ -14,6 +14,7 @@ pub struct Request {
     pub uri: String,
     /// The user that the controller acted as; empty for its own rights.
     pub impersonated: String,
+    pub code: u64,
     received: String,
 }
 
@@ -45,6 +46,7 @@ impl Lab {
                     verb: text("verb")?,
                     uri: text("requestURI")?,
                     impersonated: entry["impersonatedUser"]["username"].as_str().unwrap_or_default().into(),
+                    code: entry["responseStatus"]["code"].as_u64().unwrap_or(0),
                     received: text("requestReceivedTimestamp")?,
                 })
             })

@@ -1,14 +1,14 @@
 //! A control plane, and the pool of those that tests borrow whole.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::{Arc, Condvar, Mutex};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::api::Api;
+use super::api::{Api, client, send};
 use super::bundle_deployment::{COLLECTION, path};
 use super::process::binary;
 use super::{Manifest, items, repository};
@@ -17,6 +17,7 @@ pub struct Cluster {
     pub folder: PathBuf,
     pub api: Api,
     script: Child,
+    output: Mutex<BufReader<ChildStdout>>,
 }
 
 impl Cluster {
@@ -28,9 +29,28 @@ impl Cluster {
             .process_group(0)
             .spawn()
             .unwrap();
-        let line = BufReader::new(script.stdout.take().unwrap()).lines().next();
+        let mut output = BufReader::new(script.stdout.take().unwrap());
+        let line = (&mut output).lines().next();
         let folder = PathBuf::from(line.expect("the control plane did not start; its script said why above").unwrap());
-        Self { api: Api::of(&folder), folder, script }
+        Self { api: Api::of(&folder), folder, script, output: Mutex::new(output) }
+    }
+
+    /// Kills it, and waits for a new one.
+    pub fn restart_api_server(&self) {
+        writeln!(self.script.stdin.as_ref().unwrap()).unwrap();
+        assert!(self.output.lock().unwrap().read_line(&mut String::new()).unwrap() > 0, "it did not come back");
+    }
+
+    /// Drops all history, so that no watch can resume from before now.
+    pub fn compact_etcd(&self) {
+        let etcd = std::fs::read_to_string(self.folder.join("etcd-server")).unwrap();
+        let post = |verb: &str, body: Value| {
+            let reply = send(client("").post(format!("{etcd}/v3/kv/{verb}")).body(body.to_string())).unwrap();
+            assert!(reply.status().is_success(), "{}", reply.body());
+            serde_json::from_str::<Value>(reply.body()).unwrap()
+        };
+        let revision = &post("range", json!({"key": "AA=="}))["header"]["revision"];
+        post("compaction", json!({"revision": revision, "physical": true}));
     }
 
     pub fn audit_length(&self) -> u64 {

@@ -189,6 +189,12 @@ impl Lab {
         self.reusable.set(false);
     }
 
+    /// For faults of the control plane, from which its other clients take a while to recover.
+    pub fn control_plane(&self) -> &Cluster {
+        self.discard_cluster_afterwards();
+        &self.cluster
+    }
+
     fn log(&self) -> PathBuf {
         self.cluster.folder.join(if self.link.is_some() {
             self.unique("controller.log")

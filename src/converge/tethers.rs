@@ -1,0 +1,126 @@
+//! Finds and cuts the owner references by which rukpak tied objects to their BundleDeployment.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::watches::OWNED;
+use crate::api::{ObjectKey, names};
+use crate::cluster::{ApiError, Apply, Client, Cluster, List, Resource, View, parse};
+use crate::json::{items, string};
+
+/// All of rukpak's BundleDeployments are met at once, and one scan serves them all.
+const FRESH: Duration = Duration::from_secs(2);
+const WIDTH: usize = 8;
+const CONFLICT_TRIES: usize = 5;
+
+/// An object that the garbage collector would delete with its BundleDeployment.
+#[derive(Clone)]
+pub struct Tether {
+    pub key: ObjectKey,
+    /// It can hold data, or is marked to be kept.
+    pub precious: bool,
+    path: String,
+}
+
+#[derive(Clone, Default)]
+pub struct Tethers {
+    pub found: Vec<Tether>,
+    /// Why there may be more, among kinds that are not Kubernetes' own.
+    pub gap: Option<ApiError>,
+}
+
+struct Scan {
+    ended: Instant,
+    by_owner: HashMap<String, Vec<Tether>>,
+    gap: Option<ApiError>,
+}
+
+#[derive(Default)]
+pub struct TetherScan(Mutex<Option<Scan>>);
+
+impl TetherScan {
+    /// The objects that refer to the BundleDeployment with this UID.
+    pub async fn of(&self, cluster: &Cluster, uid: &str) -> Result<Tethers, ApiError> {
+        let asked = Instant::now();
+        let mut last = self.0.lock().await;
+        let scan = match last.take().filter(|scan| asked < scan.ended + FRESH) {
+            Some(scan) => last.insert(scan),
+            None => last.insert(scan(cluster).await?),
+        };
+        Ok(Tethers { found: scan.by_owner.get(uid).cloned().unwrap_or_default(), gap: scan.gap.clone() })
+    }
+}
+
+async fn scan(cluster: &Cluster) -> Result<Scan, ApiError> {
+    let (resources, errors) = cluster.discovery.everything().await?;
+    if resources.iter().filter(|resource| resource.kind.holds_data()).count() < 4 {
+        return Err(errors.into_iter().next().unwrap_or_else(|| ApiError::other("discovery is incomplete")));
+    }
+    let (mut by_owner, mut gap) = (HashMap::<_, Vec<_>>::new(), errors.into_iter().next());
+    let lists: Vec<_> =
+        resources.iter().map(|resource| async move { (resource, list(&cluster.client, resource).await) }).collect();
+    let mut lists = stream::iter(lists).buffer_unordered(WIDTH);
+    while let Some((resource, outcome)) = lists.next().await {
+        match outcome {
+            Ok(found) => found.into_iter().for_each(|(uid, tether)| by_owner.entry(uid).or_default().push(tether)),
+            Err(error) if error.is_not_found() => {}
+            Err(error) => {
+                let error = ApiError { message: format!("cannot list {}: {error}", resource.kind), ..error };
+                if resource.kind.is_built_in() {
+                    return Err(error);
+                }
+                gap = Some(error);
+            }
+        }
+    }
+    Ok(Scan { ended: Instant::now(), by_owner, gap })
+}
+
+async fn list(client: &Client, resource: &Resource) -> Result<Vec<(String, Tether)>, ApiError> {
+    let read = |json: &[u8]| {
+        let metadata = &parse::<Value>(json).ok()?["metadata"];
+        let owner = items(&metadata["ownerReferences"]).find(|owner| owner["kind"] == names::OWNER_KIND)?;
+        let key = resource.key(string(&metadata["namespace"]), string(&metadata["name"]));
+        let precious = key.kind.holds_data() || names::says_keep(|name| metadata["annotations"][name].as_str());
+        Some((string(&owner["uid"]).to_owned(), Tether { path: resource.path(&key), key, precious }))
+    };
+    let (mut list, mut found) = (List::new(resource, View::Metadata, 250).labelled(OWNED), Vec::new());
+    while let Some(page) = list.page(client, read).await? {
+        found.extend(page.into_iter().flatten());
+    }
+    Ok(found)
+}
+
+/// One that fails does not keep the others tied.
+pub async fn cut_all(client: &Client, tethers: &[Tether], uid: &str) -> Result<(), ApiError> {
+    let cuts: Vec<_> = tethers.iter().map(|tether| cut(client, tether, uid)).collect();
+    let outcomes: Vec<_> = stream::iter(cuts).buffer_unordered(WIDTH).collect().await;
+    outcomes.into_iter().collect()
+}
+
+async fn cut(client: &Client, Tether { key, path, .. }: &Tether, uid: &str) -> Result<(), ApiError> {
+    let mut tries = 0;
+    loop {
+        let Some(object) = client.get_path::<Value>(path.clone()).await? else { return Ok(()) };
+        let metadata = &object["metadata"];
+        let (ours, others): (Vec<_>, Vec<_>) =
+            items(&metadata["ownerReferences"]).partition(|owner| owner["uid"] == uid);
+        if ours.is_empty() {
+            return Ok(());
+        }
+        let patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"], "ownerReferences": others}});
+        tries += 1;
+        match client.patch(path.clone(), &patch, Apply::write(View::Metadata)).await {
+            Err(error) if error.is_conflict() && tries < CONFLICT_TRIES => {}
+            Err(error) if !error.is_not_found() => {
+                return Err(ApiError { message: format!("{key}: {error}"), ..error });
+            }
+            _ => return Ok(()),
+        }
+    }
+}
