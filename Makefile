@@ -4,7 +4,7 @@ SHELL := bash
 # The integration tests mostly wait, so they use more threads than there are cores.
 export RUST_TEST_THREADS ?= 8
 
-.PHONY: build crds demo dev dev-stop test model scale bench-catalog lint tools
+.PHONY: bench build crds demo dev dev-stop test model scale bench-catalog lint tools
 
 build:
 	cargo build --locked
@@ -35,6 +35,11 @@ model:
 ## The check of a changed CRD against 50,000 live resources.
 scale:
 	LAB_RESOURCES=50000 cargo test --locked --test cluster resources_are_read_in_pages
+
+## The figures of docs/performance.md. PARTS chooses among fleet, growth, rivals and operators.
+bench:
+	cargo build --locked --release
+	{ DAVIT=$${CARGO_TARGET_DIR:-$$PWD/target}/release/davit cargo test --locked --bench fleet -- $(PARTS) 3>&1 >&4 | cat; } 4>&1
 
 ## Time and memory to index a generated catalog of 100 MB.
 bench-catalog:

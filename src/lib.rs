@@ -16,6 +16,7 @@ pub mod fuzzing;
 mod hash;
 mod json;
 mod limits;
+mod memory;
 mod preflight;
 mod render;
 mod revision;

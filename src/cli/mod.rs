@@ -45,6 +45,7 @@ pub fn run() -> ExitCode {
 }
 
 fn execute(command: Command) -> Outcome {
+    crate::memory::tune();
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(8 << 20).build()?;
     let outcome = runtime.block_on(async {
         match command {

@@ -85,6 +85,7 @@ pub async fn run(
     let standing = Arc::new(Standing::default());
     let metrics = Arc::new(metrics::Metrics::new(standing.clone()));
     let _servers = server::start(&settings, &standing, &metrics).await?;
+    let _trimming = Task::spawn(crate::memory::give_back());
     let election = settings.leader_elect.then(|| Election::new(client.clone(), &settings.system_namespace));
     let work = async {
         // Before standing by, so that a release which cannot work never replaces one that can.

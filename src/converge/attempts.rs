@@ -16,8 +16,9 @@ use crate::task::{Alarm, Wake};
 pub struct InFlight<T> {
     tasks: JoinSet<()>,
     busy: HashSet<u64>,
-    sender: mpsc::UnboundedSender<(u64, Option<T>)>,
-    done: mpsc::UnboundedReceiver<(u64, Option<T>)>,
+    sender: mpsc::UnboundedSender<(u64, Option<Box<T>>)>,
+    /// Boxed, since a channel keeps room for 32 results.
+    done: mpsc::UnboundedReceiver<(u64, Option<Box<T>>)>,
     wake: Wake,
 }
 
@@ -39,7 +40,7 @@ impl<T: Send + 'static> InFlight<T> {
         self.busy.insert(slot);
         let (sender, wake) = (self.sender.clone(), self.wake.clone());
         self.tasks.spawn(async move {
-            let _ = sender.send((slot, std::panic::AssertUnwindSafe(work).catch_unwind().await.ok()));
+            let _ = sender.send((slot, std::panic::AssertUnwindSafe(work).catch_unwind().await.ok().map(Box::new)));
             wake.notify_one();
         });
     }
@@ -57,7 +58,9 @@ impl<T: Send + 'static> InFlight<T> {
     /// The next result; the inner `None` means that the work panicked.
     pub fn finished(&mut self) -> Option<(u64, Option<T>)> {
         while self.tasks.try_join_next().is_some() {}
-        self.done.try_recv().ok().inspect(|(slot, _)| _ = self.busy.remove(slot))
+        let (slot, result) = self.done.try_recv().ok()?;
+        self.busy.remove(&slot);
+        Some((slot, result.map(|result| *result)))
     }
 }
 

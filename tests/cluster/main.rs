@@ -32,6 +32,7 @@ mod registries;
 mod rejected;
 mod rendering;
 mod replicas;
+mod requests;
 mod restart;
 mod rukpak;
 mod schema;

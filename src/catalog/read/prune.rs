@@ -116,6 +116,24 @@ fn present(value: Value) -> Option<Value> {
 
 pub fn yaml(text: &[u8]) -> Pruned {
     let text = str::from_utf8(text).map_err(|_| "it is not UTF-8")?;
+    // What was cut may have held an anchor, and an error must give the true line.
+    parse_yaml(&without_bulk(text)).or_else(|_| parse_yaml(text))
+}
+
+/// Cuts the bulky properties where they are laid out as opm writes them, since parsing YAML is slow.
+/// A dash in the first column can only begin an item, which lasts until something else stands in that column.
+fn without_bulk(text: &str) -> String {
+    let mut in_bulk = false;
+    let kept = text.split_inclusive('\n').filter(|line| {
+        if !line.starts_with([' ', '\t', '\r', '\n', '#']) {
+            in_bulk = matches!(line.trim_end(), "- type: olm.csv.metadata" | "- type: olm.bundle.object");
+        }
+        !in_bulk
+    });
+    kept.collect()
+}
+
+fn parse_yaml(text: &str) -> Pruned {
     let parser = Parser::new_from_str_with_options(text, granit_parser::options! { emit_comments: false });
     let mut yaml = Yaml { parser, anchors: HashMap::new(), scale: Scale::default() };
     loop {

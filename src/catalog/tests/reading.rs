@@ -46,6 +46,15 @@ fn yaml_keeps_numbers_as_written_and_follows_aliases() {
 }
 
 #[test]
+fn bulky_properties_leave_no_trace_but_their_anchors() {
+    let bulk = "- type: olm.csv.metadata\n\n# A comment\n  value:\n    version: &it 7\n";
+    let text = YAML.replace("- {type: olm.csv", &format!("{bulk}- {{type: olm.csv"));
+    assert_eq!(step(&catalog(&text), shop(), ""), "1.10.0");
+    let text = YAML.replace("properties:\n", &format!("properties:\n{bulk}")).replace("version: 1.10", "version: *it");
+    assert_eq!(step(&catalog(&text), shop(), ""), "7.0.0");
+}
+
+#[test]
 fn the_result_does_not_depend_on_how_the_bytes_arrive() {
     let odd = r#"{"schema":"x","a":"\"}\\","b":[
 {"c":"{"},

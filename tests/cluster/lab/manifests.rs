@@ -108,6 +108,13 @@ pub fn deployment_with(name: &str, container: Value) -> Value {
 }
 
 /// Its pod runs until [`Lab::finish`].
+/// Four objects and no pods, so that only davit and the API server have work with it.
+pub fn small_app(name: &str, version: u64) -> [Value; 4] {
+    let backend = json!({"spec": {"defaultBackend": {"service": {"name": name, "port": {"number": 80}}}}});
+    let workload = deployment(name, &format!("app:{version}")).with(json!({"spec": {"replicas": 0}}));
+    [account(name), workload, service(name), object("networking.k8s.io/v1", "Ingress", name).with(backend)]
+}
+
 pub fn job(name: &str, image: &str) -> Value {
     let template = deployment(name, image)["spec"]["template"].with(json!({"spec": {"restartPolicy": "Never"}}));
     object("batch/v1", "Job", name).with(json!({"spec": {"template": template}}))

@@ -143,7 +143,7 @@ impl Lab {
         Run::of(self.as_administrator("/bin/sh".into()).env("PATH", tool("")).args(["-c", line]))
     }
 
-    fn as_administrator(&self, program: PathBuf) -> Command {
+    pub fn as_administrator(&self, program: PathBuf) -> Command {
         let (mut command, folder) = (Command::new(program), &self.cluster.folder);
         command.env("KUBECONFIG", folder.join("admin.kubeconfig")).env("KUBECACHEDIR", folder.join("cache"));
         command

@@ -86,14 +86,19 @@ impl Lab {
     /// Creates many objects of one kind in one namespace, several at a time.
     #[track_caller]
     pub fn create_all(&self, manager: &str, manifests: &[Value]) {
-        let (api, path) = (&self.cluster.api, format!("{}?fieldManager={manager}", self.collection(&manifests[0])));
-        let create = |manifest| {
-            let attempt = || Some(api.try_call("POST", &path, Some(manifest)).unwrap()).filter(|one| one.code != 429);
+        let path = format!("{}?fieldManager={manager}", self.collection(&manifests[0]));
+        self.send_all("POST", manifests.iter().map(|manifest| (path.clone(), manifest)).collect(), 8);
+    }
+
+    pub fn send_all(&self, verb: &str, requests: Vec<(String, &Value)>, connections: usize) {
+        let api = &self.cluster.api;
+        let send = |(path, body): &(String, &Value)| {
+            let attempt = || Some(api.try_call(verb, path, Some(body)).unwrap()).filter(|one| one.code != 429);
             eventually_some("the API server is not busy", attempt).ok();
         };
         std::thread::scope(|scope| {
-            for share in manifests.chunks(manifests.len().div_ceil(8)) {
-                scope.spawn(move || share.iter().for_each(create));
+            for share in requests.chunks(requests.len().div_ceil(connections)) {
+                scope.spawn(move || share.iter().for_each(send));
             }
         });
     }

@@ -1,0 +1,84 @@
+//! Memory with many operators, through a long run of upgrades and drift.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use crate::lab::*;
+use crate::tools::*;
+
+const OPERATORS: usize = 100;
+const SAMPLES: u32 = 5;
+
+/// Two releases of an operator with five CRDs of about 100 kB each.
+fn generated(lab: &Lab, index: usize) -> [String; 2] {
+    ["1.0.0", "1.1.0"].map(|version| {
+        let crd = |kind: usize| {
+            let field = |field: usize| {
+                (
+                    format!("field{field}"),
+                    json!({"type": "string", "description": format!("{version} {}", noise(field as u64 % 40, 200))}),
+                )
+            };
+            let (plural, group) = (format!("things{kind}"), format!("op{index}.example.com"));
+            let names = json!({"group": group, "names": {"kind": format!("Thing{kind}"), "plural": plural}});
+            lab.widgets_with((0..400).map(field).collect())
+                .with(json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": names}))
+        };
+        lab.push_operator(
+            &(0..5).fold(lab.operator(&format!("op{index}"), version), |operator, kind| operator.ship(&crd(kind))),
+        )
+    })
+}
+
+/// Each operator in the folder has its two releases in `previous` and `latest`.
+fn pushed(lab: &Lab, folder: &Path) -> Vec<[String; 2]> {
+    let push = |bundle: &Path| {
+        Some(Run::of(davit(&["push"]).arg(bundle).arg(format!("{}/real:any", lab.registry.host))))
+            .filter(|run| run.succeeded)
+    };
+    let mut operators: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    operators.sort();
+    let releases = |operator: &Path| {
+        Some(
+            [push(&operator.join("previous"))?, push(&operator.join("latest"))?]
+                .map(|run| run.stdout.trim().to_owned()),
+        )
+    };
+    operators.iter().filter_map(|operator| releases(operator)).collect()
+}
+
+pub fn soak() {
+    let lab = new_lab();
+    let releases = match std::env::var_os("BENCH_OPERATORS") {
+        Some(folder) => pushed(&lab, Path::new(&folder)),
+        None => (0..OPERATORS).map(|index| generated(&lab, index)).collect(),
+    };
+    // Real operators can conflict or lack a requirement. Those are passed over.
+    let settled = |(index, images): (usize, &[String; 2])| {
+        let bd =
+            lab.deploy_with(&images[0], json!({"installNamespace": format!("op{index}"), "createNamespace": true}));
+        eventually("it is installed or held", || bd.is("Installed") || bd.is("Held") || bd.is("Stalled"));
+        if !bd.is("Installed") {
+            bd.uninstall();
+            return None;
+        }
+        Some((index, bd))
+    };
+    let installed: Vec<_> = releases.iter().enumerate().filter_map(settled).take(OPERATORS).collect();
+    row(&format!("Memory with {} operators", installed.len()), mebibytes(lab.controller().memory("VmRSS:")));
+
+    let minutes = setting("BENCH_MINUTES", 20);
+    let (mut turns, mut samples) = (0.., Vec::new());
+    for _ in 0..SAMPLES {
+        let end = Instant::now() + Duration::from_secs(minutes * 60) / SAMPLES;
+        for turn in turns.by_ref().take_while(|_| Instant::now() < end) {
+            let (index, bd) = &installed[turn % installed.len()];
+            bd.pin(&releases[*index][(turn / installed.len() + 1) % 2]);
+            let accounts = format!("/api/v1/namespaces/op{index}/serviceaccounts?labelSelector={OWNER_NAME}");
+            lab.call("DELETE", &accounts, None).ok();
+            std::thread::sleep(Duration::from_secs(2));
+        }
+        samples.push(mebibytes(lab.controller().memory("VmRSS:")));
+    }
+    row(&format!("Then through {minutes} minutes of upgrades and drift"), samples.join(", "));
+}

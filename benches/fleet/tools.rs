@@ -1,0 +1,94 @@
+//! What the parts of the benchmark share.
+
+use std::collections::HashSet;
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+use std::sync::mpsc::{Receiver, channel};
+use std::time::{Duration, Instant};
+
+use crate::lab::*;
+
+const CONNECTIONS: usize = 16;
+const PATIENCE: Duration = Duration::from_secs(600);
+pub const BUNDLE_DEPLOYMENTS: &str = "/apis/core.rukpak.io/v1alpha2/bundledeployments";
+
+pub fn row(figure: &str, value: impl std::fmt::Display) {
+    println!("| {figure} | {value} |");
+}
+
+/// Each measurement gets a cluster that nothing has used.
+pub fn new_lab() -> Lab {
+    let lab = Lab::private();
+    lab.discard_cluster_afterwards();
+    lab
+}
+
+pub fn seconds(work: impl FnOnce()) -> f64 {
+    let began = Instant::now();
+    work();
+    began.elapsed().as_secs_f64()
+}
+
+pub fn mebibytes(bytes: usize) -> String {
+    format!("{:.1} MiB", bytes as f64 / 1_048_576.0)
+}
+
+pub fn apply_all(lab: &Lab, manifests: &[Value]) {
+    let request = |manifest| (format!("{}?fieldManager=bench&force=true", lab.path(manifest)), manifest);
+    lab.send_all("APPLY", manifests.iter().map(request).collect(), CONNECTIONS);
+}
+
+pub fn bundle_deployment(name: &str, namespace: &str, image: &str) -> Value {
+    let spec = json!({"installNamespace": namespace, "source": {"image": {"ref": image}}});
+    object("core.rukpak.io/v1alpha2", "BundleDeployment", name).with(json!({"spec": spec}))
+}
+
+/// The objects of a collection as they change, each with the moment at which it arrived.
+pub struct Watch {
+    kubectl: Child,
+    objects: Receiver<(Instant, Value)>,
+}
+
+impl Watch {
+    pub fn of(lab: &Lab, collection: &str) -> Self {
+        let mut command = lab.as_administrator(tool("kubectl"));
+        let mut kubectl =
+            command.args(["get", "--raw", &format!("{collection}?watch=true")]).stdout(Stdio::piped()).spawn().unwrap();
+        let (lines, (sender, objects)) = (BufReader::new(kubectl.stdout.take().unwrap()).lines(), channel());
+        std::thread::spawn(move || {
+            for line in lines.map_while(Result::ok) {
+                let arrived = Instant::now();
+                let _ =
+                    sender.send((arrived, serde_json::from_str::<Value>(&line).unwrap_or_default()["object"].take()));
+            }
+        });
+        Self { kubectl, objects }
+    }
+
+    pub fn until(&self, mut is_it: impl FnMut(&Value) -> bool) -> Instant {
+        std::iter::repeat_with(|| self.objects.recv_timeout(PATIENCE).unwrap())
+            .find(|(_, object)| is_it(object))
+            .unwrap()
+            .0
+    }
+
+    /// When the last of these BundleDeployments had a condition for this generation.
+    pub fn until_all(&self, manifests: &[Value], kind: &str, generation: u64) -> Instant {
+        let mut waiting: HashSet<_> = manifests.iter().map(|manifest| manifest.name()).collect();
+        self.until(|bd| {
+            let holds =
+                |one: &Value| one["type"] == kind && one["status"] == "True" && one["observedGeneration"] == generation;
+            if items(&bd["status"]["conditions"]).iter().any(holds) {
+                waiting.remove(bd.name());
+            }
+            waiting.is_empty()
+        })
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let _ = self.kubectl.kill();
+        let _ = self.kubectl.wait();
+    }
+}

@@ -1,0 +1,27 @@
+//! Keeps glibc's allocator from holding on to what davit has freed.
+//!
+//! By default it has eight arenas for each core, and learns to keep large blocks. A burst of installs would then set the
+//! controller's size for good.
+#![expect(unsafe_code, reason = "glibc's settings have no safe binding")]
+
+/// To be called before any thread starts.
+pub fn tune() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: both calls take plain integers, and no other thread is allocating.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
+    }
+}
+
+/// Returns free pages to the system now and then, for as long as it is polled.
+pub async fn give_back() {
+    loop {
+        tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        // SAFETY: it touches only free memory, under the allocator's own lock.
+        unsafe {
+            libc::malloc_trim(0);
+        }
+    }
+}
