@@ -18,7 +18,10 @@ const RESTART_ANNOTATION: &str = "davit.dev/certificate";
 
 /// The material of each of an owner's certificates, by its Secret.
 #[derive(Clone, Default)]
-pub struct Keyring(Arc<Mutex<HashMap<ObjectKey, Slot>>>);
+pub struct Keyring(Arc<Mutex<HashMap<ObjectKey, Slot>>>, Arc<Mutex<Detours>>);
+
+/// For each CRD that a rollback left newer: the Secret and the Service that convert it now.
+type Detours = HashMap<ObjectKey, (ObjectKey, String)>;
 
 struct Slot {
     /// For the Secret.
@@ -73,6 +76,14 @@ impl Keyring {
         lock(&self.0).retain(|secret, _| is_used(secret));
     }
 
+    pub fn set_detours(&self, detours: Detours) {
+        *lock(&self.1) = detours;
+    }
+
+    fn detour(&self, item: &Item) -> Option<(ObjectKey, String)> {
+        lock(&self.1).get(&item.key).cloned()
+    }
+
     fn addition(&self, secret: &ObjectKey, role: Role) -> Option<Value> {
         let slots = lock(&self.0);
         let Slot { wanted, published } = slots.get(secret)?;
@@ -85,12 +96,21 @@ impl Keyring {
 
     /// Changes when what is added to the item does. `None` while its certificate has not been loaded.
     pub fn digest(&self, item: &Item) -> Option<u32> {
-        role(item).map_or(Some(0), |(secret, role)| self.addition(secret, role).as_ref().map(digest))
+        let Some((secret, role)) = role(item) else { return Some(0) };
+        let detour = self.detour(item);
+        self.addition(detour.as_ref().map_or(secret, |(secret, _)| secret), role).as_ref().map(digest)
     }
 
     /// Returns the digest of what was added. Without the certificate it adds just enough to pass a dry run.
     pub fn add_to(&self, body: &mut Value, item: &Item) -> Option<u32> {
         let Some((secret, role)) = role(item) else { return Some(0) };
+        let detour = self.detour(item);
+        if let Some((secret, service)) = &detour {
+            let path = |last| ["spec", "conversion", "webhook", "clientConfig", "service", last];
+            json::set(body, &path("name"), service.as_str().into());
+            json::set(body, &path("namespace"), secret.namespace.as_str().into());
+        }
+        let secret = detour.as_ref().map_or(secret, |(secret, _)| secret);
         let Some(addition) = self.addition(secret, role) else {
             if matches!(role, Role::Secret) {
                 json::set(body, &["data"], json!({"tls.crt": "", "tls.key": ""}));

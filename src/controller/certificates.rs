@@ -13,7 +13,7 @@ use crate::cluster::{ApiError, Resource};
 use crate::converge::{Plan, Session};
 use crate::json::items;
 use crate::render::Certificate;
-use crate::revision::Ledger;
+use crate::revision::{Item, Ledger};
 use crate::task::Alarm;
 
 /// How long every API server is given to see a new CA, at most.
@@ -43,6 +43,13 @@ fn in_use(plan: &Plan) -> BTreeMap<&ObjectKey, &Certificate> {
 /// Makes sure that the keyring has every certificate of the plan.
 pub async fn load(session: &Session, plan: &Plan, lifetime: Duration) -> Result<(), ApiError> {
     let certificates = in_use(plan);
+    // The Service that a rolled-back revision's CRD names is pruned with that revision.
+    let detour = |item: &Item| {
+        let current = plan.revisions.first().filter(|current| current.id != item.revision.id)?;
+        let own = current.certificates().iter().find(|own| own.trusted_by.contains(&item.key))?;
+        Some((item.key.clone(), (own.secret.clone(), own.service.clone())))
+    };
+    session.keyring.set_detours(plan.wanted.iter().filter_map(|want| detour(&want.item)).collect());
     session.keyring.retain(|secret| certificates.contains_key(secret));
     for (key, certificate) in certificates.into_iter().filter(|(key, _)| session.keyring.get(key).is_none()) {
         let host = format!("{}.{}", certificate.service, key.namespace);

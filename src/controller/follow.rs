@@ -16,35 +16,45 @@ pub struct Position {
 
 #[derive(Clone, Debug, PartialEq)]
 struct Place {
-    name: String,
+    name: Option<String>,
     version: Version,
 }
 
 pub struct Choice {
     /// `None` to stay.
     pub next: Option<Listing>,
+    /// The catalog's record of what runs.
+    pub running: Option<Listing>,
     pub notes: Vec<String>,
 }
 
 impl Place {
     fn installed(&self) -> Installed<'_> {
-        Installed { name: Some(&self.name), version: &self.version }
+        Installed { name: self.name.as_deref(), version: &self.version }
     }
 }
 
 impl Position {
     /// An operator that was installed from a pinned image has a place too.
-    pub fn of(package: &str, state: &State, current: Option<&Revision>) -> Self {
+    pub fn of(package: &str, source_key: &str, state: &State, current: Option<&Revision>) -> Self {
         let listed = |record: &Record| {
             let listing = record.origin.listing.as_ref().filter(|listing| listing.package == package)?;
-            Some(Place { name: listing.name.clone(), version: Version::parse(&listing.version).ok()? })
+            Some(Place { name: Some(listing.name.clone()), version: Version::parse(&listing.version).ok()? })
         };
         let pinned = |record: &Record| {
             let operator = current?.facts.operator.as_ref().filter(|operator| operator.package == package)?;
-            Some(Place { name: operator.name.clone(), version: Version::parse(&record.origin.version).ok()? })
+            Some(Place { name: Some(operator.name.clone()), version: Version::parse(&record.origin.version).ok()? })
+        };
+        // After a loss of the state only the version is left. A first install from there could go backwards.
+        let recalled = |record: &Record| {
+            let is_ours =
+                record.origin.listing.is_none() && (current.is_none() || record.origin.source_key == source_key);
+            Some(Place { name: None, version: Version::parse(&record.origin.version).ok().filter(|_| is_ours)? })
         };
         Self {
-            current: state.current().and_then(|record| listed(record).or_else(|| pinned(record))),
+            current: state
+                .current()
+                .and_then(|record| listed(record).or_else(|| pinned(record)).or_else(|| recalled(record))),
             is_sound: state.current().is_some_and(|record| record.healthy || record.rollback),
             last_healthy: state.last_healthy().and_then(listed),
         }
@@ -77,12 +87,14 @@ pub fn sought(requirement: &Requirement) -> Option<catalog::Requirement> {
     })
 }
 
-/// `demands` are the requirements of the other BundleDeployments. An error means that nothing can be installed.
+/// `demands` are the requirements of the other BundleDeployments, and `coming` those of their candidates.
+/// An error means that nothing can be installed.
 pub fn choose(
     catalog: &Catalog,
     source: &CatalogSource,
     position: &Position,
     demands: &[Requirement],
+    coming: &[Requirement],
 ) -> Result<Choice, String> {
     let range = source
         .version
@@ -108,8 +120,17 @@ pub fn choose(
         other => running.is_some_and(|running| running.meets(other)),
     };
     let demands: Vec<_> = demands.iter().filter_map(sought).filter(concerns_it).collect();
+    let coming: Vec<_> = coming.iter().filter_map(sought).filter(concerns_it).collect();
     let accepts = |bundle: &Bundle| demands.iter().all(|demand| bundle.meets(demand));
-    let choice = from(position.current.as_ref(), &accepts)?;
+    let mut choice = from(position.current.as_ref(), &accepts)?;
+    // If none suits everyone: one that takes nothing from anyone, or else the one to move to together.
+    let kept: Vec<_> =
+        demands.iter().filter(|demand| running.is_none_or(|running| running.meets(demand))).cloned().collect();
+    for lesser in [kept, coming] {
+        if matches!(choice.step, Step::Excluded(_)) {
+            choice = from(position.current.as_ref(), &|bundle| lesser.iter().all(|demand| bundle.meets(demand)))?;
+        }
+    }
     let mut notes = choice.deprecations.clone();
     if let (Some(best), Step::To(_)) = (choice.excluded, &choice.step) {
         notes.push(format!("{} is available, and another BundleDeployment does not accept it", best.version));
@@ -143,5 +164,5 @@ pub fn choose(
             notes.push(format!("the upgrade to {} waits until {} is healthy", bundle.version, current.version));
         }
     }
-    Ok(Choice { next: next.map(listing), notes })
+    Ok(Choice { next: next.map(listing), running: running.map(listing), notes })
 }

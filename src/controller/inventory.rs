@@ -158,6 +158,9 @@ impl Inventory {
         self.unsaved |= self.state.rolled_back.take().is_some();
         if let Some(record) = self.state.current_mut().filter(|record| record.origin != origin) {
             (record.origin, self.unsaved) = (origin, true);
+            // A listing brings requirements of its own.
+            context.shared.fleet.set_current(&seen.name, self.release());
+            context.shared.cluster.signals.publish(&Topic::Fleet);
         }
         Ok(())
     }

@@ -97,12 +97,18 @@ async fn in_catalog(context: &Context, request: &Request, source: &CatalogSource
         context.sources.catalog(&context.sources.resolve_catalog(&source.reference, &access).await?, &access).await?;
     // From here on a failure still keeps the index, or each retry would pull it again.
     let _ = request.catalog.set(catalog.clone());
-    let demands = context.shared.fleet.demands(&request.name);
-    let choice =
-        follow::choose(&catalog, source, &request.position, &demands).map_err(|cause| failure(cause, Retry::Never))?;
+    let fleet = &context.shared.fleet;
+    let (demands, coming) = (fleet.demands(&request.name), fleet.coming_demands(&request.name));
+    let choice = follow::choose(&catalog, source, &request.position, &demands, &coming)
+        .map_err(|cause| failure(cause, Retry::Never))?;
     let target = match (choice.next, &request.known) {
-        (None, _) => request.running.clone().unwrap_or_default(),
-        (Some(listing), Some(known)) if known.listing.as_ref() == Some(&listing) => known.clone(),
+        (None, _) => {
+            let running = request.running.clone().unwrap_or_default();
+            Target { listing: running.listing.or(choice.running), ..running }
+        }
+        (Some(listing), Some(known)) if known.listing.as_ref() == Some(&listing) && !request.known_is_bad => {
+            known.clone()
+        }
         (Some(listing), _) => {
             let image = ImageSource { reference: listing.image.clone(), registry: for_bundle(source, &listing.image) };
             Target { pinned: pin(context, &image).await?, listing: Some(listing) }

@@ -174,7 +174,8 @@ async fn check_crd(client: &Client) -> Result<(), ApiError> {
 async fn open_all(context: &Arc<Context>) -> HashMap<String, Inventory> {
     let mut opened = HashMap::new();
     for (_, seen) in context.deployments.starting_with("", "").into_iter().filter(|(_, seen)| seen.needs_worker()) {
-        if seen.was_held_for_an_object() {
+        let awaits_install = !seen.deleting && seen.status.pending.is_some() && seen.status.current.is_none();
+        if seen.was_held_for_an_object() || awaits_install {
             context.shared.fleet.set_undecided(&seen.name, Instant::now() + backoff::LONGEST);
         }
         // Its worker tries again, and reports a failure.

@@ -36,7 +36,12 @@ pub async fn install(session: &Session, spec: &Spec, catalog: &Catalog, missing:
                 bundle.package
             )),
             Provider::One { bundle, channel } => {
-                let head = catalog.package(&bundle.package).and_then(|package| package.channel(channel)).map(|channel| &channel.head);
+                // It has to meet all that is asked of this package, since it cannot go back later.
+                let listed = catalog.package(&bundle.package).and_then(|package| package.channel(channel));
+                let all: Vec<_> = listed.iter().flat_map(|&listed| listed.bundles()).collect();
+                let asked: Vec<_> = missing.iter().filter(|need| all.iter().any(|it| it.meets(need))).collect();
+                let bundle = all.into_iter().find(|it| asked.iter().all(|need| it.meets(need))).unwrap_or(bundle);
+                let head = listed.map(|channel| &channel.head);
                 let is_head = head.is_ok_and(|head| head.name == bundle.name);
                 let body = manifest(session.owner(), spec, source, bundle, channel, is_head);
                 coming.insert(bundle.package.as_str());

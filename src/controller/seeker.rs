@@ -16,6 +16,7 @@ use crate::api::{Approval, Source, Spec};
 use crate::backoff;
 use crate::catalog::Catalog;
 use crate::cluster::{Interest, Topic};
+use crate::render::Requirement;
 use crate::revision::Origin;
 use crate::source::{self, Retry};
 use crate::task::{Alarm, Job, Seat, Wake};
@@ -62,6 +63,8 @@ pub struct Seeker {
     catalog: Option<Arc<Catalog>>,
     read_catalog: Arc<OnceLock<Arc<Catalog>>>,
     position: Position,
+    /// The ranges that others ask of its package, now and next.
+    demands: Vec<Requirement>,
     pub error: Option<source::Error>,
     pub problem: Option<Problem>,
     pub candidate: Option<Box<Candidate>>,
@@ -110,11 +113,26 @@ impl Seeker {
             };
         }
         let position = spec.source.catalog.as_ref().map(|catalog| {
-            Position::of(&catalog.package, &inventory.state, inventory.current().map(|current| &**current))
+            Position::of(
+                &catalog.package,
+                &inputs.wish.source_key,
+                &inventory.state,
+                inventory.current().map(|current| &**current),
+            )
         });
         // What was chosen from another position could lead backwards, and the next edge need not wait for a poll.
         if let Some(position) = position.filter(|position| *position != self.position) {
             (self.position, self.job, self.polled, self.retry) = (position, None, None, None);
+        }
+        if let Some(catalog) = &spec.source.catalog {
+            let fleet = &context.shared.fleet;
+            let mut demands = [fleet.demands(&seen.name), fleet.coming_demands(&seen.name)].concat();
+            demands.retain(|demand| matches!(demand, Requirement::Package { name, .. } if *name == catalog.package));
+            // What was chosen for other ranges could overshoot the new ones, and there is no way back.
+            if demands != self.demands && (self.candidate.is_some() || self.job.is_some()) {
+                (self.candidate, self.resolved, self.job, self.polled, self.retry) = (None, None, None, None, None);
+            }
+            self.demands = demands;
         }
         if let Some(outcome) = Job::finished(&mut self.job) {
             self.take_in(context, outcome, spec, &inputs.wish, wake);
@@ -176,6 +194,7 @@ impl Seeker {
             position: self.position.clone(),
             catalog: self.read_catalog.clone(),
             known: self.resolved.clone().filter(|_| self.candidate.is_some() || self.problem.is_some()),
+            known_is_bad: self.problem.is_some(),
             stored: same_fields.map(|record| (record.origin.source.clone(), record.id.clone())).collect(),
             current: inventory.current().cloned(),
         };
@@ -196,7 +215,13 @@ impl Seeker {
             || source::Error { message: "davit failed while fetching; see its log".into(), retry: Retry::Backoff };
         let (outcome, seat) = outcome.map_or_else(|| (Err(crashed()), None), |(outcome, seat)| (outcome, Some(seat)));
         (self.polled, self.retry, self.credentials) = (Some(Instant::now()), None, None);
+        let earlier = self.catalog.clone();
         self.catalog = std::mem::take(&mut self.read_catalog).get().cloned().or(self.catalog.take());
+        // The new catalog may have withdrawn the offer, even if what takes its place cannot be fetched.
+        let is_new = self.catalog.as_ref().map(Arc::as_ptr) != earlier.as_ref().map(Arc::as_ptr);
+        if is_new && outcome.is_err() {
+            self.candidate = None;
+        }
         let Fetched { located: Located { target, notes }, content } = match outcome {
             Ok(fetched) => fetched,
             Err(error) => return self.fail(context, error, spec, wake),

@@ -167,7 +167,17 @@ impl Worker {
 
     /// False if it has to be checked again first.
     async fn start(&mut self, seen: &Seen, spec: &Spec, candidate: &mut Candidate) -> Result<bool, ApiError> {
-        if !self.end_teardown(seen, spec).await || !self.context.shared.fleet.claim(&candidate.release) {
+        // A dependent that waits to be installed has a say, and after a restart it has yet to be fetched.
+        let is_operator = self.inventory.current().is_some_and(|current| current.facts.operator.is_some());
+        if is_operator
+            && self.context.shared.fleet.undecided_until(&seen.name).is_some_and(|until| until > Instant::now())
+        {
+            return Ok(false);
+        }
+        let may_strand = spec.upgrade.waives(HoldReason::RequiredByOthers, &candidate.revision.id);
+        if !self.end_teardown(seen, spec).await
+            || !self.context.shared.fleet.claim(&candidate.release, &candidate.relies, may_strand)
+        {
             return Ok(false);
         }
         self.set_finalizer(seen, true).await?;

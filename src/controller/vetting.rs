@@ -17,6 +17,7 @@ use crate::cluster::{ApiError, Interest, Topic};
 use crate::converge::{Session, Views};
 use crate::fleet::Release;
 use crate::preflight::{self, Case, Verdict};
+use crate::render::Requirement;
 use crate::revision::{Origin, Revision};
 use crate::task::{Alarm, Job, Seat, Wake};
 
@@ -72,6 +73,8 @@ pub struct Candidate {
     pub seat: Option<Seat>,
     pub verdict: Option<Verdict>,
     pub trouble: Option<ApiError>,
+    /// What other BundleDeployments met when the last check began.
+    pub relies: Vec<Requirement>,
     /// Where its missing providers are looked for.
     catalog: Option<Arc<Catalog>>,
     /// Keeps the watches of its kinds running.
@@ -91,6 +94,7 @@ impl Candidate {
             seat,
             verdict: None,
             trouble: None,
+            relies: Vec::new(),
             catalog: None,
             views: Views::default(),
             job: None,
@@ -203,6 +207,8 @@ impl Candidate {
         let entries = self.revision.entries.iter().chain(inventory.plan.all().map(|want| &*want.item));
         self.views =
             Views::new(&context.shared.watches, entries.map(|entry| (&entry.key.kind, Some(entry.version.as_str()))));
+        self.relies =
+            self.release.requirements.iter().filter(|needed| context.shared.fleet.meets(needed)).cloned().collect();
         let mut case = Case {
             session: self.session(context, seen, spec),
             spec: spec.clone(),

@@ -28,7 +28,7 @@ use std::sync::Arc;
 
 pub use claim::Claim;
 pub use decide::is_reached;
-pub use fields::{MANUAL_MANAGERS, Managers};
+pub use fields::{MANUAL_MANAGERS, Managers, ours as applied_fields};
 pub use migrate::Migration;
 pub use olm::CLUSTER_SERVICE_VERSION;
 pub use plan::Plan;

@@ -93,6 +93,43 @@ impl Members {
         (claim.owner != asker && claim.entry(key).is_some()).then(|| claim.owner.clone())
     }
 
+    fn users(&self, name: &str, next: Option<&Release>) -> Vec<(String, String)> {
+        let Some(current) = self.by_name.get(name).and_then(|member| member.current.as_deref()) else {
+            return Vec::new();
+        };
+        let is_lost = |gives: &dyn Fn(&Release) -> bool| {
+            // An heir takes the objects over, as in a rename.
+            let staying = self.others(name).filter(|(_, member)| !member.profile.deleting);
+            let mut substitutes =
+                staying.flat_map(|(_, member)| member.current.as_deref().into_iter().chain(member.heir_to(current)));
+            gives(current) && !next.is_some_and(gives) && !substitutes.any(gives)
+        };
+        let mut users = Vec::new();
+        // One that waits to be installed keeps its provider from moving on, but not from going.
+        let counted = self.others(name).filter_map(|(user, member)| {
+            Some((user, member.current.as_ref().or(next.and(member.candidate.as_ref()))?))
+        });
+        for (user, release) in counted {
+            let apis = release.apis.iter().filter(|api| is_lost(&|other| other.revision.provides(api)));
+            users.extend(apis.map(|api| (user.clone(), format!("uses {api}"))));
+            for requirement in release.requirements.iter().filter(|needed| is_lost(&|other| other.meets(needed))) {
+                users.extend(match requirement {
+                    Requirement::Package { name, range } => {
+                        Some((user.clone(), format!("requires the package {name} {range}")))
+                    }
+                    Requirement::Label(label) => Some((user.clone(), format!("requires the label {label}"))),
+                    _ => None,
+                });
+            }
+        }
+        users
+    }
+
+    fn meets(&self, requirement: &Requirement) -> bool {
+        let staying = self.by_name.values().filter(|member| !member.profile.deleting);
+        staying.filter_map(|member| member.current.as_ref()).any(|release| release.meets(requirement))
+    }
+
     /// A chain of `next` steps from `from` to `to`, without `from`.
     fn path(&self, from: &str, to: &str, next: impl Fn(&str, &Member) -> Vec<String>) -> Option<Vec<String>> {
         let (mut seen, mut open) = (BTreeSet::new(), vec![(from.to_owned(), Vec::new())]);
@@ -131,10 +168,13 @@ impl Fleet {
         lock(&self.0).set_current(name, release);
     }
 
-    /// Makes a revision current, unless another BundleDeployment has just taken one of its objects.
-    pub fn claim(&self, release: &Arc<Release>) -> bool {
+    /// Makes a revision current, unless another BundleDeployment has just taken one of its objects, stopped
+    /// meeting what it `relies` on, or come to need what it drops.
+    pub fn claim(&self, release: &Arc<Release>, relies: &[Requirement], may_strand: bool) -> bool {
         let (mut members, revision) = (lock(&self.0), &release.revision);
-        let free = exclusive(revision).all(|key| members.claimant(&revision.owner, key).is_none());
+        let free = exclusive(revision).all(|key| members.claimant(&revision.owner, key).is_none())
+            && relies.iter().all(|needed| members.meets(needed))
+            && (may_strand || members.users(&revision.owner, Some(&**release)).is_empty());
         if free {
             members.set_current(&revision.owner, Some(release.clone()));
         }
@@ -200,36 +240,7 @@ impl Fleet {
 
     /// Who needs something that `name` provides now and would not after moving to `next`, or after its deletion.
     pub fn users(&self, name: &str, next: Option<&Release>) -> Vec<(String, String)> {
-        let members = lock(&self.0);
-        let Some(current) = members.by_name.get(name).and_then(|member| member.current.as_deref()) else {
-            return Vec::new();
-        };
-        let is_lost = |gives: &dyn Fn(&Release) -> bool| {
-            // An heir takes the objects over, as in a rename.
-            let staying = members.others(name).filter(|(_, member)| !member.profile.deleting);
-            let mut substitutes =
-                staying.flat_map(|(_, member)| member.current.as_deref().into_iter().chain(member.heir_to(current)));
-            gives(current) && !next.is_some_and(gives) && !substitutes.any(gives)
-        };
-        let mut users = Vec::new();
-        // One that waits to be installed keeps its provider from moving on, but not from going.
-        let counted = members.others(name).filter_map(|(user, member)| {
-            Some((user, member.current.as_ref().or(next.and(member.candidate.as_ref()))?))
-        });
-        for (user, release) in counted {
-            let apis = release.apis.iter().filter(|api| is_lost(&|other| other.revision.provides(api)));
-            users.extend(apis.map(|api| (user.clone(), format!("uses {api}"))));
-            for requirement in release.requirements.iter().filter(|needed| is_lost(&|other| other.meets(needed))) {
-                users.extend(match requirement {
-                    Requirement::Package { name, range } => {
-                        Some((user.clone(), format!("requires the package {name} {range}")))
-                    }
-                    Requirement::Label(label) => Some((user.clone(), format!("requires the label {label}"))),
-                    _ => None,
-                });
-            }
-        }
-        users
+        lock(&self.0).users(name, next)
     }
 
     /// Whether `user` keeps `provider` from its candidate, while its own candidate needs that very one.
@@ -268,6 +279,14 @@ impl Fleet {
         releases.flat_map(|release| release.requirements.iter().cloned()).collect()
     }
 
+    /// What they will require once their candidates have started.
+    pub fn coming_demands(&self, asker: &str) -> Vec<Requirement> {
+        let members = lock(&self.0);
+        let releases =
+            members.others(asker).filter_map(|(_, member)| member.candidate.as_ref().or(member.current.as_ref()));
+        releases.flat_map(|release| release.requirements.iter().cloned()).collect()
+    }
+
     /// The chain of candidates, each waiting for the next, that leads back to `name`.
     pub fn requirement_cycle(&self, name: &str, missing: &[Requirement]) -> Option<Vec<String>> {
         let members = lock(&self.0);
@@ -285,9 +304,7 @@ impl Fleet {
     }
 
     pub fn meets(&self, requirement: &Requirement) -> bool {
-        let members = lock(&self.0);
-        let staying = members.by_name.values().filter(|member| !member.profile.deleting);
-        staying.filter_map(|member| member.current.as_ref()).any(|release| release.meets(requirement))
+        lock(&self.0).meets(requirement)
     }
 
     /// The other BundleDeployments that `user` could move on only together with.

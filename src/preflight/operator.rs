@@ -8,7 +8,7 @@ use crate::api::kinds::CRD;
 use crate::api::{HoldReason, ObjectKey};
 use crate::catalog::Version;
 use crate::cluster::{ApiError, List, Resource, Topic, View};
-use crate::converge::instances_of;
+use crate::converge::{applied_fields, instances_of};
 use crate::json::{items, string};
 use crate::revision::Revision;
 use crate::text;
@@ -81,17 +81,14 @@ fn objection(condition: &Value) -> Option<String> {
 
 /// Without conversion, resources would be served in other versions with nothing but their apiVersion changed.
 async fn conversion(case: &Case, key: &ObjectKey, new: &Value, found: &mut Findings) -> Result<(), ApiError> {
-    let was_converted =
-        case.plan.revisions.iter().flat_map(|old| old.certificates()).any(|found| found.trusted_by.contains(key));
-    if !was_converted
-        || new["spec"]["conversion"]["strategy"] == "Webhook"
-        || items(&new["spec"]["versions"]).count() < 2
-    {
+    if new["spec"]["conversion"]["strategy"] == "Webhook" || items(&new["spec"]["versions"]).count() < 2 {
         return Ok(());
     }
+    // Whichever revision or earlier install applied it. One that the operator has set up stays.
+    let is_ours = |live: &Value| applied_fields(live)["f:spec"]["f:conversion"]["f:strategy"].is_object();
     let live = match case.session.client.get_value(&Resource::crds(), key).await {
         Err(error) if error.is_unauthorized() => None,
-        outcome => outcome?.filter(|live| live["spec"]["conversion"]["strategy"] == "Webhook"),
+        outcome => outcome?.filter(|live| live["spec"]["conversion"]["strategy"] == "Webhook" && is_ours(live)),
     };
     let Some(resource) = live.as_ref().and_then(instances_of) else { return Ok(()) };
     if !List::new(&resource, View::Metadata, 1)

@@ -272,3 +272,32 @@ fn a_provider_stays_within_its_dependents_range_and_a_waiver_moves_both() {
     provider.waive("RequiredByOthers");
     [&provider, &dependent].iter().for_each(|bd| runs(bd, "2.0.0"));
 }
+
+#[test]
+fn a_provider_and_its_dependent_never_upgrade_past_each_other() {
+    let lab = Lab::shared();
+    let (base, user) = (entry(&lab, "base", "1.0.0"), entry(&lab, "user", "1.0.0"));
+    let catalog = publish(&lab, &[&base, &user], &[]);
+    let both = ["base", "user"].map(|name| follow(&lab, &catalog, name, json!({}), json!({})));
+    both.iter().for_each(|bd| runs(bd, "1.0.0"));
+    let narrow = entry(&lab, "user", "1.1.0").replacing("1.0.0").requiring(&lab, "base", "<2.0.0");
+    publish(&lab, &[&base, &entry(&lab, "base", "2.0.0").replacing("1.0.0"), &user, &narrow], &[]);
+    eventually("one of them is held", || both.iter().any(|bd| bd.is("Held")));
+    assert!(both.iter().any(|bd| bd.status()["current"]["version"] == "1.0.0"));
+}
+
+#[test]
+fn an_offer_that_the_catalog_has_withdrawn_does_not_start() {
+    let lab = Lab::shared();
+    let (first, bad) = (entry(&lab, "op", "1.0.0"), entry(&lab, "op", "2.0.0").replacing("1.0.0"));
+    let bd = follow(&lab, &publish(&lab, &[&first], &[]), "op", json!({}), json!({}));
+    runs(&bd, "1.0.0");
+    bd.set_upgrade(json!({"approval": "Manual"}));
+    publish(&lab, &[&first, &bad], &[]);
+    bd.held("ApprovalRequired");
+    let mut fix = entry(&lab, "op", "2.0.1").replacing("1.0.0").edge(json!({"skips": [bad.edge["name"]]}));
+    fix.bundle["image"] = format!("{}/absent:1", lab.registry.host).into();
+    publish(&lab, &[&first, &bad, &fix], &[]);
+    bd.wait("Unpacked", false, "UnpackFailed");
+    eventually_eq(|| bd.status()["pending"].clone(), Value::Null);
+}

@@ -124,3 +124,30 @@ fn an_owned_api_service_is_registered_with_the_ca() {
     bd.uninstall();
     assert!(!lab.exists(&service));
 }
+
+#[test]
+fn conversion_that_an_uninstall_left_behind_is_not_switched_off_either() {
+    let lab = Lab::shared();
+    let bd = lab.install_operator(&with_webhooks(&lab, "1.0.0"));
+    lab.apply(&lab.widget("users"));
+    bd.uninstall();
+    let plain = lab.operator("op", "2.0.0").owning(&lab.widgets_in(&["v1", "v1alpha1"]));
+    assert_mentions(&lab.deploy(&lab.push_operator(&plain)).held("UnsafeCRDChange"), &["conversion"]);
+    lab.delete(&lab.widget("users"));
+}
+
+#[test]
+fn a_rollback_points_conversion_at_the_service_that_remains() {
+    let lab = Lab::shared();
+    let bd = lab.install_operator(&with_webhooks(&lab, "1.0.0"));
+    let mut renamed = with_webhooks(&lab, "2.0.0").broken();
+    renamed.csv["spec"]["install"]["spec"]["deployments"][0]["name"] = "renamed".into();
+    for webhook in renamed.csv["spec"]["webhookdefinitions"].as_array_mut().unwrap() {
+        webhook["deploymentName"] = "renamed".into();
+    }
+    bd.pin(&lab.push_operator(&renamed));
+    let service = || lab.field(&lab.widgets(), "/spec/conversion/webhook/clientConfig/service/name");
+    eventually_eq(service, "renamed-service");
+    bd.set_upgrade(json!({"onTimeout": "Rollback", "timeout": "1s"}));
+    eventually_eq(service, json!(lab.unique("op-service")));
+}

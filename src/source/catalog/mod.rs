@@ -4,7 +4,7 @@ mod download;
 mod ignores;
 mod overlay;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -24,6 +24,7 @@ use overlay::Overlay;
 
 const CONFIGS_LABEL: &str = "operators.operatorframework.io.index.configs.v1";
 const DATABASE_LABEL: &str = "operators.operatorframework.io.index.database.v1";
+const MOST_REFUSED: usize = 32;
 const CONFIG_BYTES: u64 = 1 << 20;
 
 /// Nothing is shared between credentials, so nobody reads a catalog through another's login.
@@ -34,13 +35,22 @@ pub struct Catalogs {
     polls: Flights<Key, Result<String, Error>>,
     pulls: Flights<Key, Result<Arc<Catalog>, Error>>,
     indexes: Mutex<HashMap<Key, Weak<Catalog>>>,
+    /// The last images that can never be read, so that a poll does not download them again.
+    refused: Mutex<VecDeque<(Key, Error)>>,
     readers: Gate,
 }
 
 impl Catalogs {
     pub fn new(limits: CatalogLimits) -> Self {
         let readers = Gate::new(2, Duration::from_secs(2));
-        Self { limits, polls: Flights::default(), pulls: Flights::default(), indexes: Mutex::default(), readers }
+        Self {
+            limits,
+            polls: Flights::default(),
+            pulls: Flights::default(),
+            indexes: Mutex::default(),
+            refused: Mutex::default(),
+            readers,
+        }
     }
 }
 
@@ -65,8 +75,18 @@ impl Sources {
             if let Some(held) = lock(&self.catalogs.indexes).get(&key).and_then(Weak::upgrade) {
                 return Ok(held);
             }
+            if let Some((_, error)) = lock(&self.catalogs.refused).iter().find(|(refused, _)| *refused == key) {
+                return Err(error.clone());
+            }
             let repository = self.registries.repository(&image.location, access, "pull");
-            let catalog = Arc::new(self.registries.in_time(self.index(&repository, digest)).await?);
+            let catalog =
+                Arc::new(self.registries.in_time(self.index(&repository, digest)).await.inspect_err(|error| {
+                    if error.retry == super::Retry::Never {
+                        let mut refused = lock(&self.catalogs.refused);
+                        refused.truncate(MOST_REFUSED);
+                        refused.push_front((key.clone(), error.clone()));
+                    }
+                })?);
             let mut indexes = lock(&self.catalogs.indexes);
             indexes.retain(|_, index| index.strong_count() > 0);
             indexes.insert(key.clone(), Arc::downgrade(&catalog));
