@@ -37,15 +37,14 @@ pub fn yaml(data: &[u8]) {
     }
 }
 
-/// A range, and on the next line a version to test against it.
+/// A range, and on the next line a version. Repeating a range as an alternative changes nothing.
 pub fn range(data: &[u8]) {
     let text = String::from_utf8_lossy(data);
-    let (range, version) = text.split_once('\n').unwrap_or((&text, "1.2.3"));
+    let (text, version) = text.split_once('\n').unwrap_or((&text, "1.2.3"));
     let version = Version::parse(version).ok();
     for parse in [Range::blang, Range::user, Range::declared] {
-        if let (Ok(range), Some(version)) = (parse(range), &version) {
-            let again = parse(&range.to_string()).expect("a range's own text is refused");
-            assert_eq!(range.contains(version), again.contains(version));
+        if let (Ok(once), Ok(twice), Some(version)) = (parse(text), parse(&format!("{text} || {text}")), &version) {
+            assert_eq!(once.contains(version), twice.contains(version));
         }
     }
 }
