@@ -249,12 +249,119 @@ spec:
                     - package
                     - ref
                     type: object
+                  configMaps:
+                    description: ConfigMaps in davit's own namespace, whose keys are the files. They are watched.
+                    items:
+                      properties:
+                        configMap:
+                          description: The ConfigMap.
+                          properties:
+                            name:
+                              description: Its name, in davit's own namespace.
+                              maxLength: 253
+                              pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                              type: string
+                          type: object
+                        path:
+                          description: The folder of the bundle that its keys go into; the root if left out.
+                          maxLength: 1024
+                          type: string
+                      required:
+                      - configMap
+                      type: object
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  git:
+                    description: A git repository.
+                    properties:
+                      auth:
+                        description: How to log in, and whom to trust.
+                        properties:
+                          insecureSkipVerify:
+                            description: Accept any TLS certificate or SSH host key.
+                            type: boolean
+                          secret:
+                            description: A Secret with username and password, or ssh-privatekey and ssh-knownhosts. It may also hold ca.crt.
+                            properties:
+                              name:
+                                description: Its name, in davit's own namespace.
+                                maxLength: 253
+                                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                                type: string
+                            type: object
+                        type: object
+                      directory:
+                        description: The folder of the repository that holds the bundle; its root if left out.
+                        maxLength: 1024
+                        type: string
+                      ref:
+                        description: What to check out. A branch or tag is polled.
+                        properties:
+                          branch:
+                            description: The name of a branch.
+                            maxLength: 1024
+                            type: string
+                          commit:
+                            description: A commit, with all 40 digits.
+                            maxLength: 64
+                            type: string
+                          tag:
+                            description: The name of a tag.
+                            maxLength: 1024
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set exactly one of branch, tag and commit
+                          rule: "[has(self.branch), has(self.tag), has(self.commit)].exists_one(set, set)"
+                      repository:
+                        description: An https://, http:// or ssh:// URL, or user@host:path.
+                        maxLength: 4096
+                        type: string
+                    required:
+                    - ref
+                    - repository
+                    type: object
+                  http:
+                    description: A tar archive at a URL.
+                    properties:
+                      auth:
+                        description: How to log in, and whom to trust.
+                        properties:
+                          insecureSkipVerify:
+                            description: Accept any TLS certificate or SSH host key.
+                            type: boolean
+                          secret:
+                            description: A Secret with username and password, or ssh-privatekey and ssh-knownhosts. It may also hold ca.crt.
+                            properties:
+                              name:
+                                description: Its name, in davit's own namespace.
+                                maxLength: 253
+                                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                                type: string
+                            type: object
+                        type: object
+                      sha256:
+                        description: The SHA-256 that the archive must have, in hexadecimal.
+                        pattern: ^[0-9a-f]{64}$
+                        type: string
+                      url:
+                        description: The https:// or http:// URL of a tar.gz. It is polled, unless sha256 is set.
+                        maxLength: 8192
+                        type: string
+                    required:
+                    - url
+                    type: object
                   image:
                     description: An image in an OCI registry.
                     properties:
                       certificateData:
                         description: PEM certificates to trust for this registry, besides the system's.
                         maxLength: 262144
+                        type: string
+                      directory:
+                        description: The folder of the image that holds the bundle; its root if left out.
+                        maxLength: 1024
                         type: string
                       insecureSkipTLSVerify:
                         description: Accept any certificate from the registry. Prefer certificateData.
@@ -273,6 +380,23 @@ spec:
                         minLength: 1
                         pattern: ^\S+$
                         type: string
+                      verify:
+                        description: Use the image only if it has a cosign signature by one of these keys.
+                        properties:
+                          publicKeySecret:
+                            description: The name of a Secret in davit's own namespace. Any PEM public key in it will do.
+                            maxLength: 253
+                            minLength: 1
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - publicKeySecret
+                        type: object
+                      version:
+                        description: Follow the highest tag in this range, such as ^1.2 or ">=1.2 <2". Then ref has no tag or digest.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
                     required:
                     - ref
                     type: object
@@ -280,14 +404,19 @@ spec:
                     description: Names the member that is set. Optional.
                     enum:
                     - image
+                    - git
+                    - http
+                    - configMaps
                     - catalog
                     type: string
                 type: object
                 x-kubernetes-validations:
-                - message: "set exactly one source: image or catalog"
-                  rule: "[has(self.image), has(self.catalog)].exists_one(set, set)"
+                - message: "set exactly one source: image, git, http, configMaps or catalog"
+                  rule: "[has(self.image), has(self.git), has(self.http), has(self.configMaps), has(self.catalog)].exists_one(set, set)"
                 - message: type must name the source that is set
-                  rule: "!has(self.type) || (self.type == 'image' ? has(self.image) : has(self.catalog))"
+                  rule: "!has(self.type) || self.type == (has(self.image) ? 'image' : has(self.git) ? 'git' : has(self.http) ? 'http' : has(self.configMaps) ? 'configMaps' : 'catalog')"
+                - message: with image.version, image.ref takes no tag or digest
+                  rule: "!has(self.image) || !has(self.image.version) || !self.image.ref.matches('@|:[^/]*$')"
               suspend:
                 description: Stop upgrades and repair. Deleting the BundleDeployment still uninstalls it.
                 type: boolean
@@ -465,12 +594,112 @@ spec:
                         - package
                         - ref
                         type: object
+                      configMaps:
+                        description: ConfigMaps in davit's own namespace, whose keys are the files. They are watched.
+                        items:
+                          properties:
+                            configMap:
+                              description: The ConfigMap.
+                              properties:
+                                name:
+                                  description: Its name, in davit's own namespace.
+                                  maxLength: 253
+                                  type: string
+                              type: object
+                            path:
+                              description: The folder of the bundle that its keys go into; the root if left out.
+                              maxLength: 1024
+                              type: string
+                          required:
+                          - configMap
+                          type: object
+                        maxItems: 256
+                        minItems: 1
+                        type: array
+                      git:
+                        description: A git repository.
+                        properties:
+                          auth:
+                            description: How to log in, and whom to trust.
+                            properties:
+                              insecureSkipVerify:
+                                description: Accept any TLS certificate or SSH host key.
+                                type: boolean
+                              secret:
+                                description: A Secret with username and password, or ssh-privatekey and ssh-knownhosts. It may also hold ca.crt.
+                                properties:
+                                  name:
+                                    description: Its name, in davit's own namespace.
+                                    maxLength: 253
+                                    type: string
+                                type: object
+                            type: object
+                          directory:
+                            description: The folder of the repository that holds the bundle; its root if left out.
+                            maxLength: 1024
+                            type: string
+                          ref:
+                            description: What to check out. A branch or tag is polled.
+                            properties:
+                              branch:
+                                description: The name of a branch.
+                                maxLength: 1024
+                                type: string
+                              commit:
+                                description: A commit, with all 40 digits.
+                                maxLength: 64
+                                type: string
+                              tag:
+                                description: The name of a tag.
+                                maxLength: 1024
+                                type: string
+                            type: object
+                          repository:
+                            description: An https://, http:// or ssh:// URL, or user@host:path.
+                            maxLength: 4096
+                            type: string
+                        required:
+                        - ref
+                        - repository
+                        type: object
+                      http:
+                        description: A tar archive at a URL.
+                        properties:
+                          auth:
+                            description: How to log in, and whom to trust.
+                            properties:
+                              insecureSkipVerify:
+                                description: Accept any TLS certificate or SSH host key.
+                                type: boolean
+                              secret:
+                                description: A Secret with username and password, or ssh-privatekey and ssh-knownhosts. It may also hold ca.crt.
+                                properties:
+                                  name:
+                                    description: Its name, in davit's own namespace.
+                                    maxLength: 253
+                                    type: string
+                                type: object
+                            type: object
+                          sha256:
+                            description: The SHA-256 that the archive must have, in hexadecimal.
+                            type: string
+                          url:
+                            description: The https:// or http:// URL of a tar.gz. It is polled, unless sha256 is set.
+                            maxLength: 8192
+                            type: string
+                        required:
+                        - url
+                        type: object
                       image:
                         description: An image in an OCI registry.
                         properties:
                           certificateData:
                             description: PEM certificates to trust for this registry, besides the system's.
                             maxLength: 262144
+                            type: string
+                          directory:
+                            description: The folder of the image that holds the bundle; its root if left out.
+                            maxLength: 1024
                             type: string
                           insecureSkipTLSVerify:
                             description: Accept any certificate from the registry. Prefer certificateData.
@@ -487,6 +716,22 @@ spec:
                             maxLength: 1024
                             minLength: 1
                             type: string
+                          verify:
+                            description: Use the image only if it has a cosign signature by one of these keys.
+                            properties:
+                              publicKeySecret:
+                                description: The name of a Secret in davit's own namespace. Any PEM public key in it will do.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - publicKeySecret
+                            type: object
+                          version:
+                            description: Follow the highest tag in this range, such as ^1.2 or ">=1.2 <2". Then ref has no tag or digest.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
                         required:
                         - ref
                         type: object
@@ -494,6 +739,9 @@ spec:
                         description: Names the member that is set. Optional.
                         enum:
                         - image
+                        - git
+                        - http
+                        - configMaps
                         - catalog
                         type: string
                     type: object
@@ -563,12 +811,112 @@ spec:
                           - package
                           - ref
                           type: object
+                        configMaps:
+                          description: ConfigMaps in davit's own namespace, whose keys are the files. They are watched.
+                          items:
+                            properties:
+                              configMap:
+                                description: The ConfigMap.
+                                properties:
+                                  name:
+                                    description: Its name, in davit's own namespace.
+                                    maxLength: 253
+                                    type: string
+                                type: object
+                              path:
+                                description: The folder of the bundle that its keys go into; the root if left out.
+                                maxLength: 1024
+                                type: string
+                            required:
+                            - configMap
+                            type: object
+                          maxItems: 256
+                          minItems: 1
+                          type: array
+                        git:
+                          description: A git repository.
+                          properties:
+                            auth:
+                              description: How to log in, and whom to trust.
+                              properties:
+                                insecureSkipVerify:
+                                  description: Accept any TLS certificate or SSH host key.
+                                  type: boolean
+                                secret:
+                                  description: A Secret with username and password, or ssh-privatekey and ssh-knownhosts. It may also hold ca.crt.
+                                  properties:
+                                    name:
+                                      description: Its name, in davit's own namespace.
+                                      maxLength: 253
+                                      type: string
+                                  type: object
+                              type: object
+                            directory:
+                              description: The folder of the repository that holds the bundle; its root if left out.
+                              maxLength: 1024
+                              type: string
+                            ref:
+                              description: What to check out. A branch or tag is polled.
+                              properties:
+                                branch:
+                                  description: The name of a branch.
+                                  maxLength: 1024
+                                  type: string
+                                commit:
+                                  description: A commit, with all 40 digits.
+                                  maxLength: 64
+                                  type: string
+                                tag:
+                                  description: The name of a tag.
+                                  maxLength: 1024
+                                  type: string
+                              type: object
+                            repository:
+                              description: An https://, http:// or ssh:// URL, or user@host:path.
+                              maxLength: 4096
+                              type: string
+                          required:
+                          - ref
+                          - repository
+                          type: object
+                        http:
+                          description: A tar archive at a URL.
+                          properties:
+                            auth:
+                              description: How to log in, and whom to trust.
+                              properties:
+                                insecureSkipVerify:
+                                  description: Accept any TLS certificate or SSH host key.
+                                  type: boolean
+                                secret:
+                                  description: A Secret with username and password, or ssh-privatekey and ssh-knownhosts. It may also hold ca.crt.
+                                  properties:
+                                    name:
+                                      description: Its name, in davit's own namespace.
+                                      maxLength: 253
+                                      type: string
+                                  type: object
+                              type: object
+                            sha256:
+                              description: The SHA-256 that the archive must have, in hexadecimal.
+                              type: string
+                            url:
+                              description: The https:// or http:// URL of a tar.gz. It is polled, unless sha256 is set.
+                              maxLength: 8192
+                              type: string
+                          required:
+                          - url
+                          type: object
                         image:
                           description: An image in an OCI registry.
                           properties:
                             certificateData:
                               description: PEM certificates to trust for this registry, besides the system's.
                               maxLength: 262144
+                              type: string
+                            directory:
+                              description: The folder of the image that holds the bundle; its root if left out.
+                              maxLength: 1024
                               type: string
                             insecureSkipTLSVerify:
                               description: Accept any certificate from the registry. Prefer certificateData.
@@ -585,6 +933,22 @@ spec:
                               maxLength: 1024
                               minLength: 1
                               type: string
+                            verify:
+                              description: Use the image only if it has a cosign signature by one of these keys.
+                              properties:
+                                publicKeySecret:
+                                  description: The name of a Secret in davit's own namespace. Any PEM public key in it will do.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - publicKeySecret
+                              type: object
+                            version:
+                              description: Follow the highest tag in this range, such as ^1.2 or ">=1.2 <2". Then ref has no tag or digest.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
                           required:
                           - ref
                           type: object
@@ -592,6 +956,9 @@ spec:
                           description: Names the member that is set. Optional.
                           enum:
                           - image
+                          - git
+                          - http
+                          - configMaps
                           - catalog
                           type: string
                       type: object
@@ -666,12 +1033,112 @@ spec:
                         - package
                         - ref
                         type: object
+                      configMaps:
+                        description: ConfigMaps in davit's own namespace, whose keys are the files. They are watched.
+                        items:
+                          properties:
+                            configMap:
+                              description: The ConfigMap.
+                              properties:
+                                name:
+                                  description: Its name, in davit's own namespace.
+                                  maxLength: 253
+                                  type: string
+                              type: object
+                            path:
+                              description: The folder of the bundle that its keys go into; the root if left out.
+                              maxLength: 1024
+                              type: string
+                          required:
+                          - configMap
+                          type: object
+                        maxItems: 256
+                        minItems: 1
+                        type: array
+                      git:
+                        description: A git repository.
+                        properties:
+                          auth:
+                            description: How to log in, and whom to trust.
+                            properties:
+                              insecureSkipVerify:
+                                description: Accept any TLS certificate or SSH host key.
+                                type: boolean
+                              secret:
+                                description: A Secret with username and password, or ssh-privatekey and ssh-knownhosts. It may also hold ca.crt.
+                                properties:
+                                  name:
+                                    description: Its name, in davit's own namespace.
+                                    maxLength: 253
+                                    type: string
+                                type: object
+                            type: object
+                          directory:
+                            description: The folder of the repository that holds the bundle; its root if left out.
+                            maxLength: 1024
+                            type: string
+                          ref:
+                            description: What to check out. A branch or tag is polled.
+                            properties:
+                              branch:
+                                description: The name of a branch.
+                                maxLength: 1024
+                                type: string
+                              commit:
+                                description: A commit, with all 40 digits.
+                                maxLength: 64
+                                type: string
+                              tag:
+                                description: The name of a tag.
+                                maxLength: 1024
+                                type: string
+                            type: object
+                          repository:
+                            description: An https://, http:// or ssh:// URL, or user@host:path.
+                            maxLength: 4096
+                            type: string
+                        required:
+                        - ref
+                        - repository
+                        type: object
+                      http:
+                        description: A tar archive at a URL.
+                        properties:
+                          auth:
+                            description: How to log in, and whom to trust.
+                            properties:
+                              insecureSkipVerify:
+                                description: Accept any TLS certificate or SSH host key.
+                                type: boolean
+                              secret:
+                                description: A Secret with username and password, or ssh-privatekey and ssh-knownhosts. It may also hold ca.crt.
+                                properties:
+                                  name:
+                                    description: Its name, in davit's own namespace.
+                                    maxLength: 253
+                                    type: string
+                                type: object
+                            type: object
+                          sha256:
+                            description: The SHA-256 that the archive must have, in hexadecimal.
+                            type: string
+                          url:
+                            description: The https:// or http:// URL of a tar.gz. It is polled, unless sha256 is set.
+                            maxLength: 8192
+                            type: string
+                        required:
+                        - url
+                        type: object
                       image:
                         description: An image in an OCI registry.
                         properties:
                           certificateData:
                             description: PEM certificates to trust for this registry, besides the system's.
                             maxLength: 262144
+                            type: string
+                          directory:
+                            description: The folder of the image that holds the bundle; its root if left out.
+                            maxLength: 1024
                             type: string
                           insecureSkipTLSVerify:
                             description: Accept any certificate from the registry. Prefer certificateData.
@@ -688,6 +1155,22 @@ spec:
                             maxLength: 1024
                             minLength: 1
                             type: string
+                          verify:
+                            description: Use the image only if it has a cosign signature by one of these keys.
+                            properties:
+                              publicKeySecret:
+                                description: The name of a Secret in davit's own namespace. Any PEM public key in it will do.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - publicKeySecret
+                            type: object
+                          version:
+                            description: Follow the highest tag in this range, such as ^1.2 or ">=1.2 <2". Then ref has no tag or digest.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
                         required:
                         - ref
                         type: object
@@ -695,6 +1178,9 @@ spec:
                         description: Names the member that is set. Optional.
                         enum:
                         - image
+                        - git
+                        - http
+                        - configMaps
                         - catalog
                         type: string
                     type: object
@@ -812,12 +1298,112 @@ spec:
                         - package
                         - ref
                         type: object
+                      configMaps:
+                        description: ConfigMaps in davit's own namespace, whose keys are the files. They are watched.
+                        items:
+                          properties:
+                            configMap:
+                              description: The ConfigMap.
+                              properties:
+                                name:
+                                  description: Its name, in davit's own namespace.
+                                  maxLength: 253
+                                  type: string
+                              type: object
+                            path:
+                              description: The folder of the bundle that its keys go into; the root if left out.
+                              maxLength: 1024
+                              type: string
+                          required:
+                          - configMap
+                          type: object
+                        maxItems: 256
+                        minItems: 1
+                        type: array
+                      git:
+                        description: A git repository.
+                        properties:
+                          auth:
+                            description: How to log in, and whom to trust.
+                            properties:
+                              insecureSkipVerify:
+                                description: Accept any TLS certificate or SSH host key.
+                                type: boolean
+                              secret:
+                                description: A Secret with username and password, or ssh-privatekey and ssh-knownhosts. It may also hold ca.crt.
+                                properties:
+                                  name:
+                                    description: Its name, in davit's own namespace.
+                                    maxLength: 253
+                                    type: string
+                                type: object
+                            type: object
+                          directory:
+                            description: The folder of the repository that holds the bundle; its root if left out.
+                            maxLength: 1024
+                            type: string
+                          ref:
+                            description: What to check out. A branch or tag is polled.
+                            properties:
+                              branch:
+                                description: The name of a branch.
+                                maxLength: 1024
+                                type: string
+                              commit:
+                                description: A commit, with all 40 digits.
+                                maxLength: 64
+                                type: string
+                              tag:
+                                description: The name of a tag.
+                                maxLength: 1024
+                                type: string
+                            type: object
+                          repository:
+                            description: An https://, http:// or ssh:// URL, or user@host:path.
+                            maxLength: 4096
+                            type: string
+                        required:
+                        - ref
+                        - repository
+                        type: object
+                      http:
+                        description: A tar archive at a URL.
+                        properties:
+                          auth:
+                            description: How to log in, and whom to trust.
+                            properties:
+                              insecureSkipVerify:
+                                description: Accept any TLS certificate or SSH host key.
+                                type: boolean
+                              secret:
+                                description: A Secret with username and password, or ssh-privatekey and ssh-knownhosts. It may also hold ca.crt.
+                                properties:
+                                  name:
+                                    description: Its name, in davit's own namespace.
+                                    maxLength: 253
+                                    type: string
+                                type: object
+                            type: object
+                          sha256:
+                            description: The SHA-256 that the archive must have, in hexadecimal.
+                            type: string
+                          url:
+                            description: The https:// or http:// URL of a tar.gz. It is polled, unless sha256 is set.
+                            maxLength: 8192
+                            type: string
+                        required:
+                        - url
+                        type: object
                       image:
                         description: An image in an OCI registry.
                         properties:
                           certificateData:
                             description: PEM certificates to trust for this registry, besides the system's.
                             maxLength: 262144
+                            type: string
+                          directory:
+                            description: The folder of the image that holds the bundle; its root if left out.
+                            maxLength: 1024
                             type: string
                           insecureSkipTLSVerify:
                             description: Accept any certificate from the registry. Prefer certificateData.
@@ -834,6 +1420,22 @@ spec:
                             maxLength: 1024
                             minLength: 1
                             type: string
+                          verify:
+                            description: Use the image only if it has a cosign signature by one of these keys.
+                            properties:
+                              publicKeySecret:
+                                description: The name of a Secret in davit's own namespace. Any PEM public key in it will do.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            required:
+                            - publicKeySecret
+                            type: object
+                          version:
+                            description: Follow the highest tag in this range, such as ^1.2 or ">=1.2 <2". Then ref has no tag or digest.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
                         required:
                         - ref
                         type: object
@@ -841,6 +1443,9 @@ spec:
                         description: Names the member that is set. Optional.
                         enum:
                         - image
+                        - git
+                        - http
+                        - configMaps
                         - catalog
                         type: string
                     type: object
@@ -906,12 +1511,112 @@ spec:
                     - package
                     - ref
                     type: object
+                  configMaps:
+                    description: ConfigMaps in davit's own namespace, whose keys are the files. They are watched.
+                    items:
+                      properties:
+                        configMap:
+                          description: The ConfigMap.
+                          properties:
+                            name:
+                              description: Its name, in davit's own namespace.
+                              maxLength: 253
+                              type: string
+                          type: object
+                        path:
+                          description: The folder of the bundle that its keys go into; the root if left out.
+                          maxLength: 1024
+                          type: string
+                      required:
+                      - configMap
+                      type: object
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  git:
+                    description: A git repository.
+                    properties:
+                      auth:
+                        description: How to log in, and whom to trust.
+                        properties:
+                          insecureSkipVerify:
+                            description: Accept any TLS certificate or SSH host key.
+                            type: boolean
+                          secret:
+                            description: A Secret with username and password, or ssh-privatekey and ssh-knownhosts. It may also hold ca.crt.
+                            properties:
+                              name:
+                                description: Its name, in davit's own namespace.
+                                maxLength: 253
+                                type: string
+                            type: object
+                        type: object
+                      directory:
+                        description: The folder of the repository that holds the bundle; its root if left out.
+                        maxLength: 1024
+                        type: string
+                      ref:
+                        description: What to check out. A branch or tag is polled.
+                        properties:
+                          branch:
+                            description: The name of a branch.
+                            maxLength: 1024
+                            type: string
+                          commit:
+                            description: A commit, with all 40 digits.
+                            maxLength: 64
+                            type: string
+                          tag:
+                            description: The name of a tag.
+                            maxLength: 1024
+                            type: string
+                        type: object
+                      repository:
+                        description: An https://, http:// or ssh:// URL, or user@host:path.
+                        maxLength: 4096
+                        type: string
+                    required:
+                    - ref
+                    - repository
+                    type: object
+                  http:
+                    description: A tar archive at a URL.
+                    properties:
+                      auth:
+                        description: How to log in, and whom to trust.
+                        properties:
+                          insecureSkipVerify:
+                            description: Accept any TLS certificate or SSH host key.
+                            type: boolean
+                          secret:
+                            description: A Secret with username and password, or ssh-privatekey and ssh-knownhosts. It may also hold ca.crt.
+                            properties:
+                              name:
+                                description: Its name, in davit's own namespace.
+                                maxLength: 253
+                                type: string
+                            type: object
+                        type: object
+                      sha256:
+                        description: The SHA-256 that the archive must have, in hexadecimal.
+                        type: string
+                      url:
+                        description: The https:// or http:// URL of a tar.gz. It is polled, unless sha256 is set.
+                        maxLength: 8192
+                        type: string
+                    required:
+                    - url
+                    type: object
                   image:
                     description: An image in an OCI registry.
                     properties:
                       certificateData:
                         description: PEM certificates to trust for this registry, besides the system's.
                         maxLength: 262144
+                        type: string
+                      directory:
+                        description: The folder of the image that holds the bundle; its root if left out.
+                        maxLength: 1024
                         type: string
                       insecureSkipTLSVerify:
                         description: Accept any certificate from the registry. Prefer certificateData.
@@ -928,6 +1633,22 @@ spec:
                         maxLength: 1024
                         minLength: 1
                         type: string
+                      verify:
+                        description: Use the image only if it has a cosign signature by one of these keys.
+                        properties:
+                          publicKeySecret:
+                            description: The name of a Secret in davit's own namespace. Any PEM public key in it will do.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - publicKeySecret
+                        type: object
+                      version:
+                        description: Follow the highest tag in this range, such as ^1.2 or ">=1.2 <2". Then ref has no tag or digest.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
                     required:
                     - ref
                     type: object
@@ -935,6 +1656,9 @@ spec:
                     description: Names the member that is set. Optional.
                     enum:
                     - image
+                    - git
+                    - http
+                    - configMaps
                     - catalog
                     type: string
                 type: object

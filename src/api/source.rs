@@ -1,16 +1,19 @@
 //! Where a bundle comes from.
 
 use kube::KubeSchema;
+use reqwest::Url;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::is_default;
 
 /// Where the bundle comes from.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
-#[x_kube(validation = Rule::new("[has(self.image), has(self.catalog)].exists_one(set, set)").message("set exactly one source: image or catalog"))]
-#[x_kube(validation = Rule::new("!has(self.type) || (self.type == 'image' ? has(self.image) : has(self.catalog))").message("type must name the source that is set"))]
+#[x_kube(validation = Rule::new("[has(self.image), has(self.git), has(self.http), has(self.configMaps), has(self.catalog)].exists_one(set, set)").message("set exactly one source: image, git, http, configMaps or catalog"))]
+#[x_kube(validation = Rule::new("!has(self.type) || self.type == (has(self.image) ? 'image' : has(self.git) ? 'git' : has(self.http) ? 'http' : has(self.configMaps) ? 'configMaps' : 'catalog')").message("type must name the source that is set"))]
+#[x_kube(validation = Rule::new("!has(self.image) || !has(self.image.version) || !self.image.ref.matches('@|:[^/]*$')").message("with image.version, image.ref takes no tag or digest"))]
 pub struct Source {
     /// Names the member that is set. Optional.
     #[serde(default, rename = "type", skip_serializing_if = "Option::is_none")]
@@ -18,6 +21,16 @@ pub struct Source {
     /// An image in an OCI registry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<ImageSource>,
+    /// A git repository.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub git: Option<GitSource>,
+    /// A tar archive at a URL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub http: Option<HttpSource>,
+    /// ConfigMaps in davit's own namespace, whose keys are the files. They are watched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 256))]
+    pub config_maps: Option<Vec<ConfigMapSource>>,
     /// A channel of a file-based catalog, which chooses the image.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub catalog: Option<CatalogSource>,
@@ -27,6 +40,9 @@ pub struct Source {
 #[serde(rename_all = "camelCase")]
 pub enum SourceType {
     Image,
+    Git,
+    Http,
+    ConfigMaps,
     Catalog,
 }
 
@@ -37,8 +53,105 @@ pub struct ImageSource {
     #[serde(rename = "ref")]
     #[schemars(length(min = 1, max = 1024), regex(pattern = r"^\S+$"))]
     pub reference: String,
+    /// Follow the highest tag in this range, such as ^1.2 or ">=1.2 <2". Then ref has no tag or digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 256))]
+    pub version: Option<String>,
+    /// The folder of the image that holds the bundle; its root if left out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 1024))]
+    pub directory: String,
+    /// Use the image only if it has a cosign signature by one of these keys.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verify: Option<Verify>,
     #[serde(flatten)]
     pub registry: RegistryOptions,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Verify {
+    /// The name of a Secret in davit's own namespace. Any PEM public key in it will do.
+    #[schemars(length(min = 1, max = 253), regex(pattern = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    pub public_key_secret: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct GitSource {
+    /// An https://, http:// or ssh:// URL, or user@host:path.
+    #[schemars(length(max = 4096))]
+    pub repository: String,
+    /// The folder of the repository that holds the bundle; its root if left out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 1024))]
+    pub directory: String,
+    /// What to check out. A branch or tag is polled.
+    #[serde(rename = "ref")]
+    pub reference: GitRef,
+    /// How to log in, and whom to trust.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub auth: Auth,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = Rule::new("[has(self.branch), has(self.tag), has(self.commit)].exists_one(set, set)").message("set exactly one of branch, tag and commit"))]
+pub struct GitRef {
+    /// The name of a branch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    pub branch: Option<String>,
+    /// The name of a tag.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    pub tag: Option<String>,
+    /// A commit, with all 40 digits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub commit: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HttpSource {
+    /// The https:// or http:// URL of a tar.gz. It is polled, unless sha256 is set.
+    #[schemars(length(max = 8192))]
+    pub url: String,
+    /// The SHA-256 that the archive must have, in hexadecimal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = r"^[0-9a-f]{64}$"))]
+    pub sha256: Option<String>,
+    /// How to log in, and whom to trust.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub auth: Auth,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Auth {
+    /// A Secret with username and password, or ssh-privatekey and ssh-knownhosts. It may also hold ca.crt.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secret: SystemObject,
+    /// Accept any TLS certificate or SSH host key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub insecure_skip_verify: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ConfigMapSource {
+    /// The ConfigMap.
+    pub config_map: SystemObject,
+    /// The folder of the bundle that its keys go into; the root if left out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 1024))]
+    pub path: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SystemObject {
+    /// Its name, in davit's own namespace.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 253), regex(pattern = r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$"))]
+    pub name: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -95,21 +208,51 @@ impl Source {
     }
 
     /// What is asked for, apart from how it is reached: a new login or certificate selects no other content.
+    /// Its hash is stored, so a later field joins it only when it is set.
     pub fn identity(&self) -> String {
-        match (&self.image, &self.catalog) {
-            (Some(image), _) => format!("image {}", image.reference),
-            (_, Some(CatalogSource { reference, package, channel, version, starting_version, .. })) => {
-                format!("catalog {}", serde_json::json!([reference, package, channel, version, starting_version]))
-            }
-            _ => String::new(),
+        if let Some(ImageSource { reference, version, directory, verify, .. }) = &self.image {
+            let is_bare = version.is_none() && directory.is_empty() && verify.is_none();
+            let rest = if is_bare { String::new() } else { format!(" {}", json!([version, directory, self.keys()])) };
+            format!("image {reference}{rest}")
+        } else if let Some(CatalogSource { reference, package, channel, version, starting_version, .. }) = &self.catalog
+        {
+            format!("catalog {}", json!([reference, package, channel, version, starting_version]))
+        } else if let Some(GitSource { repository, directory, reference: GitRef { branch, tag, commit }, .. }) =
+            &self.git
+        {
+            format!("git {}", json!([without_login(repository), directory, branch, tag, commit]))
+        } else if let Some(HttpSource { url, sha256, .. }) = &self.http {
+            format!("http {}", json!([without_login(url), sha256]))
+        } else if let Some(maps) = &self.config_maps {
+            format!(
+                "configMaps {}",
+                json!(maps.iter().map(|map| [&map.config_map.name, &map.path]).collect::<Vec<_>>())
+            )
+        } else {
+            String::new()
         }
+    }
+
+    /// The folder that holds the bundle.
+    pub fn directory(&self) -> &str {
+        let of_image = self.image.as_ref().map(|image| image.directory.as_str());
+        of_image.or(self.git.as_ref().map(|git| git.directory.as_str())).unwrap_or_default()
+    }
+
+    /// The Secret with the keys that must have signed it.
+    pub fn keys(&self) -> Option<&str> {
+        Some(&self.image.as_ref()?.verify.as_ref()?.public_key_secret)
     }
 
     /// The Secrets in the system namespace that it names.
     pub fn secrets(&self) -> impl Iterator<Item = &str> {
-        let registries =
-            self.image.iter().map(|image| &image.registry).chain(self.catalog.iter().map(|catalog| &catalog.registry));
-        registries.map(|registry| registry.pull_secret.as_str()).filter(|name| !name.is_empty())
+        let names = [
+            self.image.as_ref().map(|image| &image.registry.pull_secret),
+            self.catalog.as_ref().map(|catalog| &catalog.registry.pull_secret),
+            self.git.as_ref().map(|git| &git.auth.secret.name),
+            self.http.as_ref().map(|http| &http.auth.secret.name),
+        ];
+        names.into_iter().flatten().map(String::as_str).chain(self.keys()).filter(|name| !name.is_empty())
     }
 
     /// The same source without its certificates, which are too large to repeat for every revision.
@@ -119,5 +262,43 @@ impl Source {
             image.registry.certificate_data.clear();
         }
         brief
+    }
+}
+
+/// The user of an SSH address is no secret, and can select the repository.
+fn without_login(address: &str) -> String {
+    match Url::parse(address) {
+        Ok(mut url) if matches!(url.scheme(), "http" | "https") => {
+            let _ = (url.set_username(""), url.set_password(None));
+            url.into()
+        }
+        _ => address.into(),
+    }
+}
+
+/// A valid address as status may show it. A query can hold a token or a signature.
+pub fn public_address(address: &str) -> String {
+    without_login(address).split(['?', '#']).next().unwrap_or_default().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn identity(source: serde_json::Value) -> String {
+        serde_json::from_value::<Source>(source).unwrap().identity()
+    }
+
+    #[test]
+    fn identity_is_stable_and_leaves_logins_out() {
+        assert_eq!(identity(json!({"image": {"ref": "r.example/a:1", "pullSecret": "s"}})), "image r.example/a:1");
+        assert_eq!(
+            identity(json!({"image": {"ref": "a", "verify": {"publicKeySecret": "k"}}})),
+            r#"image a [null,"","k"]"#
+        );
+        assert_eq!(
+            identity(json!({"http": {"url": "https://me:pw@h.example/a?v=2"}})),
+            r#"http ["https://h.example/a?v=2",null]"#
+        );
     }
 }

@@ -9,6 +9,7 @@ use crate::cluster::Timing;
 use crate::controller::{self, Address, Settings};
 use crate::converge::MANUAL_MANAGERS;
 use crate::limits::{CatalogLimits, Limits};
+use crate::source::Defaults;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,6 +46,8 @@ pub struct Args {
     /// How to write the log
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
+    #[command(flatten)]
+    sources: Defaults,
     #[command(flatten)]
     limits: Limits,
     #[command(flatten)]
@@ -87,6 +90,7 @@ pub async fn run(args: Args) -> Outcome {
         manual_managers: args.manual_managers,
         certificate_lifetime: args.certificate_lifetime,
         timing: Timing { watch_timeout: args.watch_timeout, resync: args.resync_interval },
+        sources: args.sources,
         limits: args.limits,
         catalog_limits: args.catalog_limits,
     };

@@ -24,6 +24,8 @@ pub enum Topic {
     Namespace(String),
     /// A Secret in the system namespace.
     SystemSecret(String),
+    /// A ConfigMap in the system namespace.
+    SystemConfigMap(String),
     /// The loss or the arrival of something stored for a BundleDeployment.
     Stored(String),
     /// What a BundleDeployment provides, or whether it is ready.

@@ -82,17 +82,17 @@ pub fn failure(message: String, retry: Retry) -> source::Error {
 }
 
 pub async fn fetch(context: &Context, request: Request) -> Result<Fetched, source::Error> {
-    let located = locate::locate(context, &request).await?;
-    let target = &located.target;
+    let mut located = locate::locate(context, &request).await?;
+    let (at_hand, target) = (located.files.take(), &located.target);
     if request.known.as_ref().is_some_and(|known| known.is_same(target)) {
         return Ok(Fetched { located, content: Content::Known });
     }
-    if let Some((_, id)) = request.stored.iter().find(|(other, _)| other.identity() == target.pinned.identity())
+    if let Some((_, id)) = request.stored.iter().find(|(other, _)| target.has_content_of(other))
         && let Some(revision) = stored(context, &request, id).await?
     {
         return Ok(Fetched { located, content: Content::Revision(revision) });
     }
-    let content = match locate::download(context, &target.pinned).await {
+    let content = match locate::download(context, &request.spec.source, &target.pinned, at_hand).await {
         Ok(files) => build(context, &request, files).await?,
         Err(error) if error.retry == Retry::Never => Content::Unreadable(error.message),
         Err(error) => return Err(error),
@@ -155,21 +155,8 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, String> + 
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err("davit failed while rendering; see its log".into()))
 }
 
-/// The version that the bundle declares, or else its catalog's, the tag that was asked for, or the start of the digest.
+/// The version that the bundle declares, or else its catalog's, its source's, or the revision's id.
 pub fn version(revision: &Revision, asked: &Source, Target { pinned, listing }: &Target) -> String {
-    let reference = |source: &Source| source.image.as_ref().map(|image| image.reference.clone()).unwrap_or_default();
-    let (asked, pinned) = (reference(asked), reference(pinned));
-    let tag = asked.split('@').next().and_then(|name| name.rsplit('/').next()?.split_once(':')).map(|(_, tag)| tag);
-    let digest = pinned.rsplit(':').next().and_then(|digest| digest.get(..12));
-    text::bounded(
-        revision
-            .facts
-            .version
-            .as_deref()
-            .or(listing.as_ref().map(|listing| listing.version.as_str()))
-            .or(tag)
-            .or(digest)
-            .unwrap_or_default(),
-        128,
-    )
+    let declared = revision.facts.version.as_deref().or(listing.as_ref().map(|listing| listing.version.as_str()));
+    text::bounded(declared.or(locate::label(asked, pinned)).unwrap_or(&revision.id), 128)
 }

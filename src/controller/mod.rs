@@ -1,6 +1,7 @@
 //! Wires the flow together: one worker for each BundleDeployment.
 
 mod certificates;
+mod config_maps;
 mod events;
 mod fetch;
 mod follow;
@@ -8,6 +9,7 @@ mod inventory;
 mod locate;
 mod metrics;
 mod providers;
+mod reach;
 mod seeker;
 mod seen;
 mod server;
@@ -20,7 +22,7 @@ mod vetting;
 mod worker;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -39,7 +41,7 @@ use crate::converge::{Managers, Shared, StrayScan, TetherScan, Watches};
 use crate::fleet::Fleet;
 use crate::limits::{CatalogLimits, Limits};
 use crate::revision::Store;
-use crate::source::Sources;
+use crate::source::{Defaults, Sources};
 use crate::task::{Gate, Job, Task, Wake};
 use crate::{backoff, text};
 
@@ -56,6 +58,7 @@ pub struct Settings {
     pub manual_managers: Vec<String>,
     pub certificate_lifetime: Duration,
     pub timing: Timing,
+    pub sources: Defaults,
     pub limits: Limits,
     pub catalog_limits: CatalogLimits,
 }
@@ -66,6 +69,8 @@ struct Context {
     shared: Arc<Shared>,
     sources: Sources,
     deployments: Mirror<Deployments>,
+    /// Started by the first source that names one.
+    config_maps: OnceLock<Mirror<config_maps::Changes>>,
     events: events::Recorder,
     metrics: Arc<metrics::Metrics>,
     strays: StrayScan,
@@ -126,7 +131,10 @@ async fn lead(settings: Settings, client: Client, standing: &Standing, metrics: 
     let watches = Watches::start(&cluster, Managers(settings.manual_managers.as_slice().into()));
     let context = Arc::new(Context {
         shared: Arc::new(Shared { cluster, store, watches, fleet }),
-        sources: Sources::new(settings.limits).with_catalog_limits(settings.catalog_limits),
+        sources: Sources::new(settings.limits)
+            .with_catalog_limits(settings.catalog_limits)
+            .with_defaults(settings.sources.clone()),
+        config_maps: OnceLock::new(),
         events: events::Recorder::start(client),
         strays: StrayScan::default(),
         tethers: TetherScan::default(),

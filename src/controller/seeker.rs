@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Context;
 use super::fetch::{self, Content, Fetched, Request, Wish};
 use super::follow::Position;
 use super::inventory::Inventory;
 use super::locate::{self, Located, Target};
 use super::seen::Seen;
 use super::vetting::Candidate;
+use super::{Context, config_maps};
 use crate::api::{Approval, Source, Spec};
 use crate::backoff;
 use crate::catalog::Catalog;
@@ -56,6 +56,8 @@ pub struct Seeker {
     failures: u32,
     retry: Option<Instant>,
     credentials: Option<Interest>,
+    /// The ConfigMaps of the source, or the keys that must have signed it.
+    watched: Option<Interest>,
     /// What the last fetch that worked was pinned to.
     pub resolved: Option<Target>,
     pub notes: Vec<String>,
@@ -109,8 +111,14 @@ impl Seeker {
                 candidate,
                 resolved,
                 catalog: self.catalog.take().filter(|_| spec.source.catalog.is_some()),
+                watched: watch(context, &spec.source, wake),
                 ..Self::default()
             };
+        }
+        if self.watched.as_ref().is_some_and(Interest::fired) {
+            (self.job, self.polled, self.retry) = (None, None, None);
+            // The key that signed it may be the one that was taken out.
+            self.candidate.take_if(|_| spec.source.keys().is_some());
         }
         let position = spec.source.catalog.as_ref().map(|catalog| {
             Position::of(
@@ -167,7 +175,8 @@ impl Seeker {
             return self.forgo_current;
         }
         let chooses = locate::can_move(&spec.source) || spec.source.catalog.is_some();
-        (chooses && self.used_current) || (locate::can_move(&spec.source) && alarm.due(polled + spec.poll_interval()))
+        let is_polled = locate::can_move(&spec.source) && spec.source.config_maps.is_none();
+        (chooses && self.used_current) || (is_polled && alarm.due(polled + spec.poll_interval()))
     }
 
     fn launch(
@@ -222,7 +231,7 @@ impl Seeker {
         if is_new && outcome.is_err() {
             self.candidate = None;
         }
-        let Fetched { located: Located { target, notes }, content } = match outcome {
+        let Fetched { located: Located { target, notes, .. }, content } = match outcome {
             Ok(fetched) => fetched,
             Err(error) => return self.fail(context, error, spec, wake),
         };
@@ -253,8 +262,24 @@ impl Seeker {
             Retry::Backoff => Some(Instant::now() + delay),
             Retry::After(pause) => Some(Instant::now() + pause.min(LONGEST_RETRY_AFTER).max(delay)),
         };
-        let secrets: Vec<_> = spec.source.secrets().map(|name| Topic::SystemSecret(name.into())).collect();
+        let secrets: Vec<_> = spec
+            .source
+            .secrets()
+            .chain(context.sources.defaults.pull_secret.as_deref())
+            .map(|name| Topic::SystemSecret(name.into()))
+            .collect();
         self.credentials = Some(context.shared.cluster.signals.subscribe(&secrets, wake));
         self.error = Some(error);
     }
+}
+
+fn watch(context: &Context, source: &Source, wake: &Wake) -> Option<Interest> {
+    let maps = source.config_maps.iter().flatten().map(|map| Topic::SystemConfigMap(map.config_map.name.clone()));
+    let topics: Vec<_> = maps.chain(source.keys().map(|name| Topic::SystemSecret(name.into()))).collect();
+    if source.config_maps.is_some() {
+        context
+            .config_maps
+            .get_or_init(|| config_maps::watch(&context.shared.cluster, context.shared.store.namespace()));
+    }
+    (!topics.is_empty()).then(|| context.shared.cluster.signals.subscribe(&topics, wake))
 }

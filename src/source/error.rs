@@ -34,6 +34,11 @@ impl Error {
         Self::new(message, Retry::Backoff)
     }
 
+    /// For a fault that the other side can mend.
+    pub(super) fn retried(self) -> Self {
+        Self { retry: if self.retry == Retry::Never { Retry::Backoff } else { self.retry }, ..self }
+    }
+
     /// Says what was being attempted.
     pub(super) fn context(self, attempt: impl Display) -> Self {
         Self::new(format!("{attempt}: {}", self.message), self.retry)

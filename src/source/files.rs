@@ -28,16 +28,13 @@ impl Files {
 
     /// Narrows `iter`, `get` and `digest` to a folder. The other files stay within reach of `whole`.
     pub fn within(mut self, directory: &str) -> Result<Self, Error> {
-        let fault = |fault| Error::permanent(format!("the directory {} {fault}", quoted(directory)));
         let before = self.prefix.len();
-        for name in directory.split('/').filter(|name| !matches!(*name, "" | ".")) {
-            if name == ".." {
-                return Err(fault("may not contain .."));
-            }
-            self.prefix.extend([name, "/"]);
-        }
+        self.prefix += &folder_prefix(directory)?;
         if self.prefix.len() > before && self.iter().next().is_none() {
-            return Err(fault("does not exist in the source, or holds no file"));
+            let directory = quoted(directory);
+            return Err(Error::permanent(format!(
+                "the directory {directory} does not exist in the source, or holds no file"
+            )));
         }
         Ok(self)
     }
@@ -72,6 +69,19 @@ impl Files {
         let files = self.whole().flat_map(|(path, data)| [path.as_bytes(), data]);
         digest(files.chain([self.directory().as_bytes()]))
     }
+}
+
+/// What the paths in a folder start with.
+pub fn folder_prefix(directory: &str) -> Result<String, Error> {
+    let mut names = Vec::new();
+    for name in directory.split('/').filter(|name| !matches!(*name, "" | ".")) {
+        if name != ".." {
+            names.push(name);
+        } else if names.pop().is_none() {
+            return Err(Error::permanent(format!("the directory {} leaves the source", quoted(directory))));
+        }
+    }
+    Ok(names.into_iter().flat_map(|name| [name, "/"]).collect())
 }
 
 fn digest<'a>(parts: impl Iterator<Item = &'a [u8]>) -> String {

@@ -38,6 +38,7 @@ mod rukpak;
 mod schema;
 mod scripts;
 mod settling;
+mod sources;
 mod timeouts;
 mod tokens;
 mod uninstall;

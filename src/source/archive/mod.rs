@@ -6,6 +6,8 @@ mod quota;
 mod read;
 mod tree;
 
+use std::io::BufRead;
+
 use bytes::Bytes;
 
 pub use compression::decompress;
@@ -13,6 +15,17 @@ pub use pack::pack;
 pub use quota::{ENTRY_BYTES, Quota, too_large};
 pub use read::{HEADER_BYTES, malformed, read_entries};
 pub use tree::Tree;
+
+use super::{Error, Files};
+
+/// The files of an archive that is no layer, and so has no whiteouts. Links must be sound under `prefix`.
+pub fn unpack(archive: impl BufRead, prefix: &str, quota: &Quota) -> Result<Files, Error> {
+    let mut tree = Tree::default();
+    for entry in read_entries(decompress(archive).map_err(malformed)?, quota)? {
+        tree.add(entry, quota)?;
+    }
+    tree.into_files_for(prefix, quota)
+}
 
 /// One member of an archive. Its path is as the archive gives it, unchecked.
 #[derive(Debug)]

@@ -93,6 +93,6 @@ fn utf8(name: &[u8]) -> Result<String, Error> {
 pub fn malformed(error: io::Error) -> Error {
     error.downcast().unwrap_or_else(|error| {
         let cause = text::bounded(&error.to_string(), 200);
-        Error::permanent(format!("not a readable tar archive ({cause}); build the image again"))
+        Error::permanent(format!("not a readable tar archive ({cause}); pack it again"))
     })
 }

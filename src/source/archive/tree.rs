@@ -57,7 +57,12 @@ impl Tree {
 
     /// Every file, under each path that leads to it.
     pub fn into_files(self, quota: &Quota) -> Result<Files, Error> {
-        let mut listing = Listing { tree: &self, quota, open: Vec::new(), files: Vec::new() };
+        self.into_files_for("", quota)
+    }
+
+    /// As `into_files`, but a broken link is left out unless its path starts with `prefix`.
+    pub fn into_files_for(self, prefix: &str, quota: &Quota) -> Result<Files, Error> {
+        let mut listing = Listing { tree: &self, quota, strict: prefix, open: Vec::new(), files: Vec::new() };
         listing.folder(ROOT, "", false)?;
         Ok(listing.files.into_iter().collect())
     }
@@ -181,6 +186,8 @@ impl Tree {
 struct Listing<'a> {
     tree: &'a Tree,
     quota: &'a Quota,
+    /// Where a broken link is an error.
+    strict: &'a str,
     /// The folders that the walk is inside.
     open: Vec<Id>,
     files: Vec<(String, Bytes)>,
@@ -191,6 +198,9 @@ impl Listing<'_> {
         self.open.push(folder);
         for (name, &child) in self.tree.children(folder).into_iter().flatten() {
             let path = format!("{prefix}{name}");
+            if !path.starts_with(self.strict) && self.is_broken(folder, child) {
+                continue;
+            }
             let id = self.admit(folder, child, &path, through_link).map_err(|error| error.context(quoted(&path)))?;
             let listed = self.files.len();
             match &self.tree.nodes[id] {
@@ -203,6 +213,10 @@ impl Listing<'_> {
         }
         self.open.pop();
         Ok(())
+    }
+
+    fn is_broken(&self, folder: Id, child: Id) -> bool {
+        self.tree.follow(folder, child, &mut 0, self.quota).ok().is_none_or(|id| self.open.contains(&id))
     }
 
     /// Resolves a child. What a link leads to counts as if it were stored a second time.

@@ -9,12 +9,17 @@ use crate::source::error::{Error, quoted};
 use crate::text;
 
 const MOST_LAYERS: usize = 1000;
+const HELM_PROVENANCE: &str = "application/vnd.cncf.helm.chart.provenance.v1.prov";
+const IMAGE_CONFIGS: [&str; 2] =
+    ["application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json"];
 
 /// The digest and size of a manifest or blob. A descriptor's `urls` are left behind on purpose: they can name any host.
 #[derive(Debug)]
 pub struct Content {
     pub digest: Digest,
     pub size: u64,
+    /// The path of a layer that is one file, and no archive.
+    pub file: Option<String>,
 }
 
 #[derive(Debug)]
@@ -66,7 +71,17 @@ impl Manifest {
         if image.layers.len() > MOST_LAYERS {
             return Err(Error::permanent(format!("the image has more than {MOST_LAYERS} layers; squash it")));
         }
-        let layers = image.layers.iter().map(tar_layer).collect::<Result<_, _>>()?;
+        let is_artifact = !IMAGE_CONFIGS.contains(&image.config.media_type.as_str());
+        let read = |layer| match file_name(layer).filter(|_| is_artifact) {
+            Some(name) => Ok(Content { file: Some(name.into()), ..content(&layer.digest, layer.size)? }),
+            None => tar_layer(layer),
+        };
+        let layers = image
+            .layers
+            .iter()
+            .filter(|layer| layer.media_type != HELM_PROVENANCE)
+            .map(read)
+            .collect::<Result<_, _>>()?;
         Ok(Self::Image(Image { config: Box::new(image.config.clone()), layers }))
     }
 }
@@ -80,7 +95,18 @@ fn decode<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Error> {
 pub fn content(digest: &str, size: i64) -> Result<Content, Error> {
     let digest = Digest::parse(digest)?;
     let size = size.try_into().map_err(|_| Error::permanent(format!("the manifest gives {digest} a negative size")))?;
-    Ok(Content { digest, size })
+    Ok(Content { digest, size, file: None })
+}
+
+/// oras labels a single file as a tar archive, and only its annotations tell otherwise.
+fn file_name(layer: &OciDescriptor) -> Option<&str> {
+    let annotations = layer.annotations.as_ref()?;
+    let title = annotations.get("org.opencontainers.image.title")?;
+    let is_archive = annotations.get("io.deis.oras.content.unpack").is_some_and(|unpack| unpack == "true")
+        || ["tar+gzip", "tar+zstd"].iter().any(|end| layer.media_type.ends_with(end))
+        // A chart's dependencies stay packed.
+        || !title.contains('/') && [".tar", ".tgz", ".tar.gz", ".tar.zst"].iter().any(|end| title.ends_with(end));
+    (!is_archive).then_some(title)
 }
 
 fn tar_layer(layer: &OciDescriptor) -> Result<Content, Error> {

@@ -4,7 +4,10 @@ mod manifest;
 mod pull;
 mod push;
 mod reference;
+mod signature;
+mod tags;
 
 pub use manifest::{Content, content};
 pub use pull::{Unpackers, find_image};
 pub use reference::{ImageRef, is_pinned};
+pub use signature::PublicKeys;

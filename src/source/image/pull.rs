@@ -6,7 +6,7 @@ use tokio::sync::Semaphore;
 
 use super::ImageRef;
 use super::manifest::{Content, Image, Manifest};
-use crate::source::archive::{self, Quota, Tree};
+use crate::source::archive::{self, ENTRY_BYTES, Entry, Kind, Quota, Tree};
 use crate::source::budget::Lease;
 use crate::source::digest::Digest;
 use crate::source::registry::Repository;
@@ -37,15 +37,11 @@ impl Sources {
     }
 
     async fn pull_within_budget(&self, repository: &Repository<'_>, digest: &Digest) -> Result<Files, Error> {
-        let mut reservation = 0;
-        loop {
-            let lease = self.budget.reserve(reservation).await;
-            let outcome = repository.in_turn(|| self.pull(repository, digest, &lease)).await;
-            match lease.wanted() {
-                Some(more) => reservation = more,
-                None => return Ok(outcome?.holding(lease)),
-            }
-        }
+        self.within_budget(|lease| async move {
+            let files = repository.in_turn(|| self.pull(repository, digest, &lease)).await?;
+            Ok(files.holding(lease))
+        })
+        .await
     }
 
     async fn pull(&self, repository: &Repository<'_>, digest: &Digest, lease: &Arc<Lease>) -> Result<Files, Error> {
@@ -56,12 +52,15 @@ impl Sources {
         }
         let quota = Arc::new(Quota::new(&self.limits, Some(lease.clone())));
         let mut tree = Tree::default();
-        for Content { digest, size } in layers {
+        for Content { digest, size, file } in layers {
             let label = format!("layer {digest}");
             let blob = repository.blob(&digest, size, lease).await.map_err(|error| error.context(&label))?;
             let quota = quota.clone();
-            let unpacked = self.unpackers.run(size, move || apply(tree, &blob, &digest, &quota)).await;
-            tree = unpacked.map_err(|error| error.context(&label))?;
+            let unpack = move || match file {
+                Some(path) => add_file(tree, path, blob, &digest, &quota),
+                None => apply(tree, &blob, &digest, &quota),
+            };
+            tree = self.unpackers.run(size, unpack).await.map_err(|error| error.context(&label))?;
             lease.reuse(size);
         }
         self.unpackers.run(compressed, move || tree.into_files(&quota)).await
@@ -96,6 +95,13 @@ pub(super) fn apply(mut tree: Tree, blob: &[u8], digest: &Digest, quota: &Quota)
     Ok(tree)
 }
 
+fn add_file(mut tree: Tree, path: String, blob: Vec<u8>, digest: &Digest, quota: &Quota) -> Result<Tree, Error> {
+    digest.verify(&blob)?;
+    quota.take(ENTRY_BYTES + blob.len() as u64)?;
+    tree.add(Entry { path, kind: Kind::File(blob.into()) }, quota)?;
+    Ok(tree)
+}
+
 /// Runs decompression off the async threads, a few jobs at a time. Small layers do not queue behind large ones.
 pub struct Unpackers {
     small: Arc<Semaphore>,
@@ -109,7 +115,7 @@ impl Default for Unpackers {
 }
 
 impl Unpackers {
-    async fn run<T: Send + 'static>(
+    pub async fn run<T: Send + 'static>(
         &self,
         compressed_bytes: u64,
         job: impl FnOnce() -> Result<T, Error> + Send + 'static,

@@ -12,7 +12,7 @@ use crate::source::error::{Error, quoted};
 
 pub struct ImageRef {
     /// The registry and repository as the user wrote them.
-    name: String,
+    pub name: String,
     /// With Docker Hub's defaults filled in.
     pub location: Reference,
     pub digest: Option<Digest>,

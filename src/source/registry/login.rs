@@ -91,8 +91,12 @@ impl Login {
         Ok(None)
     }
 
-    pub(super) fn basic(&self) -> String {
+    pub(in crate::source) fn basic(&self) -> String {
         STANDARD.encode(format!("{}:{}", self.username, self.password))
+    }
+
+    pub(in crate::source) fn parts(&self) -> [&str; 2] {
+        [&self.username, &self.password]
     }
 
     pub(super) fn identity_token(&self) -> Option<&str> {
@@ -100,7 +104,7 @@ impl Login {
     }
 
     /// What must be struck from a server's messages.
-    pub(super) fn secrets(&self) -> Vec<String> {
+    pub(in crate::source) fn secrets(&self) -> Vec<String> {
         vec![self.basic(), self.password.clone()]
     }
 }

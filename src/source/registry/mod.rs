@@ -13,8 +13,11 @@ mod repository;
 mod tls;
 mod transport;
 
+pub use cache::Cache;
 pub use client::{Registries, Repository};
 pub use login::Login;
+pub use reply::Reply;
+pub use transport::{Request, host, is_loopback};
 
 /// How one caller reaches a registry.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]

@@ -90,6 +90,14 @@ impl Reply {
         tokio::time::timeout(Duration::from_secs(2), self.read(ERROR_BYTES, None)).await.ok()?.ok()?
     }
 
+    /// As `refusal`, for a server that is no registry. Its body is not quoted, since it may repeat the URL.
+    pub fn bare_refusal(&self) -> Error {
+        let remedy = if matches!(self.status().as_u16(), 401 | 403) { "; check the username and password" } else { "" };
+        let pause = self.header(&RETRY_AFTER).and_then(|value| pause(value, SystemTime::now()));
+        let message = format!("{} answered {}{remedy}", host(self.url()), self.status());
+        Error::new(message, pause.map_or(Retry::Backoff, Retry::After))
+    }
+
     /// Describes an unwanted status. Only a registry's own error format is quoted, and none of `secrets`.
     pub async fn refusal(self, remedy: &str, secrets: &[String]) -> Error {
         let pause = self.header(&RETRY_AFTER).and_then(|value| pause(value, SystemTime::now()));

@@ -1,7 +1,7 @@
 //! The endpoints of the distribution API.
 
 use bytes::Bytes;
-use http::header::LOCATION;
+use http::header::{LINK, LOCATION};
 use http::{HeaderName, Method, StatusCode};
 use tokio::sync::mpsc;
 
@@ -14,6 +14,8 @@ use crate::source::digest::Digest;
 
 /// What the distribution specification asks clients to support.
 const MANIFEST_BYTES: u64 = 4 << 20;
+const PAGE_BYTES: u64 = 16 << 20;
+const MOST_PAGES: usize = 1000;
 const CONTENT_DIGEST: HeaderName = HeaderName::from_static("docker-content-digest");
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, \
     application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json";
@@ -78,6 +80,31 @@ impl Repository<'_> {
         if sent == size { Ok(()) } else { Err(wrong_size(size, sent)) }
     }
 
+    /// What a tag names, unverified. `None` if there is no such tag.
+    pub async fn tagged(&self, tag: &str) -> Result<Option<Vec<u8>>, Error> {
+        let reply = self.ask_manifest(Method::GET, tag).await?;
+        if reply.status() == StatusCode::NOT_FOUND {
+            reply.discard().await;
+            return Ok(None);
+        }
+        let json = self.accept(reply).await?.read(MANIFEST_BYTES, None).await?;
+        json.map(Some).ok_or_else(|| Error::transient(huge_manifest()))
+    }
+
+    /// Hands each page of a list to `read`.
+    pub async fn pages(&self, path: &str, mut read: impl FnMut(&[u8]) -> Result<(), Error>) -> Result<(), Error> {
+        let mut reply = self.request(path, |url| Request::new(Method::GET, url)).await?;
+        for _ in 0..MOST_PAGES {
+            let page = self.accept(reply).await?;
+            let next = next_link(&page).map(|link| referral(page.url(), link, false)).transpose()?;
+            let huge = || Error::transient(format!("a page of the list is larger than {} MiB", PAGE_BYTES >> 20));
+            read(&page.read(PAGE_BYTES, None).await?.ok_or_else(huge)?)?;
+            let Some(next) = next else { return Ok(()) };
+            reply = self.follow(&Request::new(Method::GET, next)).await?;
+        }
+        Err(Error::transient(format!("the list has more than {MOST_PAGES} pages")))
+    }
+
     /// Uploads a blob unless the repository has it.
     pub async fn push_blob(&self, blob: Bytes) -> Result<(), Error> {
         let digest = Digest::of(&blob);
@@ -112,6 +139,12 @@ impl Repository<'_> {
         let ask = |url| Request { accept: Some(MANIFEST_TYPES), ..Request::new(method.clone(), url) };
         self.request(&format!("manifests/{name}"), ask).await
     }
+}
+
+fn next_link(reply: &Reply) -> Option<&str> {
+    let headers = reply.headers().get_all(LINK).iter().filter_map(|value| value.to_str().ok());
+    let mut links = headers.flat_map(|header| header.split('<')).filter_map(|link| link.split_once('>'));
+    links.find(|(_, parameters)| parameters.replace('"', "").contains("rel=next")).map(|(url, _)| url)
 }
 
 fn claimed_digest(reply: &Reply) -> Option<Digest> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
-use http::{HeaderValue, Method};
+use http::{HeaderName, HeaderValue, Method};
 use reqwest::{Client, Url};
 
 use super::cache::Cache;
@@ -24,6 +24,8 @@ pub struct Request {
     pub method: Method,
     pub url: Url,
     pub accept: Option<&'static str>,
+    /// Asks for the content only if it has changed.
+    pub condition: Option<(HeaderName, HeaderValue)>,
     /// With its media type.
     pub body: Option<(&'static str, Bytes)>,
     /// The answer will be checked against a digest, so it may come over any connection.
@@ -32,7 +34,7 @@ pub struct Request {
 
 impl Request {
     pub fn new(method: Method, url: Url) -> Self {
-        Self { method, url, accept: None, body: None, verified: false }
+        Self { method, url, accept: None, condition: None, body: None, verified: false }
     }
 }
 
@@ -106,6 +108,9 @@ impl Transport {
         let mut patience = self.silence;
         if let Some(accept) = request.accept {
             builder = builder.header(ACCEPT, accept);
+        }
+        if let Some((name, value)) = &request.condition {
+            builder = builder.header(name, value);
         }
         if let Some(authorization) = authorization {
             builder = builder.header(AUTHORIZATION, authorization);

@@ -28,6 +28,8 @@ pub enum Reply {
     /// Never answer.
     Hang,
     Body(Vec<u8>),
+    /// A page of a list, and the path of the next.
+    Page(serde_json::Value, &'static str),
     /// A status code and one header.
     Status(u16, &'static str, String),
 }
@@ -92,6 +94,10 @@ impl State {
         Ok(match reply {
             Reply::Hang => std::future::pending().await,
             Reply::Body(bytes) => Response::new(bytes.into()),
+            Reply::Page(page, next) => Response::builder()
+                .header("Link", format!("<{next}>; rel=\"next\""))
+                .body(page.to_string().into())
+                .unwrap(),
             Reply::Status(code, header, value) => {
                 Response::builder().status(code).header(header, value).body(Full::default()).unwrap()
             }

@@ -24,6 +24,8 @@ mod operator;
 mod process;
 mod proxy;
 mod registry;
+mod site;
+mod ssh;
 mod wait;
 
 use std::cell::{Cell, Ref, RefCell};
@@ -42,6 +44,8 @@ pub use operator::Operator;
 pub use process::{Run, Scratch, davit, repository, setting, tool};
 pub use proxy::Proxy;
 pub use registry::{Registry, digest_of};
+pub use site::Site;
+pub use ssh::Ssh;
 pub use wait::{eventually, eventually_eq, eventually_some, steadily};
 
 use cluster::Cluster;

@@ -146,7 +146,7 @@ fn succeed(request: RequestBuilder) -> http::Response<String> {
 }
 
 /// Writes tls.crt and tls.key for 127.0.0.1, and returns the PEM of the authority that signed them.
-fn certify(folder: &Scratch) -> String {
+pub fn certify(folder: &Scratch) -> String {
     let new_key = "-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes";
     folder.write("tls.ext", "subjectAltName = IP:127.0.0.1\n");
     for arguments in [
