@@ -4,13 +4,24 @@ SHELL := bash
 # The integration tests mostly wait, so they use more threads than there are cores.
 export RUST_TEST_THREADS ?= 8
 
-.PHONY: bench build crds demo dev dev-stop test model scale bench-catalog lint tools
+.PHONY: bench build crds image manifest e2e demo dev dev-stop test model scale bench-catalog lint tools
 
 build:
 	cargo build --locked
 
 crds: build
 	target/debug/davit crds >crds/bundledeployments.yaml
+
+## Push the image to IMAGE, with no Docker daemon, and print its pinned reference.
+image:
+	$(if $(IMAGE),,$(error say where to push: make image IMAGE=registry.example/davit:TAG))
+	@cargo build --locked --release
+	@hack/image.sh "$$IMAGE" "$${CARGO_TARGET_DIR:-target}/release/davit"
+
+## Print deploy/ as one manifest that runs IMAGE. WITH names folders of deploy/components.
+manifest:
+	$(if $(IMAGE),,$(error name the image: make manifest IMAGE=registry.example/davit:TAG))
+	@hack/manifest.sh "$$IMAGE" $(WITH)
 
 ## Install, repair and upgrade examples/shop on a throwaway cluster.
 demo: build
@@ -23,9 +34,15 @@ dev: build
 dev-stop:
 	@hack/dev.sh stop
 
-## Everything that CI checks. The clusters inherit descriptor 3, so `cat` ends only when the last of them has.
+## Every check that needs no root. The clusters inherit descriptor 3, so `cat` ends only when the last of them has.
 test: lint
 	{ cargo test --locked 3>&1 >&4 | cat; } 4>&1
+
+## deploy/ and the image on a real node. It needs root. Whatever needs the network comes first, as the node has none.
+e2e: tools
+	@hack/tools.sh kubelet kube-proxy kube-scheduler >/dev/null
+	cargo build --locked --features e2e --example test-operator --test cluster
+	hack/isolate.sh cargo test --frozen --features e2e --test cluster e2e::$(ONLY) -- --test-threads 1 --nocapture
 
 ## The model test at length, from a random seed unless MODEL_SEED is set.
 model:
@@ -48,8 +65,9 @@ bench-catalog:
 
 lint: tools
 	cargo fmt --check
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --all-targets --all-features -- -D warnings
 	"$$(hack/tools.sh shellcheck)/shellcheck" --external-sources hack/*.sh .ci/run
+	PATH="$$(hack/tools.sh actionlint shellcheck):$$PATH" actionlint .github/workflows/*.yaml
 
 tools:
 	@hack/tools.sh >/dev/null

@@ -5,6 +5,8 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 davit=${DAVIT:-${CARGO_TARGET_DIR:-$root/target}/debug/davit}
 lab_programs=(etcd kube-apiserver kube-controller-manager kubectl crane)
+api_host=127.0.0.1
+api_flags=()
 declare -A started=() ports=()
 
 # open_lab [DIR]: finds the programs, and makes the folder that holds the lab's files until the shell ends.
@@ -96,7 +98,7 @@ start_etcd() {
 
 start_api_server() {
     pick_port api
-    server=https://127.0.0.1:${ports[api]}
+    server=https://$api_host:${ports[api]}
     printf '%s' "$server" >"$lab/server"
     add_user admin system:masters
     add_user controller
@@ -114,14 +116,20 @@ run_api_server() {
     # Aggregator routing: a webhook without endpoints fails at once, and no cluster IP is ever dialled.
     # WatchList: etcd 3.4 is too old for it.
     start api-server kube-apiserver --etcd-servers "http://127.0.0.1:${ports[etcd]}" --cert-dir "$lab/certs" \
-        --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port "${ports[api]}" \
+        --bind-address "$api_host" --advertise-address "$api_host" --secure-port "${ports[api]}" \
         --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/16 --allow-privileged \
         --token-auth-file "$lab/tokens.csv" --authorization-mode RBAC \
         --service-account-issuer https://kubernetes.default.svc \
         --service-account-key-file "$lab/accounts.key" --service-account-signing-key-file "$lab/accounts.key" \
         --audit-policy-file "$root/hack/audit-policy.yaml" --audit-log-path "$lab/audit.log" --audit-log-maxsize 10000 \
-        --enable-aggregator-routing --feature-gates WatchList=false
+        --enable-aggregator-routing --feature-gates WatchList=false "${api_flags[@]}"
     await api-server fetch --config "$lab/admin.curlrc" "$server/readyz"
+}
+
+start_controller_manager() {
+    start controller-manager kube-controller-manager --kubeconfig "$KUBECONFIG" --secure-port 0 --leader-elect=false \
+        --root-ca-file "$lab/certs/apiserver.crt" --kube-api-qps 400 --kube-api-burst 800
+    await controller-manager fetch --config "$lab/admin.curlrc" "$server/api/v1/namespaces/default/serviceaccounts/default"
 }
 
 # A control plane with davit's CRD and namespace, and a user `controller` whose requests go to audit.log.
@@ -132,10 +140,8 @@ start_control_plane() {
     kubectl apply --server-side --kustomize "$root/crds" >/dev/null
     await api-server kubectl get bundledeployments
     # Only now, since its garbage collector looks for new kinds just twice a minute.
-    start controller-manager kube-controller-manager --kubeconfig "$KUBECONFIG" --secure-port 0 --leader-elect=false \
-        --root-ca-file "$lab/certs/apiserver.crt" --kube-api-qps 400 --kube-api-burst 800
+    start_controller_manager
     start pods "$root/hack/ready-pods.sh" "$lab"
-    await controller-manager fetch --config "$lab/admin.curlrc" "$server/api/v1/namespaces/default/serviceaccounts/default"
 }
 
 # Sets $registry to its host and port.

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: hack/tools.sh [PROGRAM...]
 #
-# Links the named programs of hack/tools.table (default: all) into one folder, and prints that folder.
+# Links the named programs of hack/tools.table (default: those of `make test`) into one folder, and prints that folder.
 # It needs no root, and keeps what it installs in the tools folder.
 #
 #   DAVIT_TOOLS_DIR     the tools folder (default: .tools)
@@ -146,6 +146,8 @@ read_table
 mkdir -p "$tools/bin"
 exec 9>"$tools/lock"
 flock 9
-if (($# == 0)); then set -- "${programs[@]}"; fi
+if (($# == 0)); then
+    for program in "${programs[@]}"; do [[ $(field only) ]] || set -- "$@" "$program"; done
+fi
 for name; do provide "$name"; done
 printf '%s\n' "$tools/bin"

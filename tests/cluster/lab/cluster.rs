@@ -22,7 +22,11 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start() -> Self {
-        let mut script = Command::new(repository("hack/control-plane.sh"))
+        Self::run("hack/control-plane.sh")
+    }
+
+    pub fn run(script: &str) -> Self {
+        let mut script = Command::new(repository(script))
             .env("DAVIT", binary())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

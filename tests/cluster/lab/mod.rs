@@ -19,6 +19,8 @@ mod front;
 mod layer;
 mod link;
 mod manifests;
+#[cfg(feature = "e2e")]
+mod node;
 mod objects;
 mod operator;
 mod process;
@@ -40,6 +42,8 @@ pub use bundle_deployment::BundleDeployment;
 pub use front::{Front, Reply};
 pub use layer::Layer;
 pub use manifests::*;
+#[cfg(feature = "e2e")]
+pub use node::Node;
 pub use operator::Operator;
 pub use process::{Run, Scratch, davit, repository, setting, tool};
 pub use proxy::Proxy;

@@ -39,7 +39,10 @@ impl Registry {
 
     /// crane's registry: HTTP, and no login.
     pub fn open() -> Self {
-        let host = free_address().to_string();
+        Self::open_at(free_address().to_string())
+    }
+
+    pub fn open_at(host: String) -> Self {
         let mut command = Command::new(tool("crane"));
         command.args(["registry", "serve", "--address", &host]);
         Self::start(&command, host, String::new(), Scratch::new())
