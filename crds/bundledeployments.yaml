@@ -73,6 +73,35 @@ spec:
                     description: "For an operator: env, envFrom, resources, volumes, volumeMounts, tolerations, nodeSelector, affinity and annotations for its Deployments, as in OLM."
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  values:
+                    description: "For a Helm chart: its values, as a mapping or as a string of YAML. They win over valuesFrom."
+                    x-kubernetes-preserve-unknown-fields: true
+                  valuesFrom:
+                    description: "For a Helm chart: Secrets that hold values. A later one wins, and a change makes a new revision."
+                    items:
+                      properties:
+                        key:
+                          description: The key that holds the values as YAML; values.yaml if left out.
+                          maxLength: 253
+                          pattern: ^[-._a-zA-Z0-9]+$
+                          type: string
+                        secret:
+                          description: A Secret in davit's system namespace.
+                          properties:
+                            name:
+                              description: The Secret's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                      required:
+                      - secret
+                      type: object
+                    maxItems: 20
+                    type: array
+                    x-kubernetes-list-type: atomic
                   watchNamespaces:
                     description: 'For an operator: the namespaces that it watches; [""] for all. If left out, all if it supports that, else its own.'
                     items:
@@ -162,11 +191,77 @@ spec:
                     - Report
                     type: string
                 type: object
+              images:
+                description: Other names, tags or digests for the bundle's images, set after the patches. One that matches nothing is an error.
+                items:
+                  properties:
+                    name:
+                      description: The image as the bundle names it. Without a tag or digest it matches any.
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    digest:
+                      description: Replaces the digest, and drops the bundle's tag.
+                      maxLength: 256
+                      pattern: ^[a-z0-9]+:[a-f0-9]{32,}$
+                      type: string
+                    newName:
+                      description: Replaces the registry and repository.
+                      maxLength: 512
+                      pattern: ^[^\s@]+$
+                      type: string
+                    newTag:
+                      description: Replaces the tag, and drops the bundle's digest.
+                      maxLength: 128
+                      pattern: ^\w[-.\w]*$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set newName, newTag or digest
+                    rule: has(self.newName) || has(self.newTag) || has(self.digest)
+                maxItems: 200
+                type: array
+                x-kubernetes-list-type: atomic
               installNamespace:
                 description: The namespace of the objects that name none.
                 maxLength: 63
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
+              patches:
+                description: Changes to the bundle's objects, made in order. One that matches nothing is an error.
+                items:
+                  properties:
+                    patch:
+                      description: A strategic merge patch (a mapping) or a JSON patch (a list), as it is or as a string of YAML.
+                      x-kubernetes-preserve-unknown-fields: true
+                    target:
+                      description: The objects to patch. If left out, the one whose kind and name a strategic merge patch gives.
+                      properties:
+                        kind:
+                          description: The kind, such as Deployment.
+                          maxLength: 63
+                          type: string
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          type: string
+                        namespace:
+                          description: The object's namespace.
+                          maxLength: 63
+                          type: string
+                        group:
+                          description: The API group; "" is the core group.
+                          maxLength: 253
+                          type: string
+                      type: object
+                  required:
+                  - patch
+                  type: object
+                maxItems: 200
+                type: array
+                x-kubernetes-list-type: atomic
               pollInterval:
                 description: How often to look whether a tag has moved, such as 30s or 1h. At least 1s; 5m if left out.
                 maxLength: 32
@@ -187,7 +282,7 @@ spec:
                     type: object
                 type: object
               provisionerClassName:
-                description: "The bundle's format: core-rukpak-io-plain or core-rukpak-io-registry. Detected from the content if left out. A BundleDeployment of a class that is not rukpak's is left alone."
+                description: "The bundle's format: core-rukpak-io-plain, core-rukpak-io-registry or core-rukpak-io-helm. Detected from the content if left out, as Kustomize needs. A BundleDeployment of a class that is not rukpak's is left alone."
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
               serviceAccountName:

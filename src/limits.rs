@@ -4,6 +4,7 @@ const BUNDLE_MIB: u64 = 128;
 const OBJECTS: usize = 10_000;
 const YAML_DEPTH: u16 = 200;
 const YAML_ALIAS_NODES: usize = 250_000;
+const RENDER_SECONDS: u64 = 60;
 const CATALOG_MIB: u64 = 2048;
 
 /// Parsing recurses, so the depth flag has a ceiling that the stack is known to hold.
@@ -25,6 +26,9 @@ pub struct Limits {
     /// Most values that the YAML aliases of a bundle may expand to
     #[arg(long, value_name = "COUNT", default_value_t = YAML_ALIAS_NODES)]
     pub max_yaml_alias_nodes: usize,
+    /// Longest run of Helm or Kustomize, in seconds
+    #[arg(long, value_name = "SECONDS", default_value_t = RENDER_SECONDS, value_parser = clap::value_parser!(u64).range(1..=3600))]
+    pub max_render_seconds: u64,
 }
 
 impl Limits {
@@ -40,6 +44,7 @@ impl Default for Limits {
             max_objects: OBJECTS,
             max_yaml_depth: YAML_DEPTH,
             max_yaml_alias_nodes: YAML_ALIAS_NODES,
+            max_render_seconds: RENDER_SECONDS,
         }
     }
 }

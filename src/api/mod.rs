@@ -1,6 +1,7 @@
 //! The `BundleDeployment` API and the names that davit puts on objects.
 
 pub mod crd;
+mod edits;
 mod key;
 pub mod kinds;
 pub mod names;
@@ -8,6 +9,7 @@ mod source;
 mod spec;
 mod status;
 
+pub use edits::*;
 pub use key::{GroupKind, ObjectKey};
 pub use source::*;
 pub use spec::*;

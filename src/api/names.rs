@@ -15,6 +15,8 @@ pub const SUSPEND: &str = "davit.dev/suspend";
 pub const REFRESH: &str = "davit.dev/refresh";
 pub const MANUAL_STEPS_URL: &str = "davit.dev/manual-steps-url";
 pub const MANUAL_STEPS_FROM: &str = "davit.dev/manual-steps-from";
+/// Set by davit on a hook's Job or Pod: the revision that it runs for.
+pub const HOOK_OF: &str = "davit.dev/hook-of";
 /// Set by davit on an object that it has let go of.
 pub const RELEASED_BY: &str = "davit.dev/released-by";
 /// Set by davit on a BundleDeployment that it has created as a dependency.

@@ -8,14 +8,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ObjectKey, Source, Status, is_default};
+use super::edits::any_value;
+use super::{ImageRule, ObjectKey, Patch, Source, Status, ValuesFrom, is_default};
 
 pub const PLAIN_CLASS: &str = "core-rukpak-io-plain";
 pub const REGISTRY_CLASS: &str = "core-rukpak-io-registry";
 pub const HELM_CLASS: &str = "core-rukpak-io-helm";
 
 const DNS_LABEL: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
-const DNS_SUBDOMAIN: &str = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
+pub(super) const DNS_SUBDOMAIN: &str = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
 const DURATION: &str = r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$";
 
 /// The bundle to run, and how to treat it.
@@ -39,8 +40,8 @@ pub struct Spec {
     /// Create installNamespace if it is missing. Only deletionPolicy Purge deletes it again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub create_namespace: bool,
-    /// The bundle's format: core-rukpak-io-plain or core-rukpak-io-registry. Detected from the content if left out.
-    /// A BundleDeployment of a class that is not rukpak's is left alone.
+    /// The bundle's format: core-rukpak-io-plain, core-rukpak-io-registry or core-rukpak-io-helm. Detected from the
+    /// content if left out, as Kustomize needs. A BundleDeployment of a class that is not rukpak's is left alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = DNS_LABEL))]
     pub provisioner_class_name: Option<String>,
@@ -54,6 +55,14 @@ pub struct Spec {
     /// Settings for the bundle's format. An unknown key gives a warning.
     #[serde(default, skip_serializing_if = "is_default")]
     pub config: Config,
+    /// Changes to the bundle's objects, made in order. One that matches nothing is an error.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 200), extend("x-kubernetes-list-type" = "atomic"))]
+    pub patches: Vec<Patch>,
+    /// Other names, tags or digests for the bundle's images, set after the patches. One that matches nothing is an error.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 200), extend("x-kubernetes-list-type" = "atomic"))]
+    pub images: Vec<ImageRule>,
     /// A ServiceAccount in installNamespace. davit acts as it on the bundle's objects, and so can do only what it may.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = DNS_SUBDOMAIN))]
@@ -89,6 +98,14 @@ pub struct Spec {
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct Config {
+    /// For a Helm chart: its values, as a mapping or as a string of YAML. They win over valuesFrom.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_value")]
+    pub values: Option<Value>,
+    /// For a Helm chart: Secrets that hold values. A later one wins, and a change makes a new revision.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 20), extend("x-kubernetes-list-type" = "atomic"))]
+    pub values_from: Vec<ValuesFrom>,
     /// For an operator: the namespaces that it watches; [""] for all. If left out, all if it supports that, else its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 500), inner(length(max = 63), regex(pattern = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$")))]

@@ -4,6 +4,7 @@ use std::error::Error;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::registry::RegistryArgs;
@@ -16,6 +17,9 @@ pub struct Args {
     /// The bundle's folder, or its image
     #[arg(value_name = "DIR|IMAGE")]
     bundle: String,
+    /// The folder inside it that is the bundle, as the source's directory
+    #[arg(long, value_name = "FOLDER")]
+    directory: Option<String>,
     /// The namespace of objects that name none, as spec.installNamespace
     #[arg(long, short, default_value = "default")]
     namespace: String,
@@ -34,6 +38,21 @@ pub struct Args {
     /// A YAML file of changes to an operator's Deployments, as spec.config.deploymentConfig
     #[arg(long, value_name = "FILE")]
     deployment_config: Option<PathBuf>,
+    /// A YAML file of a chart's values, as spec.config.values; a later one wins
+    #[arg(long, value_name = "FILE")]
+    values: Vec<PathBuf>,
+    /// The Kubernetes version that a chart sees [default: Helm's]
+    #[arg(long, value_name = "VERSION")]
+    kube_version: Option<String>,
+    /// An API that a chart sees besides the built-in ones, such as monitoring.coreos.com/v1/ServiceMonitor
+    #[arg(long, value_name = "API", value_delimiter = ',')]
+    api_versions: Vec<String>,
+    /// A YAML file with a list of patches, as spec.patches
+    #[arg(long, value_name = "FILE")]
+    patches: Option<PathBuf>,
+    /// A YAML file with a list of image rules, as spec.images
+    #[arg(long, value_name = "FILE")]
+    images: Option<PathBuf>,
     #[command(flatten)]
     registry: RegistryArgs,
     #[command(flatten)]
@@ -42,9 +61,24 @@ pub struct Args {
 
 pub async fn run(args: Args) -> super::Outcome {
     let deployment_config = args.deployment_config.as_deref().map(|path| settings(path, &args.limits)).transpose()?;
-    let files = fetch(&args).await?;
+    let files = fetch(&args).await?.within(args.directory.as_deref().unwrap_or_default())?;
+    let values = args.values.iter().map(|path| settings(path, &args.limits)).collect::<Result<_, _>>()?;
+    let (patches, images) = (list(args.patches.as_deref(), &args.limits)?, list(args.images.as_deref(), &args.limits)?);
+    let cluster = render::Capabilities { version: args.kube_version, apis: args.api_versions };
     let Args { name, namespace, create_namespace, format, watch_namespaces, limits, .. } = args;
-    let options = Options { name, namespace, create_namespace, format, watch_namespaces, deployment_config };
+    let options = Options {
+        name,
+        namespace,
+        create_namespace,
+        format,
+        watch_namespaces,
+        deployment_config,
+        values,
+        secret_values: Vec::new(),
+        cluster,
+        patches,
+        images,
+    };
     let rendered = render::render(&files, &options, &limits)?;
     for warning in &rendered.warnings {
         super::report(&format!("warning: {warning}"));
@@ -60,6 +94,11 @@ fn settings(path: &Path, limits: &Limits) -> Result<Value, Box<dyn Error + Send 
         return Err(format!("{name} is larger than 1 MiB, which no BundleDeployment could hold").into());
     }
     Ok(render::read_value(&name, &data, limits)?)
+}
+
+fn list<T: DeserializeOwned>(path: Option<&Path>, limits: &Limits) -> Result<Vec<T>, Box<dyn Error + Send + Sync>> {
+    let Some(path) = path else { return Ok(Vec::new()) };
+    Ok(serde_json::from_value(settings(path, limits)?).map_err(|error| format!("{}: {error}", path.display()))?)
 }
 
 async fn fetch(Args { bundle, registry, limits, .. }: &Args) -> Result<Files, Box<dyn Error + Send + Sync>> {

@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub use client::{Client, Reply, View, parse};
 pub use discovery::{Discovery, Resource};
 pub use election::Election;
-pub use error::ApiError;
+pub use error::{ApiError, redact};
 pub use mirror::{Mirror, Name, Observer, WatchState};
 pub use signals::{Interest, Signals, Topic};
 pub use verbs::{Apply, List, Precondition};

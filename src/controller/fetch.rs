@@ -5,9 +5,11 @@ use std::sync::{Arc, OnceLock};
 use super::Context;
 use super::follow::Position;
 use super::locate::{self, Located, Target};
+use super::values::{self, Unread};
 use crate::api::{HELM_CLASS, PLAIN_CLASS, REGISTRY_CLASS, Source, Spec};
 use crate::catalog::Catalog;
-use crate::render::{self, Format, Options};
+use crate::cluster::{ApiError, Cluster};
+use crate::render::{self, Capabilities, Format, Options, SecretValues};
 use crate::revision::{self, Origin, Revision};
 use crate::source::{self, Files, Retry};
 use crate::{hash, text};
@@ -21,11 +23,15 @@ pub struct Wish {
 
 impl Wish {
     /// A later field joins a hash only when it is set, so that a new release finds old revisions still current.
-    pub fn of(spec: &Spec) -> Self {
+    /// `values` is the digest of what `valuesFrom` names.
+    pub fn of(spec: &Spec, values: Option<&str>) -> Self {
         let key = |parts: &[String]| text::hex(&hash::of_parts(parts)[..12]);
         let mut rendering =
             vec![spec.install_namespace.clone(), spec.provisioner_class_name.clone().unwrap_or_default()];
         rendering.extend(options("", spec).settings());
+        if !spec.config.values_from.is_empty() {
+            rendering.extend(["valuesFrom", values.unwrap_or_default()].map(String::from));
+        }
         Self { source_key: key(&[spec.source.identity()]), render_key: key(&rendering) }
     }
 
@@ -68,6 +74,8 @@ pub enum Content {
     Revision(Arc<Revision>),
     /// It was fetched, and is no valid bundle.
     Invalid(String),
+    /// Helm or Kustomize failed, and might not another time.
+    Unrendered(String),
     /// It can never be unpacked.
     Unreadable(String),
 }
@@ -82,6 +90,9 @@ pub fn failure(message: String, retry: Retry) -> source::Error {
 }
 
 pub async fn fetch(context: &Context, request: Request) -> Result<Fetched, source::Error> {
+    let secret_values = values::read(&context.shared.store, &request.spec.config.values_from)
+        .await
+        .map_err(|(Unread::Missing(cause) | Unread::Failed(cause))| failure(cause, Retry::Backoff))?;
     let mut located = locate::locate(context, &request).await?;
     let (at_hand, target) = (located.files.take(), &located.target);
     if request.known.as_ref().is_some_and(|known| known.is_same(target)) {
@@ -93,7 +104,7 @@ pub async fn fetch(context: &Context, request: Request) -> Result<Fetched, sourc
         return Ok(Fetched { located, content: Content::Revision(revision) });
     }
     let content = match locate::download(context, &request.spec.source, &target.pinned, at_hand).await {
-        Ok(files) => build(context, &request, files).await?,
+        Ok(files) => build(context, &request, files, secret_values).await?,
         Err(error) if error.retry == Retry::Never => Content::Unreadable(error.message),
         Err(error) => return Err(error),
     };
@@ -120,39 +131,63 @@ fn options(name: &str, spec: &Spec) -> Options {
         format: match spec.provisioner_class_name.as_deref() {
             Some(PLAIN_CLASS) => Some(Format::Plain),
             Some(REGISTRY_CLASS) => Some(Format::Registry),
+            Some(HELM_CLASS) => Some(Format::Helm),
             _ => None,
         },
         watch_namespaces: spec.config.watch_namespaces.clone(),
         deployment_config: spec.config.deployment_config.clone(),
+        values: Vec::from_iter(spec.config.values.clone()),
+        patches: spec.patches.clone(),
+        images: spec.images.clone(),
+        ..Options::default()
     }
 }
 
-async fn build(context: &Context, request: &Request, files: Files) -> Result<Content, source::Error> {
+async fn build(
+    context: &Context,
+    request: &Request,
+    files: Files,
+    secret_values: Vec<SecretValues>,
+) -> Result<Content, source::Error> {
     let (name, limits) = (request.name.clone(), context.settings.limits);
-    if request.spec.provisioner_class_name.as_deref() == Some(HELM_CLASS) {
-        return Ok(Content::Invalid("this davit does not read Helm charts".into()));
-    }
-    let options = options(&name, &request.spec);
+    let options = Options { secret_values, ..options(&name, &request.spec) };
     let identified = blocking(move || {
-        let format = options.format.map_or_else(|| Format::detect(&files), Ok).map_err(|error| error.to_string())?;
-        Ok((revision::id(&files.digest(), format, &options), options, files))
+        let format = options.format.unwrap_or_else(|| Format::detect(&files));
+        let id = revision::id(&render::digest(&files, format, &limits)?, format, &options);
+        Ok((id, Options { format: Some(format), ..options }, files))
     });
-    let (id, options, files) = match identified.await {
+    let (id, mut options, files) = match identified.await {
         Ok(identified) => identified,
-        Err(cause) => return Ok(Content::Invalid(cause)),
+        Err(refusal) => return Ok(refusal),
     };
     // A newer davit might render it differently, and an approved id must keep its meaning.
     if let Some(revision) = stored(context, request, &id).await? {
         return Ok(Content::Revision(revision));
     }
+    if options.format == Some(Format::Helm) {
+        let unknown = |error| failure(format!("cannot tell Helm the cluster's APIs: {error}"), Retry::Backoff);
+        options.cluster = capabilities(&context.shared.cluster).await.map_err(unknown)?;
+    }
     let built = blocking(move || {
-        Revision::new(&name, id, render::render(&files, &options, &limits).map_err(|error| error.to_string())?)
+        Revision::new(&name, id, render::render(&files, &options, &limits)?).map_err(Content::Invalid)
     });
-    Ok(built.await.map_or_else(Content::Invalid, |revision| Content::Revision(Arc::new(revision))))
+    Ok(built.await.map_or_else(|refusal| refusal, |revision| Content::Revision(Arc::new(revision))))
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, String> + Send + 'static) -> Result<T, String> {
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err("davit failed while rendering; see its log".into()))
+async fn capabilities(cluster: &Cluster) -> Result<Capabilities, ApiError> {
+    let info: serde_json::Value = cluster.client.get_path("/version".into()).await?.unwrap_or_default();
+    Ok(Capabilities { version: info["gitVersion"].as_str().map(String::from), apis: cluster.discovery.apis().await? })
+}
+
+impl From<render::Error> for Content {
+    fn from(error: render::Error) -> Self {
+        if error.may_pass { Self::Unrendered(error.to_string()) } else { Self::Invalid(error.to_string()) }
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Content> + Send + 'static) -> Result<T, Content> {
+    let crashed = |_| Err(Content::Invalid("davit failed while rendering; see its log".into()));
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(crashed)
 }
 
 /// The version that the bundle declares, or else its catalog's, its source's, or the revision's id.

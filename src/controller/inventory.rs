@@ -205,7 +205,13 @@ impl Inventory {
 fn state_from_status(seen: &Seen) -> State {
     let Some(current) = &seen.status.current else { return State::default() };
     let applied = seen.status.installed.as_ref().is_some_and(|installed| installed.revision == current.revision);
-    let wish = seen.spec.as_deref().ok().filter(|_| seen.is(condition::INSTALLED)).map(Wish::of).unwrap_or_default();
+    let wish = seen
+        .spec
+        .as_deref()
+        .ok()
+        .filter(|_| seen.is(condition::INSTALLED))
+        .map(|spec| Wish::of(spec, None))
+        .unwrap_or_default();
     let origin = wish.origin(current.version.clone(), current.source.clone().unwrap_or_default());
     let healthy = seen.status.history.first().is_some_and(|entry| entry.outcome == HEALTHY_OUTCOME);
     let record = Record {
@@ -215,6 +221,7 @@ fn state_from_status(seen: &Seen) -> State {
         applied,
         healthy,
         proven: healthy,
+        upgrade: seen.status.history.len() > 1,
         ..Record::default()
     };
     State { installed: applied.then(|| record.id.clone()), records: vec![record], ..State::default() }

@@ -64,7 +64,7 @@ impl Metrics {
         let result = match outcome.as_ref().map(|fetched| &fetched.content) {
             Ok(Content::Revision(_)) => success,
             Ok(Content::Known) => unchanged,
-            Ok(Content::Invalid(_) | Content::Unreadable(_)) => invalid,
+            Ok(Content::Invalid(_) | Content::Unrendered(_) | Content::Unreadable(_)) => invalid,
             Err(_) => error,
         };
         self.pulls.get_or_create(&[("result", result)]).inc();

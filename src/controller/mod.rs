@@ -18,6 +18,7 @@ mod status;
 mod takeover;
 mod uninstall;
 mod upgrade;
+mod values;
 mod vetting;
 mod worker;
 

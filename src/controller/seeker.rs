@@ -10,6 +10,7 @@ use super::follow::Position;
 use super::inventory::Inventory;
 use super::locate::{self, Located, Target};
 use super::seen::Seen;
+use super::values::ValuesWatch;
 use super::vetting::Candidate;
 use super::{Context, config_maps};
 use crate::api::{Approval, Source, Spec};
@@ -22,6 +23,7 @@ use crate::source::{self, Retry};
 use crate::task::{Alarm, Job, Seat, Wake};
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
+const FIRST_RERENDER: Duration = Duration::from_secs(2);
 /// A registry that asks for a longer pause is taken to be wrong.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
@@ -44,6 +46,7 @@ pub enum Problem {
 
 #[derive(Default)]
 pub struct Seeker {
+    pub values: ValuesWatch,
     inputs: Option<Inputs>,
     job: Option<Job<Outcome>>,
     /// When the first fetch for these inputs got its turn.
@@ -54,6 +57,8 @@ pub struct Seeker {
     forgo_current: bool,
     polled: Option<Instant>,
     failures: u32,
+    /// How often in a row Helm or Kustomize has failed.
+    misrenders: u32,
     retry: Option<Instant>,
     credentials: Option<Interest>,
     /// The ConfigMaps of the source, or the keys that must have signed it.
@@ -73,6 +78,10 @@ pub struct Seeker {
 }
 
 impl Seeker {
+    pub fn wish(&self, spec: &Spec) -> Wish {
+        Wish::of(spec, self.values.digest.as_deref())
+    }
+
     pub fn began(&self) -> Option<Instant> {
         self.began.get().copied()
     }
@@ -101,12 +110,13 @@ impl Seeker {
         wake: &Wake,
         alarm: &mut Alarm,
     ) {
-        let inputs = Inputs { wish: Wish::of(spec), source: spec.source.clone(), refresh: seen.refresh.clone() };
+        let inputs = Inputs { wish: self.wish(spec), source: spec.source.clone(), refresh: seen.refresh.clone() };
         if self.inputs.as_ref() != Some(&inputs) {
             let same_wish = self.inputs.as_ref().is_some_and(|old| old.wish == inputs.wish);
             let (candidate, resolved) =
                 if same_wish { (self.candidate.take(), self.resolved.take()) } else { (None, None) };
             *self = Self {
+                values: std::mem::take(&mut self.values),
                 inputs: Some(inputs.clone()),
                 candidate,
                 resolved,
@@ -202,8 +212,11 @@ impl Seeker {
             running: current.map(Target::of),
             position: self.position.clone(),
             catalog: self.read_catalog.clone(),
-            known: self.resolved.clone().filter(|_| self.candidate.is_some() || self.problem.is_some()),
             known_is_bad: self.problem.is_some(),
+            known: self
+                .resolved
+                .clone()
+                .filter(|_| self.candidate.is_some() || (self.problem.is_some() && self.misrenders == 0)),
             stored: same_fields.map(|record| (record.origin.source.clone(), record.id.clone())).collect(),
             current: inventory.current().cloned(),
         };
@@ -236,7 +249,14 @@ impl Seeker {
             Err(error) => return self.fail(context, error, spec, wake),
         };
         (self.failures, self.error, self.notes) = (0, None, notes);
+        self.misrenders = if matches!(content, Content::Unrendered(_)) { self.misrenders.saturating_add(1) } else { 0 };
         match content {
+            Content::Unrendered(cause) => {
+                (self.candidate, self.problem) = (None, Some(Problem::Invalid(cause)));
+                self.forgo_current |= self.used_current && locate::can_move(&spec.source);
+                let delay = backoff::delay(self.misrenders, FIRST_RERENDER, backoff::LONGEST);
+                self.retry = Some(Instant::now() + delay.min(spec.poll_interval()));
+            }
             Content::Known => {}
             Content::Invalid(cause) => (self.candidate, self.problem) = (None, Some(Problem::Invalid(cause))),
             Content::Unreadable(cause) => (self.candidate, self.problem) = (None, Some(Problem::Unreadable(cause))),

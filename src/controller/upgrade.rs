@@ -7,7 +7,6 @@ use tokio::time::Instant;
 
 use super::certificates;
 use super::events::Event;
-use super::fetch::Wish;
 use super::inventory::now;
 use super::seeker::Problem;
 use super::seen::Seen;
@@ -42,7 +41,7 @@ impl Worker {
         let strays = self.strays(seen, &session);
         self.save(seen).await;
 
-        let satisfied = self.inventory.satisfies(&Wish::of(spec));
+        let satisfied = self.inventory.satisfies(&self.seeker.wish(spec));
         let next = self.next(spec);
         let applied = self.inventory.state.current().is_some_and(|record| record.applied);
         let is_under_way =
@@ -118,6 +117,7 @@ impl Worker {
     /// Follows the source, and starts the candidate once nothing holds it.
     async fn choose(&mut self, seen: &Seen, spec: &Arc<Spec>) {
         let context = self.context.clone();
+        self.seeker.values.tend(&context, &spec.config.values_from, &self.wake, &mut self.alarm).await;
         self.seeker.tend(&context, seen, spec, &self.inventory, &self.wake, &mut self.alarm);
         let current = self.inventory.state.current().map(|record| record.id.clone());
         if let Some(same) = self.seeker.candidate.take_if(|candidate| Some(&candidate.revision.id) == current.as_ref())
@@ -126,7 +126,7 @@ impl Worker {
                 let outcome = self.inventory.confirm(&context, seen, same.revision.clone(), same.origin.clone()).await;
                 self.storing.note(outcome, &mut self.alarm);
             }
-            if self.inventory.satisfies(&Wish::of(spec)) {
+            if self.inventory.satisfies(&self.seeker.wish(spec)) {
                 self.wake.notify_one();
             } else {
                 self.seeker.candidate = Some(same);
@@ -181,7 +181,10 @@ impl Worker {
             return Ok(false);
         }
         self.set_finalizer(seen, true).await?;
-        let mut record = Record { origin: candidate.origin.clone(), ..Record::default() };
+        let state = &self.inventory.state;
+        let takes_over = || candidate.verdict.as_ref().is_some_and(|verdict| verdict.finds_a_workload);
+        let upgrade = state.installed.is_some() || state.current().map_or_else(takes_over, |record| record.upgrade);
+        let mut record = Record { origin: candidate.origin.clone(), upgrade, ..Record::default() };
         candidate.verdict.iter().flat_map(|verdict| &verdict.warnings).for_each(|warning| record.warn(warning.clone()));
         // Objects that are there before the first revision were installed under a state that is lost.
         self.inventory.suspects_strays |=
@@ -305,9 +308,10 @@ impl Worker {
             record.id, record.origin.version
         );
         self.context.events.send(seen, Event::warning("RolledBack", note));
+        let is_wished = self.seeker.wish(spec).is_met_by(&record.origin);
         match &mut self.seeker.candidate {
             Some(candidate) => candidate.reconsider(),
-            None if Wish::of(spec).is_met_by(&record.origin) && self.seeker.problem.is_none() => {
+            None if is_wished && self.seeker.problem.is_none() => {
                 self.seeker.candidate = Some(Box::new(Candidate::new(failed, record.origin, None)));
             }
             None => {}
@@ -411,7 +415,7 @@ impl Worker {
                 (_, Some(error)) => {
                     Next::Unfetched { cause: error.message.clone(), permanent: error.retry == Retry::Never }
                 }
-                _ if seeker.is_blank() || !self.inventory.satisfies(&Wish::of(spec)) => {
+                _ if seeker.is_blank() || !self.inventory.satisfies(&self.seeker.wish(spec)) => {
                     Next::Working("fetching the bundle".into())
                 }
                 _ => Next::Nothing,

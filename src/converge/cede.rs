@@ -40,6 +40,15 @@ pub fn keep_live(body: &mut Value, live: &Value, pointers: &[String], occasion: 
     }
 }
 
+/// Puts the live values in the place of those that rendering made up. A missing one is made up after all.
+pub fn keep_generated(body: &mut Value, live: &Value, pointers: &[String]) {
+    for pointer in pointers {
+        if let Some(value) = live.pointer(pointer).filter(|value| *value != "") {
+            json::set(body, &json::steps(pointer), value.clone());
+        }
+    }
+}
+
 /// Migrations move a CRD's storage version by hand, and moving it back could strand resources.
 pub fn keep_storage_version(body: &mut Value, live: &Value) {
     let Some(stored) = items(&live["spec"]["versions"]).find(|version| version["storage"] == true) else { return };

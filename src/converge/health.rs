@@ -61,6 +61,14 @@ pub fn job_has_ended(job: &Value) -> bool {
     is(job, "Complete", "True") || (is(job, "Failed", "True") && job["spec"]["ttlSecondsAfterFinished"].is_number())
 }
 
+/// A hook's Job or Pod has done its job only once it has succeeded.
+pub fn judge_hook(kind: &GroupKind, object: &Value) -> Health {
+    let phase = &object["status"]["phase"];
+    let ran = if kind.pair() == JOB { job(object) } else { fail_if(phase == "Failed", || "its pod failed".into()) };
+    let succeeded = phase == "Succeeded" || is(object, "Complete", "True");
+    ran.and_then(|()| require(succeeded, || "it has not completed".into())).err().unwrap_or_default()
+}
+
 fn require(holds: bool, cause: impl FnOnce() -> String) -> Check {
     if holds { Ok(()) } else { Err(Health::InProgress(text::bounded(&cause(), 400).into())) }
 }

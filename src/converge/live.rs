@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::fields::Managers;
 use super::health::{self, Health};
 use super::restart::Pods;
-use crate::api::kinds::{CRD, JOB, SECRET};
+use crate::api::kinds::{CRD, JOB, POD, SECRET};
 use crate::api::{GroupKind, names};
 use crate::cluster::{ApiError, parse};
 use crate::hash;
@@ -38,7 +38,7 @@ pub struct Live {
     pub keep: bool,
     pub released: bool,
     pub created: bool,
-    /// A Job that is over.
+    /// A Job, or a hook's Pod, that is over.
     pub ended: bool,
     pub health: Health,
     pub pods: Option<Box<Pods>>,
@@ -109,6 +109,8 @@ impl Live {
             parse::<Value>(entry.fields().as_bytes()).is_ok_and(|set| set["f:spec"]["f:replicas"].is_object())
         };
         let annotation = |name: &str| metadata.annotations.get(name).map(String::as_str);
+        let is_hook = annotation(names::HOOK_OF).is_some() && matches!(kind.pair(), JOB | POD);
+        let health = if is_hook { health::judge_hook(kind, &judged) } else { health::judge(kind, &judged) };
         Ok(Self {
             owner: metadata.labels.get(names::OWNER_NAME_LABEL).map_or("", String::as_str).into(),
             fields: applied.map_or(0, |entry| hash::short([entry.fields()])),
@@ -123,9 +125,9 @@ impl Live {
             keep: names::says_keep(annotation),
             released: annotation(names::RELEASED_BY).is_some(),
             created: annotation(names::CREATED).is_some(),
-            ended: kind.pair() == JOB && health::job_has_ended(&judged),
-            health: health::judge(kind, &judged),
             pods: Pods::of(kind, &judged["spec"]),
+            ended: (kind.pair() == JOB && health::job_has_ended(&judged)) || (is_hook && health == Health::Current),
+            health,
             uid: metadata.uid,
             resource_version: metadata.resource_version,
             finalizers: metadata.finalizers,

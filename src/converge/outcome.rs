@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::claim::Claim;
 use super::live::Live;
 use crate::api::ObjectKey;
-use crate::cluster::ApiError;
-use crate::revision::Api;
+use crate::cluster::{ApiError, redact};
+use crate::revision::{Api, Item};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Effect {
@@ -46,6 +46,22 @@ pub enum Failure {
     Immutable(ApiError, &'static str),
     /// The old object has been deleted and is not gone yet.
     Recreating,
+}
+
+/// Hides the values from Secrets that the API server has quoted.
+pub fn without_secrets(outcome: Result<Written, Failure>, item: &Item) -> Result<Written, Failure> {
+    if item.revision.facts.secrets.is_empty() {
+        return outcome;
+    }
+    let secrets = serde_json::json!({"values": item.revision.facts.secrets});
+    match outcome {
+        Ok(written) => {
+            Ok(Written { warnings: written.warnings.iter().map(|text| redact(text, &secrets)).collect(), ..written })
+        }
+        Err(Failure::Api(error)) => Err(Failure::Api(error.without_values_of(&secrets))),
+        Err(Failure::Immutable(error, remedy)) => Err(Failure::Immutable(error.without_values_of(&secrets), remedy)),
+        Err(other) => Err(other),
+    }
 }
 
 impl From<ApiError> for Failure {

@@ -12,6 +12,8 @@ use crate::revision::{Item, Ledger, Revision, State};
 pub struct Want {
     pub item: Item,
     pub slot: u64,
+    /// Its phase, and its step in that.
+    pub turn: (i32, u32),
 }
 
 #[derive(Default)]
@@ -26,7 +28,7 @@ pub struct Plan {
 
 impl Want {
     pub fn new(item: Item) -> Self {
-        Self { slot: Ledger::slot(&item.key), item }
+        Self { slot: Ledger::slot(&item.key), turn: (item.phase, item.step), item }
     }
 }
 
@@ -38,9 +40,11 @@ impl Plan {
             let newer = |item: &Item| {
                 loaded.get(record.newer_crds.get(&item.key.name).filter(|_| item.key.is(CRD))?)?.item(&item.key)
             };
-            wanted.extend(revision.items().map(|item| Want::new(newer(&item).unwrap_or(item))));
+            let items = revision.items().map(|item| newer(&item).unwrap_or(item));
+            wanted
+                .extend(items.filter_map(|item| Some(Want { turn: item.turn(record.occasion())?, ..Want::new(item) })));
         }
-        wanted.sort_by_key(|want| want.item.phase);
+        wanted.sort_by_key(|want| want.turn);
         let mut seen: HashSet<_> = wanted.iter().map(|want| want.slot).collect();
         let records = || state.records.iter().rev().filter_map(|record| Some((record, loaded.get(&record.id)?)));
         let unpruned = records().filter(|(record, _)| !record.pruned).flat_map(|(_, revision)| revision.items());

@@ -90,7 +90,7 @@ impl Restarts {
     /// Compares the accounts' UIDs with those of the last call.
     pub fn notice(&mut self, session: &Session, plan: &Plan, ledger: &Ledger) {
         self.accounts.retain(|account| ledger.get(account.slot).is_some());
-        for Want { item, slot } in plan.all().filter(|want| want.item.key.is(SERVICE_ACCOUNT)) {
+        for Want { item, slot, .. } in plan.all().filter(|want| want.item.key.is(SERVICE_ACCOUNT)) {
             let Some(uid) = ledger.get(*slot).map(|mark| mark.uid).filter(|uid| *uid != 0) else { continue };
             let Some(account) = self.accounts.iter_mut().find(|account| account.slot == *slot) else {
                 self.accounts.push(Account { slot: *slot, uid, unstored: false });

@@ -10,7 +10,7 @@ use super::clash::{Path, Sum};
 use super::live::Live;
 pub use super::outcome::{Effect, Failure, Written};
 use super::watches::view_of;
-use super::{Session, fields, immutable, lenient};
+use super::{Session, fields, immutable, lenient, outcome};
 use crate::api::kinds::{CRD, NAMESPACE, SECRET};
 use crate::api::names;
 use crate::cluster::{ApiError, Apply, Client, Precondition, Reply, Resource, View};
@@ -68,6 +68,7 @@ impl Session {
             }
             outcome = write.run(known_uid).await;
         }
+        let outcome = outcome::without_secrets(outcome, item);
         match outcome.map(|written| Written { addition, warnings: [dropped, written.warnings].concat(), ..written }) {
             // It only has to exist, which takes no rights.
             Err(Failure::Api(error))
@@ -95,10 +96,9 @@ impl Session {
         self.keyring.add_to(&mut body, item);
         json::set(&mut body, &["metadata", "namespace"], namespace.into());
         json::set(&mut body, &["metadata", "resourceVersion"], NO_VERSION.into());
-        self.client
-            .apply(&resource, &resource.key(namespace, &item.key.name), &body, Apply::dry_run(View::Metadata))
-            .await?;
-        Ok(())
+        let key = resource.key(namespace, &item.key.name);
+        let reply = self.client.apply(&resource, &key, &body, Apply::dry_run(View::Metadata)).await;
+        outcome::without_secrets(reply.map(|_| Written::of(Effect::Created)).map_err(Failure::from), item).map(drop)
     }
 }
 
@@ -117,7 +117,7 @@ impl Write<'_> {
         let tried_creating = watched.is_none();
         let quick = match watched {
             None if self.item.key.is(NAMESPACE) || self.purpose == Purpose::Compare => None,
-            None => Some(self.create().await),
+            None => Some(self.create(self.body.clone()).await),
             Some(live) if self.needs_reading(&live) => None,
             Some(live) => Some(self.apply(self.body.clone(), ("uid", &live.uid), &live).await),
         };
@@ -138,7 +138,7 @@ impl Write<'_> {
                 None if let Some(error) = last.take_if(|error| tried_creating && !error.is_conflict()) => {
                     Err(error.into())
                 }
-                None => self.create().await.map(Some).map_err(Failure::from),
+                None => self.create(self.body.clone()).await.map(Some).map_err(Failure::from),
                 Some(reply) => self.update(&reply, known_uid, &mut adopted).await,
             };
             match outcome {
@@ -157,6 +157,8 @@ impl Write<'_> {
             || *live.owner != *self.session.owner()
             || live.fields == 0
             || live.patched
+            || self.item.runs()
+            || !self.item.generated.is_empty()
             || live.terminating
             || !self.ceded(live).is_empty()
             || (self.session.is_strict(&self.item.key) && live.by_hand != 0)
@@ -173,8 +175,7 @@ impl Write<'_> {
         pointers
     }
 
-    async fn create(&self) -> Result<Written, ApiError> {
-        let mut body = self.body.clone();
+    async fn create(&self, mut body: Value) -> Result<Written, ApiError> {
         if self.item.key.is(NAMESPACE) {
             json::set(&mut body, &["metadata", "annotations", names::CREATED], "true".into());
         }
@@ -229,6 +230,10 @@ impl Write<'_> {
             return Err(Failure::Conflict(claim));
         }
         *adopted |= claim != Claim::Ours;
+        let hook_of = |object: &Value| object["metadata"]["annotations"][names::HOOK_OF].clone();
+        if item.runs() && hook_of(&object) != hook_of(&self.body) && self.purpose != Purpose::Compare && !live.keep {
+            return self.replace(&object, &live, &self.body).await.map(Some);
+        }
 
         // What others have put on a shared Namespace stays theirs.
         let taking_over = !is_namespace
@@ -250,7 +255,11 @@ impl Write<'_> {
         }
         match self.apply(body.clone(), self.precondition(&live), &live).await {
             Ok(written) => Ok(Some(written)),
-            Err(error) => self.remedy(error, &object, &live, &body).await,
+            Err(error) => match self.remedy(error, &object, &live, &body).await {
+                // The body holds live values, which the manifest lacks.
+                Err(Failure::Api(error)) if item.key.is(SECRET) => Err(error.without_values_of(&body).into()),
+                outcome => outcome,
+            },
         }
     }
 
@@ -265,6 +274,7 @@ impl Write<'_> {
 
     fn body_for(&self, object: &Value, live: &Live, folding: bool) -> Value {
         let mut body = self.body.clone();
+        cede::keep_generated(&mut body, object, &self.item.generated);
         cede::keep_live(&mut body, object, &self.ceded(live), Occasion { repair: self.is_repair(), folding });
         if self.item.key.is(CRD) && self.is_repair() {
             cede::keep_storage_version(&mut body, object);
@@ -329,11 +339,7 @@ impl Write<'_> {
             {
                 return Err(Failure::Immutable(error, remedy));
             }
-            match self.client.create(&self.resource, &self.item.key.namespace, body, true).await {
-                Err(error) if !immutable::is_only_in_the_way(&error, object) => return Err(error.into()),
-                _ if self.is_dry() => return would_work(Effect::Recreated),
-                _ => return self.recreate(live).await.map(Some),
-            }
+            return self.replace(object, live, body).await.map(Some);
         }
         let Some(patch) = self.without_clash(&error, object, body).await? else { return Err(error.into()) };
         if self.is_dry() {
@@ -343,10 +349,18 @@ impl Write<'_> {
         Ok(None)
     }
 
-    async fn recreate(&self, live: &Live) -> Result<Written, Failure> {
+    /// Deletes the object and creates it again, if a dry run of `body` says that will work.
+    async fn replace(&self, object: &Value, live: &Live, body: &Value) -> Result<Written, Failure> {
+        match self.client.create(&self.resource, &self.item.key.namespace, body, true).await {
+            Err(error) if !immutable::is_only_in_the_way(&error, object) => return Err(error.into()),
+            _ if self.is_dry() => return Ok(Written::of(Effect::Recreated)),
+            _ => {}
+        }
+        let mut body = self.body.clone();
+        cede::keep_generated(&mut body, object, &self.item.generated);
         let precondition = Precondition { uid: &live.uid, resource_version: Some(&live.resource_version) };
         self.client.delete(&self.resource, &self.item.key, Some(precondition), "Background").await?;
-        match self.create().await {
+        match self.create(body).await {
             Ok(written) => Ok(Written { effect: Effect::Recreated, ..written }),
             Err(error) if error.is_conflict() || error.is_invalid() => Err(Failure::Recreating),
             Err(error) => Err(error.into()),

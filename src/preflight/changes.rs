@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Case;
 use crate::api::{Changes, ObjectKey};
 use crate::converge::{Effect, is_reached};
-use crate::revision::{Item, Ledger};
+use crate::revision::{Item, Ledger, Occasion};
 use crate::text;
 
 const MOST_NAMED: usize = 20;
@@ -18,10 +18,19 @@ pub struct Diff {
 
 impl Diff {
     pub fn new(case: &Case) -> Self {
+        // Whether a first revision is a takeover, and so an upgrade, is known only after its check.
+        let is_live = |item: Item| case.session.views.get(&item.key).is_some();
+        let may_take_over = case.session.policy.adopt || case.revision.items().any(is_live);
+        let occasions: &[_] = match (&case.installed_version, may_take_over) {
+            (Some(_), _) => &[Occasion::Upgrade],
+            (None, false) => &[Occasion::Install],
+            (None, true) => &[Occasion::Install, Occasion::Upgrade],
+        };
+        let is_due = |item: &Item| occasions.iter().any(|occasion| item.turn(*occasion).is_some());
         let changed = |item: &Item| {
             let mark = case.ledger.get(Ledger::slot(&item.key));
             let is_missing = mark.is_some_and(|mark| !mark.finished) && case.session.views.get(&item.key).is_none();
-            !case.session.skips(item) && (is_missing || !is_reached(mark.as_ref(), item.hash))
+            is_due(item) && !case.session.skips(item) && (is_missing || !is_reached(mark.as_ref(), item.hash))
         };
         let guess = |item: Item| {
             let effect = if case.session.views.get(&item.key).is_some() { Effect::Changed } else { Effect::Created };
@@ -36,6 +45,12 @@ impl Diff {
 
     pub fn items(&self) -> impl Iterator<Item = &Item> {
         self.written.values().map(|(item, _)| item)
+    }
+
+    pub fn finds_a_workload(&self) -> bool {
+        self.written
+            .values()
+            .any(|(item, effect)| *effect != Effect::Created && item.key.kind.is_workload() && !item.runs())
     }
 
     pub fn touches(&self, key: &ObjectKey) -> bool {

@@ -61,6 +61,8 @@ pub struct Verdict {
     pub topics: BTreeSet<Topic>,
     /// Whether nothing but a person's act will lift the holds.
     pub needs_person: bool,
+    /// Some workload that it writes exists already.
+    pub finds_a_workload: bool,
 }
 
 /// What the checks have found so far.
@@ -114,6 +116,7 @@ impl Findings {
             migrations: self.migrations,
             missing: self.missing,
             topics: self.topics,
+            finds_a_workload: false,
         }
     }
 }
@@ -152,5 +155,5 @@ pub async fn check(case: &Case) -> Result<Verdict, ApiError> {
         dry_run::check(case, &mut diff, &explained, &mut found).await?;
     }
     found.waive(&case.spec, &case.revision.id);
-    Ok(found.into_verdict(diff.summary()))
+    Ok(Verdict { finds_a_workload: diff.finds_a_workload(), ..found.into_verdict(diff.summary()) })
 }

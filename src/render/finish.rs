@@ -7,15 +7,23 @@ use serde_json::{Map, Value, json};
 use super::{Error, Object, Options, scope, validate};
 use crate::api::{ObjectKey, names};
 
-pub fn finish(objects: &mut Vec<Object>, options: &Options) -> Result<(), Error> {
+pub fn place(objects: &mut [Object], namespace: &str) -> Result<(), Error> {
     let cluster_scoped = scope::cluster_scoped(objects);
-    for object in objects.iter_mut() {
+    for object in objects {
         if cluster_scoped.contains(&object.key.kind) {
             leave_namespace(object);
         } else {
-            enter_namespace(object, &options.namespace)?;
+            enter_namespace(object, namespace)?;
         }
     }
+    Ok(())
+}
+
+pub fn finish(objects: &mut Vec<Object>, options: &Options) -> Result<(), Error> {
+    if objects.is_empty() {
+        return Err(Error::new("the bundle renders no objects; it needs at least one"));
+    }
+    place(objects, &options.namespace)?;
     refuse_duplicates(objects)?;
     if options.create_namespace {
         add_namespace(objects, &options.namespace);
@@ -64,17 +72,7 @@ fn add_namespace(objects: &mut Vec<Object>, name: &str) {
     let key = ObjectKey::new(("", "Namespace"), "", name);
     if objects.iter().all(|object| object.key != key) {
         let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-        objects.insert(
-            0,
-            Object {
-                key,
-                version: "v1".into(),
-                body,
-                origin: "createNamespace".into(),
-                if_absent: true,
-                optional: false,
-            },
-        );
+        objects.insert(0, Object { if_absent: true, ..Object::new(key, "v1".into(), body, "createNamespace".into()) });
     }
 }
 

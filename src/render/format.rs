@@ -1,6 +1,6 @@
 //! Tells the format of a bundle from its content.
 
-use super::Error;
+use super::kustomize::FILE_NAMES;
 use crate::source::Files;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug, clap::ValueEnum)]
@@ -9,6 +9,10 @@ pub enum Format {
     Plain,
     /// An operator bundle in the registry+v1 format
     Registry,
+    /// A Helm chart
+    Helm,
+    /// A folder with a kustomization.yaml
+    Kustomize,
 }
 
 impl Format {
@@ -16,23 +20,21 @@ impl Format {
         match self {
             Self::Plain => "plain",
             Self::Registry => "registry",
+            Self::Helm => "helm",
+            Self::Kustomize => "kustomize",
         }
     }
 
-    pub fn detect(files: &Files) -> Result<Self, Error> {
+    pub fn detect(files: &Files) -> Self {
         if is_operator(files) {
-            return Ok(Self::Registry);
+            Self::Registry
+        } else if has_chart(files) {
+            Self::Helm
+        } else if has_kustomization(files) {
+            Self::Kustomize
+        } else {
+            Self::Plain
         }
-        let foreign = (chart(files).map(|path| (path, "a Helm chart")))
-            .or_else(|| kustomization(files).map(|path| (path, "a Kustomize directory")));
-        let Some((path, format)) = foreign else { return Ok(Self::Plain) };
-        Err(Error::at(
-            path,
-            format_args!(
-                "this is {format}, which davit does not read; render it to manifests first, or have it read \
-                 as plain with provisionerClassName core-rukpak-io-plain (davit render: --format plain)"
-            ),
-        ))
     }
 }
 
@@ -48,21 +50,17 @@ fn is_operator(files: &Files) -> bool {
 }
 
 /// A packaged chart has its files in one folder.
-fn chart(files: &Files) -> Option<&str> {
+fn has_chart(files: &Files) -> bool {
     let has_manifests = files.iter().any(|(path, _)| path.starts_with("manifests/"));
-    files.iter().map(|(path, _)| path).find(|path| match path.split_once('/') {
-        None => *path == "Chart.yaml",
-        Some((folder, name)) => {
-            name == "Chart.yaml" && !folder.starts_with('.') && (!has_manifests || folder == "manifests")
+    files.iter().any(|(path, _)| match path.split_once('/') {
+        None => path == "Chart.yaml",
+        Some((folder, "Chart.yaml")) => {
+            !folder.starts_with('.') && (!has_manifests || folder == "manifests") && !has_kustomization(files)
         }
+        Some(_) => false,
     })
 }
 
-fn kustomization(files: &Files) -> Option<&str> {
-    files.iter().map(|(path, _)| path).find(|path| {
-        matches!(
-            path.strip_prefix("manifests/").unwrap_or(path),
-            "kustomization.yaml" | "kustomization.yml" | "Kustomization"
-        )
-    })
+fn has_kustomization(files: &Files) -> bool {
+    FILE_NAMES.iter().any(|name| files.get(name).or(files.get(&format!("manifests/{name}"))).is_some())
 }

@@ -1,14 +1,20 @@
-//! Turns the files of a bundle into objects, without I/O.
+//! Turns the files of a bundle into objects, with no I/O but to run Helm and Kustomize.
 //!
-//! A format reads files into validated objects. Every format's objects are then cleaned and finished alike.
+//! A format reads files into validated objects. Every format's objects are then patched, cleaned and finished alike.
 
 mod clean;
 mod finish;
 mod format;
+mod helm;
+mod images;
+mod kustomize;
 mod manifest;
 mod manual;
 mod operator;
+mod options;
+mod patch;
 mod plain;
+mod program;
 mod registry;
 mod removed;
 mod report;
@@ -21,45 +27,16 @@ mod yaml;
 use serde_json::Value;
 
 use crate::api::ObjectKey;
+use crate::api::kinds::SECRET;
 use crate::limits::Limits;
 use crate::source::Files;
 
 pub use format::Format;
+pub use helm::{Capabilities, Hook, Moment, SecretValues};
 pub use operator::{Certificate, Operator, Requirement};
+pub use options::Options;
 pub use report::Error;
 pub use yaml::{decode_base64, to_yaml};
-
-/// The inputs of rendering, besides the files.
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    /// The BundleDeployment that the owner labels name.
-    pub name: Option<String>,
-    /// For namespaced objects that name none.
-    pub namespace: String,
-    pub create_namespace: bool,
-    /// Detected from the content when absent.
-    pub format: Option<Format>,
-    /// For an operator. `[""]` stands for all; absent or empty, all if it supports that, or else its own.
-    pub watch_namespaces: Option<Vec<String>>,
-    /// For an operator: changes to its Deployments.
-    pub deployment_config: Option<Value>,
-}
-
-impl Options {
-    /// The settings that are set, as the parts of a hash. One that is added later changes no earlier hash.
-    pub fn settings(&self) -> Vec<String> {
-        let mut parts = Vec::from_iter(self.create_namespace.then(|| "createNamespace".to_owned()));
-        let values = [
-            ("watchNamespaces", self.watch_namespaces.clone().into()),
-            ("deploymentConfig", self.deployment_config.clone().into()),
-        ];
-        for (name, mut value) in values.into_iter().filter(|(_, value): &(_, Value)| !value.is_null()) {
-            value.sort_all_objects();
-            parts.extend([name.into(), value.to_string()]);
-        }
-        parts
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Object {
@@ -73,6 +50,15 @@ pub struct Object {
     pub if_absent: bool,
     /// To be skipped while the cluster does not serve its kind.
     pub optional: bool,
+    pub hook: Option<Hook>,
+    /// JSON pointers to what a chart makes up on each run, such as a password.
+    pub generated: Vec<String>,
+}
+
+impl Object {
+    pub fn new(key: ObjectKey, version: String, body: Value, origin: String) -> Self {
+        Self { key, version, body, origin, if_absent: false, optional: false, hook: None, generated: Vec::new() }
+    }
 }
 
 #[derive(Debug)]
@@ -87,42 +73,113 @@ pub struct Rendered {
     pub manual_steps_url: Option<String>,
     /// The range of installed versions from which an upgrade needs approval.
     pub manual_steps_from: Option<String>,
+    /// Values from Secrets that the API server might quote when it refuses an object.
+    pub secrets: Vec<String>,
+}
+
+/// What a revision's id takes from the files.
+pub fn digest(files: &Files, format: Format, limits: &Limits) -> Result<String, Error> {
+    if format == Format::Kustomize { kustomize::digest(files, limits) } else { Ok(files.digest()) }
 }
 
 pub fn render(files: &Files, options: &Options, limits: &Limits) -> Result<Rendered, Error> {
-    let format = options.format.map_or_else(|| Format::detect(files), Ok)?;
+    let format = options.format.unwrap_or_else(|| Format::detect(files));
     validate::namespace(&options.namespace).map_err(Error::new)?;
     let (mut warnings, mut steps) = (report::Warnings::default(), manual::Steps::default());
-    let (mut objects, version, operator) = match format {
-        Format::Plain => {
-            let objects = plain::read(files, options, limits, &mut warnings)?;
+    options.warn_of_unused(format, &mut warnings);
+    let (mut operator, mut secrets) = (None, Vec::new());
+    let (objects, version) = match format {
+        Format::Plain | Format::Kustomize => {
+            let read = if format == Format::Plain { plain::read } else { kustomize::read };
+            let objects = complete(read(files, limits, &mut warnings)?, format, options, limits, &mut warnings)?;
             let version = plain::version(&objects);
-            (objects, version, None)
+            (objects, version)
         }
         Format::Registry => {
             let bundle = registry::read(files, options, limits, &mut steps, &mut warnings)?;
-            (bundle.objects, bundle.version, Some(bundle.operator))
+            operator = Some(bundle.operator);
+            (complete(bundle.objects, format, options, limits, &mut warnings)?, bundle.version)
+        }
+        Format::Helm => {
+            let values = helm::Values::of(options, limits)?;
+            let rendered = chart(files, &values, options, limits, &mut warnings);
+            let (objects, version) = rendered.map_err(|error| error.reworded(|text| values.hide(text)))?;
+            warnings.reword(|text| values.hide(text));
+            let outside = objects.iter().filter(|object| !object.key.is(SECRET) && !values.secrets.is_empty());
+            let outside: String = outside.map(|object| object.body.to_string()).collect();
+            let is_outside = |text: &String| outside.contains(Value::from(text.as_str()).to_string().trim_matches('"'));
+            secrets.extend(values.secrets.into_iter().filter(is_outside));
+            (objects, version)
         }
     };
-    for object in &mut objects {
-        clean::clean(object, &mut warnings);
+    for object in &objects {
         steps.note(&object.body["metadata"]["annotations"], &object.origin)?;
     }
-    finish::finish(&mut objects, options)?;
     let (manual_steps_from, manual_steps_url) = (steps.range(), steps.url);
     let warnings = warnings.into_lines();
-    Ok(Rendered { format, objects, warnings, version, operator, manual_steps_url, manual_steps_from })
+    Ok(Rendered { format, objects, warnings, version, operator, manual_steps_url, manual_steps_from, secrets })
 }
 
-/// The warnings of a bundle that renders for some installer. Namespaces are the installer's choice.
+/// A chart's objects and its version.
+fn chart(
+    files: &Files,
+    values: &helm::Values,
+    options: &Options,
+    limits: &Limits,
+    warnings: &mut report::Warnings,
+) -> Result<(Vec<Object>, Option<String>), Error> {
+    let chart = helm::Chart::open(files, options, limits, warnings)?;
+    let run =
+        |warnings: &mut _| complete(chart.objects(values, limits, warnings)?, Format::Helm, options, limits, warnings);
+    let mut objects = run(warnings)?;
+    if objects.iter().any(|object| object.key.is(SECRET)) {
+        helm::mark_generated(&mut objects, &run(&mut report::Warnings::default())?, warnings);
+    }
+    Ok((objects, chart.version))
+}
+
+/// The steps that all formats share.
+fn complete(
+    mut objects: Vec<Object>,
+    format: Format,
+    options: &Options,
+    limits: &Limits,
+    warnings: &mut report::Warnings,
+) -> Result<Vec<Object>, Error> {
+    // A patch's target, and a hook's twin, are found by the namespace that they end up in.
+    if !options.patches.is_empty() || format == Format::Helm {
+        finish::place(&mut objects, &options.namespace)?;
+    }
+    patch::apply(&mut objects, &options.patches, limits)?;
+    if format == Format::Helm {
+        helm::sort_out(&mut objects, warnings);
+    }
+    images::apply(&mut objects, &options.images)?;
+    objects.iter_mut().for_each(|object| clean::clean(object, warnings));
+    finish::finish(&mut objects, options)?;
+    Ok(objects)
+}
+
+/// The warnings of a bundle that renders for some installer. Namespaces and values are the installer's choice.
 pub fn check(files: &Files, format: Option<Format>, limits: &Limits) -> Result<Vec<String>, Error> {
     let watching = |names: &[&str]| {
         let watch_namespaces = (!names.is_empty()).then(|| names.iter().map(ToString::to_string).collect());
         render(files, &Options { namespace: "default".into(), format, watch_namespaces, ..Options::default() }, limits)
     };
-    let rendered =
-        watching(&[]).or_else(|error| watching(&["a"]).or_else(|_| watching(&["a", "b"])).map_err(|_| error));
-    Ok(rendered?.warnings)
+    let is_nested = |(path, _): (&str, _)| {
+        path.rsplit_once('/').is_some_and(|(_, name)| name == "Chart.yaml" || kustomize::FILE_NAMES.contains(&name))
+    };
+    match (watching(&[]), format.unwrap_or_else(|| Format::detect(files))) {
+        (Ok(rendered), _) => Ok(rendered.warnings),
+        (Err(error), Format::Registry) => {
+            Ok(watching(&["a"]).or_else(|_| watching(&["a", "b"])).map_err(|_| error)?.warnings)
+        }
+        (Err(error), _) if error.may_pass => Ok(vec![format!("the bundle is not checked: {error}")]),
+        (Err(_), Format::Plain) if format.is_none() && files.iter().any(is_nested) => {
+            Ok(vec!["the root is no bundle, so nothing is checked; choose a folder with the source's directory".into()])
+        }
+        (Err(error), _) => Err(error),
+    }
 }
 
 /// Reads a file of settings: one document of YAML or JSON, or null if it is empty.

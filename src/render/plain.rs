@@ -2,7 +2,7 @@
 
 use super::manifest::{Collector, Manifest};
 use super::report::Warnings;
-use super::{Error, Object, Options, removed, validate};
+use super::{Error, Object, removed, validate};
 use crate::limits::Limits;
 use crate::source::Files;
 
@@ -24,15 +24,11 @@ const COMPANIONS: [&str; 10] = [
     "makefile",
 ];
 
-pub fn read(files: &Files, options: &Options, limits: &Limits, warnings: &mut Warnings) -> Result<Vec<Object>, Error> {
-    let given = [
-        ("watchNamespaces", options.watch_namespaces.is_some()),
-        ("deploymentConfig", options.deployment_config.is_some()),
-    ];
-    for (name, _) in given.iter().filter(|(_, is_given)| *is_given) {
-        warnings.add("config", format_args!("{name} has no effect, since this is no registry+v1 bundle"));
-    }
-    let manifests = manifests(files, limits, warnings)?;
+pub fn read(files: &Files, limits: &Limits, warnings: &mut Warnings) -> Result<Vec<Object>, Error> {
+    identify(manifests(files, limits, warnings)?, warnings)
+}
+
+pub fn identify(manifests: Vec<Manifest>, warnings: &mut Warnings) -> Result<Vec<Object>, Error> {
     let identify = |manifest| {
         let object = validate::identify(manifest, warnings)?;
         let Object { key, version, origin, .. } = &object;

@@ -11,16 +11,28 @@ const MOST_WARNINGS: usize = 100;
 
 /// Why a bundle cannot be rendered. It never holds a value from a manifest, which might be a Secret's.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
+#[error("{message}")]
+pub struct Error {
+    message: String,
+    /// A program failed, for a cause that may lie in the machine or the cluster.
+    pub may_pass: bool,
+}
 
 impl Error {
     pub(super) fn new(cause: impl Display) -> Self {
-        Self(text::bounded(&cause.to_string(), MESSAGE_BYTES))
+        Self { message: text::bounded(&cause.to_string(), MESSAGE_BYTES), may_pass: false }
+    }
+
+    pub(super) fn of_program(cause: impl Display) -> Self {
+        Self { may_pass: true, ..Self::new(cause) }
+    }
+
+    pub(super) fn reworded(self, reword: impl Fn(&str) -> String) -> Self {
+        Self { message: reword(&self.message), ..self }
     }
 
     pub(super) fn at(place: &str, cause: impl Display) -> Self {
-        Self(placed(place, cause))
+        Self { message: placed(place, cause), may_pass: false }
     }
 }
 
@@ -37,6 +49,10 @@ impl Warnings {
         } else {
             self.left_out += 1;
         }
+    }
+
+    pub fn reword(&mut self, reword: impl Fn(&str) -> String) {
+        self.lines.iter_mut().for_each(|line| *line = reword(line));
     }
 
     pub fn into_lines(mut self) -> Vec<String> {

@@ -167,11 +167,11 @@ fn the_version_is_the_label_on_which_objects_agree() {
 }
 
 #[test]
-fn other_formats_are_named_and_refused_unless_plain_is_asked_for() {
+fn other_formats_are_detected_unless_plain_is_asked_for() {
     let a = config("a");
-    for (path, format) in [("Chart.yaml", "Helm"), ("kustomization.yaml", "Kustomize")] {
+    for (path, format) in [("Chart.yaml", Format::Helm), ("kustomization.yaml", Format::Kustomize)] {
         let bundle = [(path, "a: b"), ("manifests/a.yaml", &a)];
-        assert_refused(&bundle, format);
+        assert_eq!(Format::detect(&files(&bundle)), format);
         assert_eq!(rendered(&bundle, &Options { format: Some(Format::Plain), ..options() }).objects.len(), 1);
     }
 }

@@ -42,7 +42,7 @@ pub fn identify(Manifest { mut fields, origin }: Manifest, warnings: &mut Warnin
     if key.is(("", "Secret")) {
         secret(&key.name, &mut fields).map_err(refuse)?;
     }
-    Ok(Object { key, version, body: Value::Object(fields), origin, if_absent: false, optional: false })
+    Ok(Object::new(key, version, Value::Object(fields), origin))
 }
 
 fn identity(fields: &Fields) -> Result<(ObjectKey, String), String> {

@@ -9,22 +9,27 @@ mod store;
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::num::NonZeroU32;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use ring::pbkdf2;
 use serde::{Deserialize, Serialize};
 
 pub use ledger::{Ledger, Mark, Trust};
-pub use state::{Listing, Origin, Record, RolledBack, State};
+pub use state::{Listing, Occasion, Origin, Record, RolledBack, State};
 pub use store::{Owner, Store};
 
 use crate::api::kinds::{API_SERVICE, CRD};
 use crate::api::{GroupKind, ObjectKey, is_default, names};
 use crate::json::{items, string};
-use crate::render::{Certificate, Format, Object, Operator, Options, Rendered};
+use crate::render::{Certificate, Format, Hook, Object, Operator, Options, Rendered};
 use crate::task::lock;
 use crate::{hash, text};
+
+/// An id is public, so one that depends on a Secret is made as a password's hash is.
+const STRETCH: NonZeroU32 = NonZeroU32::new(210_000).unwrap();
 
 /// The index of a revision. The objects themselves stay compressed, and are read through the [`Store`].
 pub struct Revision {
@@ -59,6 +64,9 @@ pub struct Facts {
     /// Each kind that it defines, with the name of its CRD.
     #[serde(skip_serializing_if = "is_default")]
     pub crds: Vec<(GroupKind, String)>,
+    /// Values from Secrets that objects of other kinds hold, to be kept out of messages.
+    #[serde(skip_serializing_if = "is_default")]
+    pub secrets: Vec<String>,
 }
 
 /// One version of a kind. An empty kind stands for all that an aggregated API serves.
@@ -91,6 +99,14 @@ pub struct Entry {
     /// The admission webhooks that it registers.
     #[serde(default, skip_serializing_if = "is_default")]
     pub webhooks: Box<[String]>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hook: Option<Hook>,
+    /// A hook's turn among those of its phase, from 1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub step: u32,
+    /// JSON pointers to values that were made up in rendering. The live object's own are kept.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub generated: Box<[String]>,
     place: payload::Place,
 }
 
@@ -113,16 +129,23 @@ impl Deref for Item {
 pub fn id(content_digest: &str, format: Format, options: &Options) -> String {
     let name = options.name.as_deref().unwrap_or_default();
     let parts = ["davit revision", content_digest, name, format.name(), &options.namespace].map(String::from);
-    text::hex(&hash::of_parts(parts.into_iter().chain(options.settings()))[..16])
+    let mut hash = hash::of_parts(parts.into_iter().chain(options.settings()));
+    if !options.secret_values.is_empty() {
+        let (salt, secret) = (hash, hash::of_parts(options.secret_values.iter().map(|values| &values.yaml)));
+        pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA512, STRETCH, &salt, &secret, &mut hash);
+    }
+    text::hex(&hash[..16])
 }
 
 impl Revision {
     pub fn new(owner: &str, id: String, rendered: Rendered) -> Result<Self, String> {
-        let Rendered { format, objects, warnings, version, manual_steps_url, manual_steps_from, operator } = rendered;
+        let Rendered { format, objects, warnings, version, manual_steps_url, manual_steps_from, operator, secrets } =
+            rendered;
         let facts = Facts {
             format: format.name().into(),
             version,
             warnings,
+            secrets,
             manual_steps_url,
             manual_steps_from,
             operator: operator.map(Box::new),
@@ -136,7 +159,11 @@ impl Revision {
         let positions = phase::assign(&objects);
         let mut writer = payload::Writer::new()?;
         let mut entries = Vec::with_capacity(objects.len());
-        for (Object { key, version, body, if_absent, optional, .. }, position) in objects.into_iter().zip(positions) {
+        for (object, position) in objects.into_iter().zip(positions) {
+            let Object { key, version, mut body, if_absent, optional, hook, generated, .. } = object;
+            if hook.is_some_and(|hook| hook.runs) {
+                crate::json::set(&mut body, &["metadata", "annotations", names::HOOK_OF], id.as_str().into());
+            }
             let json = body.to_string();
             let annotations = &body["metadata"]["annotations"];
             let webhooks = items(&body["webhooks"]).filter(|_| key.kind.is_webhook_configuration());
@@ -150,6 +177,9 @@ impl Revision {
                 optional,
                 awaits: position.awaits.into(),
                 webhooks: webhooks.map(|webhook| string(&webhook["name"]).into()).collect(),
+                hook,
+                step: position.step,
+                generated: generated.into(),
                 place: writer.add(json.as_bytes())?,
                 key,
             });
@@ -203,6 +233,24 @@ impl Revision {
 }
 
 impl Entry {
+    /// Whether it is a hook's Job or Pod.
+    pub fn runs(&self) -> bool {
+        self.hook.is_some_and(|hook| hook.runs)
+    }
+
+    /// Its phase and its step in that. `None` for a hook that does not run on this occasion.
+    pub fn turn(&self, occasion: Occasion) -> Option<(i32, u32)> {
+        let Some(hook) = self.hook else { return Some((self.phase, 0)) };
+        let moment = match occasion {
+            Occasion::Install => hook.install,
+            Occasion::Upgrade => hook.upgrade,
+            Occasion::Rollback => hook.rollback,
+        };
+        // Helm leaves other hooks in place, and workloads may rely on them.
+        let moment = moment.or(hook.first_moment().filter(|_| !hook.runs))?;
+        Some(if self.step == 0 { (self.phase, 0) } else { (phase::of_hook(moment), self.step) })
+    }
+
     pub fn api(&self) -> Api {
         Api { kind: self.key.kind.clone(), version: self.version.clone() }
     }
@@ -252,14 +300,7 @@ pub mod testing {
         let metadata = &body["metadata"];
         let key =
             ObjectKey::new((group, string(&body["kind"])), string(&metadata["namespace"]), string(&metadata["name"]));
-        Object {
-            key,
-            version: version.into(),
-            origin: String::new(),
-            if_absent: false,
-            optional: false,
-            body: body.clone(),
-        }
+        Object::new(key, version.into(), body.clone(), String::new())
     }
 
     pub fn revision(id: &str, bodies: impl IntoIterator<Item = Value>) -> Arc<Revision> {
@@ -272,6 +313,7 @@ pub mod testing {
             operator: None,
             manual_steps_url: None,
             manual_steps_from: None,
+            secrets: Vec::new(),
         };
         Arc::new(Revision::new("shop", id.into(), rendered).unwrap())
     }
@@ -288,5 +330,10 @@ mod tests {
         assert_eq!(id("sha256:00", Format::Plain, &options), "faad3d1a2a382fd64227012e0e1b033e");
         options.create_namespace = true;
         assert_eq!(id("sha256:00", Format::Plain, &options), "610682cebd15d3c7c72e5600e79ab2aa");
+        options.cluster.version = Some("v1.34.0".into());
+        assert_eq!(id("sha256:00", Format::Plain, &options), "610682cebd15d3c7c72e5600e79ab2aa");
+        options.values = vec![serde_json::json!({"a": 1})];
+        options.secret_values = vec![crate::render::SecretValues { place: "anywhere".into(), yaml: "b: 2".into() }];
+        assert_eq!(id("sha256:00", Format::Helm, &options), "139bfd5ae56156165fb189261013002d");
     }
 }

@@ -1,23 +1,29 @@
 //! The order in which objects are applied, and what each waits for.
 
+use std::collections::{BTreeSet, HashMap};
+
 use serde_json::Value;
 
 use crate::api::kinds::*;
 use crate::api::{GroupKind, ObjectKey, names};
 use crate::json::{items, members, string, strings};
-use crate::render::Object;
+use crate::render::{Moment, Object};
 
 const DEFINITIONS: i32 = 10;
+const HOOKS_BEFORE: i32 = 15;
 const IDENTITY: i32 = 20;
 const BINDINGS: i32 = 25;
 const CONFIGURATION: i32 = 30;
 const WORKLOADS: i32 = 40;
 pub const WEBHOOKS: i32 = 50;
 const GUARDED: i32 = 60;
+const HOOKS_AFTER: i32 = 70;
 
 #[derive(Debug, PartialEq)]
 pub struct Position {
     pub phase: i32,
+    /// Hooks go one at a time; all else has step 0.
+    pub step: u32,
     pub awaits: Vec<ObjectKey>,
 }
 
@@ -31,15 +37,20 @@ struct Guard<'a> {
 pub fn assign(objects: &[Object]) -> Vec<Position> {
     let guards: Vec<_> = objects.iter().filter_map(|object| Guard::of(object, objects)).collect();
     let crds: Vec<_> = objects.iter().filter(|object| object.key.is(CRD)).map(|crd| &crd.body["spec"]).collect();
+    let steps = steps(objects);
     let position = |object: &Object| {
         if let Ok(phase) = string(&object.body["metadata"]["annotations"][names::PHASE]).trim().parse() {
-            return Position { phase, awaits: Vec::new() };
+            return Position { phase, step: 0, awaits: Vec::new() };
+        }
+        if let Some((moment, step)) = object.hook.and_then(|hook| hook.first_moment()).zip(steps.get(&object.key)) {
+            return Position { phase: of_hook(moment), step: *step, awaits: Vec::new() };
         }
         let kind = &object.key.kind;
         if kind.is_built_in() {
             let own = guards.iter().find(|guard| guard.object.key == object.key && !object.key.is(CRD));
             return Position {
                 phase: of_built_in(kind),
+                step: 0,
                 awaits: own.map(|guard| guard.backends.clone()).unwrap_or_default(),
             };
         }
@@ -49,9 +60,24 @@ pub fn assign(objects: &[Object]) -> Vec<Position> {
         let mut awaits: Vec<_> = guarding.iter().flat_map(|guard| guard.backends.clone()).collect();
         awaits.sort();
         awaits.dedup();
-        Position { phase: if guarding.is_empty() { CONFIGURATION } else { GUARDED }, awaits }
+        Position { phase: if guarding.is_empty() { CONFIGURATION } else { GUARDED }, step: 0, awaits }
     };
     objects.iter().map(position).collect()
+}
+
+pub fn of_hook(moment: Moment) -> i32 {
+    match moment {
+        Moment::Before => HOOKS_BEFORE,
+        Moment::After => HOOKS_AFTER,
+    }
+}
+
+/// By weight, then with what a Job may need before the Job, then by name.
+fn steps(objects: &[Object]) -> HashMap<&ObjectKey, u32> {
+    let hooks = objects.iter().filter_map(|Object { key, hook, .. }| {
+        hook.map(|hook| (hook.weight, hook.runs, of_built_in(&key.kind), &key.name, key))
+    });
+    BTreeSet::from_iter(hooks).into_iter().map(|(.., key)| key).zip(1..).collect()
 }
 
 fn of_built_in(kind: &GroupKind) -> i32 {
@@ -109,6 +135,7 @@ fn backends(reference: &Value, all: &[Object]) -> Vec<ObjectKey> {
         return Vec::new();
     }
     let workloads = all.iter().filter(|object| object.key.kind.is_workload() && object.key.kind.group != "batch");
+    let workloads = workloads.filter(|workload| workload.hook.is_none());
     let selected = workloads.clone().filter(|workload| {
         let pod = if workload.key.is(POD) { &workload.body } else { &workload.body["spec"]["template"] };
         workload.key.namespace == key.namespace

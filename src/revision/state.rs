@@ -65,6 +65,9 @@ pub struct Record {
     pub pruned: bool,
     /// It was started by a rollback.
     pub rollback: bool,
+    /// It was started over something that ran already.
+    #[serde(skip_serializing_if = "is_default")]
+    pub upgrade: bool,
     /// The CRDs that a rollback left newer: each one's name, and the revision that has it.
     #[serde(skip_serializing_if = "is_default")]
     pub newer_crds: BTreeMap<String, String>,
@@ -73,7 +76,23 @@ pub struct Record {
     pub warnings: Vec<String>,
 }
 
+/// Why a revision is started, which decides the hooks that run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Occasion {
+    Install,
+    Upgrade,
+    Rollback,
+}
+
 impl Record {
+    pub fn occasion(&self) -> Occasion {
+        match (self.rollback, self.upgrade) {
+            (true, _) => Occasion::Rollback,
+            (_, true) => Occasion::Upgrade,
+            _ => Occasion::Install,
+        }
+    }
+
     pub fn warn(&mut self, warning: String) {
         let warning = crate::text::bounded(&warning, 600);
         if self.warnings.len() < MOST_WARNINGS && !self.warnings.contains(&warning) {

@@ -63,12 +63,6 @@ impl Files {
     pub fn digest(&self) -> String {
         digest(self.iter().flat_map(|(path, data)| [path.as_bytes(), data]))
     }
-
-    /// As `digest`, for a bundle that can read outside its folder.
-    pub fn whole_digest(&self) -> String {
-        let files = self.whole().flat_map(|(path, data)| [path.as_bytes(), data]);
-        digest(files.chain([self.directory().as_bytes()]))
-    }
 }
 
 /// What the paths in a folder start with.

@@ -83,6 +83,25 @@ struct Survey {
     upgrades: Vec<(u64, Action)>,
 }
 
+/// Whether later phases must still wait for an object that has been applied. If so, it says why.
+fn is_awaited(item: &Item, mark: Mark, live: Option<&Live>, progress: &mut Progress) -> bool {
+    let (key, health) = (&item.key, live.map(|live| &live.health));
+    if key.is(CRD) && health.is_some_and(|health| *health != Health::Current) {
+        progress.waiting.push(format!("waiting for {key} to be established"));
+    } else if !item.runs() || item.ignore_health || (mark.finished && !mark.failed) {
+        return false;
+    } else if mark.failed {
+        progress
+            .failures
+            .push(format!("the hook {key} failed; once it is gone, set davit.dev/refresh to run it again"));
+    } else if let Some(Health::Failed(cause)) = health {
+        progress.failures.push(format!("the hook {key} failed ({cause}); delete it to run it again"));
+    } else {
+        progress.waiting.push(format!("waiting for the hook {key} to complete"));
+    }
+    true
+}
+
 impl Rollout {
     pub fn new(wake: &Wake) -> Self {
         Self {
@@ -220,7 +239,7 @@ impl Rollout {
         self.note_ended_jobs(pass);
         let mut survey = Survey::default();
         // Later phases wait for this one.
-        let mut open_phase = i32::MAX;
+        let mut open_phase = (i32::MAX, u32::MAX);
         let mut complete = true;
         for want in &pass.plan.wanted {
             let (item, mark) = (&want.item, pass.ledger.get(want.slot));
@@ -235,23 +254,21 @@ impl Rollout {
             let reached = decide::is_reached(mark.as_ref(), item.hash) && !self.upgrading.contains(&want.slot);
             if reached {
                 self.keep(pass, want.slot, item, &mut survey);
-                if item.key.is(CRD) && live.as_ref().is_some_and(|live| live.health != Health::Current) && !pass.applied
-                {
-                    open_phase = open_phase.min(item.phase);
+                if !pass.applied && is_awaited(item, mark.unwrap_or_default(), live.as_deref(), &mut survey.progress) {
+                    open_phase = open_phase.min(want.turn);
                     complete = false;
-                    survey.progress.waiting.push(format!("waiting for {} to be established", item.key));
                 }
             } else {
                 complete = false;
-                let its_turn = item.phase <= open_phase;
+                let its_turn = want.turn <= open_phase;
                 if !(its_turn && self.advance(pass, want, &mut survey)) {
                     self.keep_as_it_was(pass, want, &mut survey);
                 }
                 // What the bundle's own webhook blocks must not hold back the fix for that webhook's backend.
                 let blocks_from = if self.is_blocked_by_own_webhook(pass, want.slot) {
-                    item.phase.max(phase::WEBHOOKS - 1)
+                    want.turn.max((phase::WEBHOOKS - 1, 0))
                 } else {
-                    item.phase
+                    want.turn
                 };
                 if !(pass.rollback && self.setbacks.get(want.slot).is_some_and(|setback| !setback.is_passing())) {
                     open_phase = open_phase.min(blocks_from);
@@ -267,7 +284,7 @@ impl Rollout {
     }
 
     fn note_ended_jobs(&mut self, pass: &mut Pass<'_>) {
-        let jobs = pass.plan.all().filter(|want| want.item.key.is(crate::api::kinds::JOB));
+        let jobs = pass.plan.all().filter(|want| want.item.key.is(crate::api::kinds::JOB) || want.item.runs());
         let present = jobs.filter_map(|want| Some((want.item.key.clone(), pass.session.views.get(&want.item.key)?)));
         for (key, live) in present.chain(pass.session.shared.watches.take_ended(pass.session.owner())) {
             let slot = Ledger::slot(&key);
@@ -283,7 +300,7 @@ impl Rollout {
     }
 
     /// Takes an object towards the current revision. False if it has to wait.
-    fn advance(&mut self, pass: &Pass<'_>, Want { item, slot }: &Want, survey: &mut Survey) -> bool {
+    fn advance(&mut self, pass: &Pass<'_>, Want { item, slot, .. }: &Want, survey: &mut Survey) -> bool {
         if pass.session.policy.suspended {
             return false;
         }
@@ -313,7 +330,7 @@ impl Rollout {
     fn judge_health(
         &self,
         pass: &Pass<'_>,
-        Want { item, slot }: &Want,
+        Want { item, slot, .. }: &Want,
         live: Option<&Live>,
         reached: bool,
         survey: &mut Survey,

@@ -18,7 +18,7 @@ const COMPARE_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Rollout {
     /// Repairs an object to the older entry that it was last brought to.
-    pub(super) fn keep_as_it_was(&mut self, pass: &mut Pass<'_>, Want { item, slot }: &Want, survey: &mut Survey) {
+    pub(super) fn keep_as_it_was(&mut self, pass: &mut Pass<'_>, Want { item, slot, .. }: &Want, survey: &mut Survey) {
         let Some(mark) = pass.ledger.get(*slot) else { return };
         let Some(applied) = pass.plan.applied(&item.key, mark.hash) else { return };
         // A lifted webhook configuration comes back only as the current revision has it.

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::api::{client, send};
 use super::cluster::Cluster;
 use super::process::{Daemon, free_address};
-use super::{Run, davit, eventually_some};
+use super::{Run, davit, eventually_some, tool};
 
 pub struct Controller {
     daemon: Daemon,
@@ -25,6 +25,7 @@ impl Controller {
         fs::write(&kubeconfig, settings.replace(&cluster.api.address().to_string(), &server.to_string())).unwrap();
         let mut command = davit(&["controller", "--system-namespace", system_namespace]);
         command.arg(format!("--health-probe-bind-address={health}")).arg(format!("--metrics-bind-address={metrics}"));
+        command.env("PATH", format!("{}:{}", tool("").display(), std::env::var("PATH").unwrap()));
         command.envs(variables.iter().filter_map(|variable| variable.split_once('=')));
         let daemon = Daemon::start(command.args(flags).env("KUBECONFIG", kubeconfig), log);
         let controller = Self { daemon, health, metrics };

@@ -128,3 +128,17 @@ fn a_commit_past_the_limit_is_refused_and_no_folder_stays() {
     assert_eq!(temporary.path.read_dir().unwrap().count(), 0);
     bd.uninstall();
 }
+
+#[test]
+fn a_chart_installs_from_a_directory_or_from_the_roots_only_folder() {
+    let (lab, site) = (Lab::shared(), Site::start());
+    commit(&site, "shop/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}");
+    commit(&site, "shop/templates/a.yaml", format!("{:#}", marker("{{ .Release.Name }}")));
+    for directory in ["./shop", ""] {
+        let (repository, auth) = (site.url("shop.git"), auth(&lab, &site, Site::PASSWORD));
+        let source = json!({"repository": repository, "directory": directory, "ref": {"branch": "main"}, "auth": auth});
+        let bd = deploy(&lab, json!({"git": source}));
+        bd.ready();
+        assert_eq!(bd.config_names(), [bd.name.as_str()]);
+    }
+}

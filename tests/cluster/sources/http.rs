@@ -51,3 +51,18 @@ fn each_fault_is_named_and_no_password_or_query_is_shown() {
     bd.ready();
     assert_hidden(&lab, &bd, "hunter2");
 }
+
+#[test]
+fn the_chart_that_helm_creates_installs_as_rukpak_spells_it() {
+    let (lab, site) = (Lab::shared(), Site::start());
+    run("helm", &site.folder, "create shop");
+    run("helm", &site.folder, "package shop");
+    let http = json!({"url": site.url("shop-0.1.0.tgz"), "auth": auth(&lab, &site, Site::PASSWORD)});
+    let spec = json!({
+        "provisionerClassName": "core-rukpak-io-helm",
+        "source": {"type": "http", "http": http, "image": null},
+        "config": {"values": "fullnameOverride: front\nreplicaCount: 2\n"},
+    });
+    lab.deploy_with("", spec).ready();
+    assert_eq!(lab.field(&deployment("front", ""), "/status/availableReplicas"), 2);
+}

@@ -1,0 +1,4 @@
+resources: [deployment.yaml]
+configMapGenerator:
+  - name: kiosk
+    literals: [STAGE=test]

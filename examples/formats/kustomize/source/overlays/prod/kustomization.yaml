@@ -1,0 +1,7 @@
+resources: [../../base]
+replicas:
+  - {name: kiosk, count: 2}
+configMapGenerator:
+  - name: kiosk
+    behavior: merge
+    literals: [STAGE=production]

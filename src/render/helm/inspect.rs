@@ -1,0 +1,92 @@
+//! Looks through a chart and its packed dependencies for what `helm template` cannot, or must not, do.
+
+use std::io::{self, Read};
+
+use flate2::read::MultiGzDecoder;
+use regex::bytes::Regex;
+use serde_json::Value;
+
+use crate::limits::Limits;
+use crate::render::Error;
+use crate::render::report::Warnings;
+
+const DEEPEST: usize = 10;
+/// Helm knows these without fetching them.
+const DRAFTS: [&str; 6] =
+    ["schema", "draft-04/schema", "draft-06/schema", "draft-07/schema", "draft/2019-09/schema", "draft/2020-12/schema"];
+
+pub struct Findings {
+    /// Helm would follow a schema's reference to any URL or file.
+    pub has_local_schemas: bool,
+    has_lookup: bool,
+    lookup: Regex,
+    bytes_left: u64,
+}
+
+pub fn inspect<'a>(
+    files: impl Iterator<Item = (&'a str, &'a [u8])>,
+    limits: &Limits,
+    warnings: &mut Warnings,
+) -> Result<Findings, Error> {
+    let lookup = Regex::new(r"(?-u)(\{\{-?|[(=|]|\b(if|with|range))\s*lookup\s").map_err(Error::new)?;
+    let mut findings =
+        Findings { has_local_schemas: true, has_lookup: false, lookup, bytes_left: limits.bundle_bytes() };
+    for (path, data) in files {
+        findings.look_at(path, data, 0, warnings).map_err(|error| Error::at(path, error))?;
+    }
+    Ok(findings)
+}
+
+impl Findings {
+    fn look_at(&mut self, path: &str, data: &[u8], depth: usize, warnings: &mut Warnings) -> io::Result<()> {
+        let is_in = |folder| path.split('/').any(|part| part == folder);
+        if path.ends_with("values.schema.json") {
+            let data = data.strip_prefix("\u{feff}".as_bytes()).unwrap_or(data);
+            if !data.is_empty() && !serde_json::from_slice(data).is_ok_and(|schema| is_local(&schema)) {
+                self.has_local_schemas = false;
+                warnings.add(path, "values are not checked, since this schema refers to other documents or is no JSON");
+            }
+        } else if is_in("charts") && path.ends_with(".tgz") {
+            self.unpack(path, data, depth, warnings)?;
+        } else if is_in("templates") && !self.has_lookup && self.lookup.is_match(data) {
+            self.has_lookup = true;
+            warnings.add(path, "lookup finds nothing, since charts are rendered without access to the cluster");
+        }
+        Ok(())
+    }
+
+    fn unpack(&mut self, path: &str, data: &[u8], depth: usize, warnings: &mut Warnings) -> io::Result<()> {
+        let mut unpacked = Vec::new();
+        MultiGzDecoder::new(data).take(self.bytes_left + 1).read_to_end(&mut unpacked)?;
+        let left = self.bytes_left.checked_sub(unpacked.len() as u64);
+        self.bytes_left = left.ok_or_else(|| io::Error::other("it unpacks to too much; raise --max-bundle-mib"))?;
+        if depth >= DEEPEST {
+            return Err(io::Error::other(format!("its dependencies are nested more than {DEEPEST} deep")));
+        }
+        for entry in tar::Archive::new(&unpacked[..]).entries()? {
+            let (entry, mut data) = (entry?, Vec::new());
+            let name = String::from_utf8_lossy(&entry.path_bytes()).replace('\\', "/");
+            // Helm cleans names in the same way.
+            let name = crate::render::kustomize::join("", &name).unwrap_or(name);
+            entry.take(unpacked.len() as u64).read_to_end(&mut data)?;
+            self.look_at(&format!("{path}/{name}"), &data, depth + 1, warnings)?;
+        }
+        Ok(())
+    }
+}
+
+fn is_local(schema: &Value) -> bool {
+    let is_draft = |url: &str| {
+        let draft = url.strip_prefix("https://json-schema.org/").or(url.strip_prefix("http://json-schema.org/"));
+        draft.is_some_and(|draft| DRAFTS.contains(&draft.trim_end_matches('#')))
+    };
+    match schema {
+        Value::Array(items) => items.iter().all(is_local),
+        Value::Object(fields) => fields.iter().all(|(key, value)| match (key.as_str(), value) {
+            ("$ref" | "$dynamicRef" | "$recursiveRef", Value::String(target)) => target.starts_with('#'),
+            ("$schema", Value::String(url)) => is_draft(url),
+            _ => is_local(value),
+        }),
+        _ => true,
+    }
+}

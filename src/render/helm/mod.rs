@@ -1,0 +1,108 @@
+//! Helm charts, through `helm template`.
+
+mod generated;
+mod hooks;
+mod inspect;
+mod values;
+
+use serde_json::Value;
+
+use super::manifest::Collector;
+use super::program::{FOLDER, Program};
+use super::report::Warnings;
+use super::{Error, Object, Options, plain, read_value, to_yaml};
+use crate::limits::Limits;
+use crate::source::Files;
+
+pub use generated::mark_generated;
+pub use hooks::{Hook, Moment, sort_out};
+pub use values::{SecretValues, Values};
+
+const CHART_FILE: &str = "Chart.yaml";
+const SOURCE_MARK: &[u8] = b"---\n# Source: ";
+
+/// What a chart may ask about the cluster. Helm has defaults for what is empty.
+#[derive(Clone, Debug, Default)]
+pub struct Capabilities {
+    pub version: Option<String>,
+    /// Such as `apps/v1` and `apps/v1/Deployment`.
+    pub apis: Vec<String>,
+}
+
+pub struct Chart {
+    pub version: Option<String>,
+    program: Program,
+    args: Vec<String>,
+}
+
+impl Chart {
+    pub fn open(files: &Files, options: &Options, limits: &Limits, warnings: &mut Warnings) -> Result<Self, Error> {
+        let folder = folder(files)?;
+        let own = || files.iter().filter_map(|(path, data)| Some((path.strip_prefix(folder)?, &data[..])));
+        let path = format!("{folder}{CHART_FILE}");
+        let metadata = files.get(&path).and_then(|data| read_value(&path, data, limits).ok()).unwrap_or_default();
+        // Always as an install: many charts refuse an upgrade in which `lookup` finds no earlier password.
+        let mut args = Vec::from(["template", "--include-crds", "--skip-tests", "--values=-"].map(String::from));
+        args.push(format!("--namespace={}", options.namespace));
+        args.extend(options.cluster.version.iter().map(|version| format!("--kube-version={version}")));
+        args.extend(options.cluster.apis.iter().map(|api| format!("--api-versions={api}")));
+        if !inspect::inspect(own(), limits, warnings)?.has_local_schemas {
+            args.push("--skip-schema-validation".into());
+        }
+        args.extend(["--", options.name.as_deref().unwrap_or("release-name")].map(String::from));
+        args.push(format!("./{FOLDER}"));
+        let version = metadata["version"].as_str().map(String::from);
+        Ok(Self { version, program: Program::with_files("helm", own(), limits)?, args })
+    }
+
+    pub fn objects(&self, values: &Values, limits: &Limits, warnings: &mut Warnings) -> Result<Vec<Object>, Error> {
+        let run = |values: &Value| self.program.run(&self.args, to_yaml(values).as_bytes());
+        let output = match run(&values.merged)? {
+            Ok(output) => output,
+            Err(complaint) => {
+                let complaint = match &values.masked {
+                    Some(masked) => values::without_secrets(&complaint, run(masked)?.err().as_deref()),
+                    None => complaint,
+                };
+                return Err(Error::of_program(format_args!("helm template failed: {complaint}")));
+            }
+        };
+        let mut collector = Collector::new(limits);
+        for (path, text) in by_template(&output) {
+            collector.add(&format!("the output of {path}"), text, warnings)?;
+        }
+        let mut manifests = collector.into_manifests();
+        manifests.iter_mut().for_each(|manifest| hooks::name(&mut manifest.fields));
+        plain::identify(manifests, warnings)
+    }
+}
+
+/// The root, or the only folder of the root that has a chart.
+fn folder(files: &Files) -> Result<&str, Error> {
+    if files.get(CHART_FILE).is_some() {
+        return Ok("");
+    }
+    let folders = files.iter().filter_map(|(path, _)| path.strip_suffix(CHART_FILE));
+    let is_top =
+        |folder: &&str| folder.strip_suffix('/').is_some_and(|name| !name.contains('/') && !plain::is_hidden(name));
+    match folders.filter(is_top).collect::<Vec<_>>()[..] {
+        [folder] => Ok(folder),
+        [] => Err(Error::new("Chart.yaml is missing: a chart has it at the bundle's root, or in one folder there")),
+        [first, second, ..] => Err(Error::new(format_args!(
+            "both {first} and {second} hold a chart; choose one with the source's directory"
+        ))),
+    }
+}
+
+/// Cuts the output at the comments by which Helm names the templates.
+fn by_template(output: &[u8]) -> Vec<(String, &[u8])> {
+    let is_start = |at: &usize| (*at == 0 || output[at - 1] == b'\n') && output[*at..].starts_with(SOURCE_MARK);
+    let starts: Vec<_> = (0..output.len()).filter(is_start).chain([output.len()]).collect();
+    let mut pieces = vec![("helm".to_owned(), &output[..starts[0]])];
+    for pair in starts.windows(2) {
+        let mut lines = output[pair[0] + SOURCE_MARK.len()..pair[1]].splitn(2, |byte| *byte == b'\n');
+        let path = String::from_utf8_lossy(lines.next().unwrap_or_default()).into_owned();
+        pieces.push((path, lines.next().unwrap_or_default()));
+    }
+    pieces
+}

@@ -1,0 +1,65 @@
+//! The inputs of rendering, besides the files.
+
+use serde_json::{Value, json};
+
+use super::report::Warnings;
+use super::{Capabilities, Format, SecretValues};
+use crate::api::{ImageRule, Patch};
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The BundleDeployment that the owner labels name, and a chart's release.
+    pub name: Option<String>,
+    /// For namespaced objects that name none.
+    pub namespace: String,
+    pub create_namespace: bool,
+    /// Detected from the content when absent.
+    pub format: Option<Format>,
+    /// For an operator. `[""]` stands for all; absent or empty, all if it supports that, or else its own.
+    pub watch_namespaces: Option<Vec<String>>,
+    /// For an operator: changes to its Deployments.
+    pub deployment_config: Option<Value>,
+    /// For a chart: mappings, or strings of YAML. Later ones win.
+    pub values: Vec<Value>,
+    /// For a chart, beneath `values`. They are no part of `settings`.
+    pub secret_values: Vec<SecretValues>,
+    /// For a chart. It is no part of a revision's id.
+    pub cluster: Capabilities,
+    pub patches: Vec<Patch>,
+    pub images: Vec<ImageRule>,
+}
+
+impl Options {
+    /// The settings that are set, as the parts of a hash. One that is added later changes no earlier hash.
+    pub fn settings(&self) -> Vec<String> {
+        let mut parts = Vec::from_iter(self.create_namespace.then(|| "createNamespace".to_owned()));
+        let unless_empty = |list: Value| if list == json!([]) { Value::Null } else { list };
+        let values = [
+            ("watchNamespaces", self.watch_namespaces.clone().into()),
+            ("deploymentConfig", self.deployment_config.clone().into()),
+            ("values", unless_empty(json!(self.values))),
+            ("patches", unless_empty(json!(self.patches))),
+            ("images", unless_empty(json!(self.images))),
+        ];
+        for (name, mut value) in values.into_iter().filter(|(_, value): &(_, Value)| !value.is_null()) {
+            value.sort_all_objects();
+            parts.extend([name.into(), value.to_string()]);
+        }
+        parts
+    }
+
+    pub(super) fn warn_of_unused(&self, format: Format, warnings: &mut Warnings) {
+        let (operator, chart) = ((Format::Registry, "registry+v1 bundle"), (Format::Helm, "Helm chart"));
+        let settings = [
+            ("watchNamespaces", self.watch_namespaces.is_some(), operator),
+            ("deploymentConfig", self.deployment_config.is_some(), operator),
+            ("values", !self.values.is_empty(), chart),
+            ("valuesFrom", !self.secret_values.is_empty(), chart),
+        ];
+        for (name, is_given, (reader, called)) in settings {
+            if is_given && reader != format {
+                warnings.add("config", format_args!("{name} has no effect, since this is no {called}"));
+            }
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Kustomize, patches and images, the examples, and what the two programs are allowed.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+
+use crate::lab::*;
+
+const CHART: (&str, &str) = ("Chart.yaml", "apiVersion: v2\nname: shop\nversion: 1.0.0\n");
+
+/// Renders the files, and checks that the temporary folder is left empty.
+fn render(files: &[(&str, &str)], flags: &[&str]) -> Run {
+    let (bundle, temporary) = (Scratch::new(), Scratch::new());
+    files.iter().for_each(|(path, text)| drop(bundle.write(path, text)));
+    let run =
+        Run::of(davit(&["render", &bundle.join("")]).args(flags).env("PATH", tool("")).env("TMPDIR", &temporary.path));
+    assert_eq!(fs::read_dir(&temporary.path).unwrap().count(), 0);
+    run
+}
+
+fn install_example<'a>(lab: &'a Lab, example: &str, folder: &str) -> BundleDeployment<'a> {
+    let path = |path: &str| repository("examples/formats").join(path).display().to_string();
+    let reference = format!("{}/{}:example", lab.registry.host, lab.namespace);
+    let pinned = Run::of(davit(&["push", &path(folder), &reference]).env("PATH", tool(""))).output();
+    let manifest = lab.kubectl(&[
+        "create",
+        "--dry-run=client",
+        "-o=json",
+        "-f",
+        &path(&format!("{example}/bundledeployment.yaml")),
+    ]);
+    let spec = serde_json::from_str::<Value>(&manifest.output()).unwrap()["spec"].take();
+    let bd = lab.deploy_with(
+        "",
+        spec.with(json!({"installNamespace": lab.namespace, "source": {"image": {"ref": pinned.trim()}}})),
+    );
+    bd.ready();
+    bd
+}
+
+#[test]
+fn the_helm_and_patch_examples_install() {
+    let lab = Lab::shared();
+    let app = deployment(&install_example(&lab, "helm", "helm/chart").name, "");
+    assert_eq!(lab.field(&app, "/spec/replicas"), 2);
+    let bd = install_example(&lab, "patches", "helm/chart");
+    let patched = deployment(&bd.name, "");
+    assert_eq!(lab.field(&patched, "/spec/replicas"), 2);
+    assert_eq!(lab.field(&patched, "/spec/template/spec/containers/0/resources/limits/memory"), "64Mi");
+    assert_eq!(lab.image(&patched), "registry.k8s.io/pause:3.9");
+}
+
+#[test]
+fn the_kustomize_example_installs() {
+    let lab = Lab::shared();
+    let bd = install_example(&lab, "kustomize", "kustomize/source");
+    assert_eq!(lab.field(&deployment("kiosk", ""), "/spec/replicas"), 2);
+    assert_eq!(lab.field(&marker(&bd.config_names()[0]), "/data/STAGE"), "production");
+}
+
+#[test]
+fn only_what_a_kustomization_reaches_makes_a_new_revision() {
+    let lab = Lab::shared();
+    let push = |version: &str, other: &str| {
+        let (kustomization, settings) = ("resources: [base/settings.json]", settings(version).to_string());
+        lab.push_layers(&[Layer::files([
+            ("kustomization.yaml", kustomization),
+            ("base/settings.json", &settings),
+            ("other", other),
+        ])])
+    };
+    let bd = lab.deploy(&push("1", "a"));
+    let revision_of = |image: String| {
+        bd.pin(&image);
+        bd.ready();
+        bd.status()["current"]["revision"].clone()
+    };
+    let first = revision_of(push("1", "a"));
+    assert_eq!(revision_of(push("1", "b")), first);
+    assert_ne!(revision_of(push("2", "b")), first);
+    assert_eq!(lab.version(), "2");
+}
+
+#[test]
+fn a_kustomization_reaches_the_rest_of_its_source() {
+    let overlay = "
+resources: [../../settings.json]
+components: [../../extra]
+transformers: [../../labels, '{apiVersion: builtin, kind: PrefixTransformer, metadata: {name: p}, prefix: prod-, fieldSpecs: [{path: metadata/name}]}']
+patches: [{path: ../../patch.json}]
+patchesStrategicMerge: [\"apiVersion: v1\\nkind: ConfigMap\\nmetadata: {name: settings}\\ndata: {inline: here}\"]
+";
+    let labels = "{apiVersion: builtin, kind: LabelTransformer, metadata: {name: l}, labels: {tier: gold}, fieldSpecs: [{path: metadata/labels, create: true}]}";
+    let files = [
+        ("overlays/prod/kustomization.yaml", overlay),
+        ("settings.json", &settings("old").to_string()),
+        ("patch.json", &settings("patched").to_string()),
+        (
+            "extra/kustomization.yaml",
+            "kind: Component\nconfigMapGenerator: [{name: extra, files: [key=../motd], envs: [vars]}]",
+        ),
+        ("extra/vars", "COLOUR=teal"),
+        ("motd", "welcome"),
+        ("labels/kustomization.yaml", "resources: [labels.yaml]"),
+        ("labels/labels.yaml", labels),
+    ];
+    let output = render(&files, &["--directory=overlays/prod"]).output();
+    assert_mentions(
+        &output,
+        &["prod-settings", "patched", "inline: here", "key: welcome", "COLOUR: teal", "tier: gold"],
+    );
+}
+
+#[test]
+fn a_kustomization_gets_no_network_no_plugin_and_no_other_file() {
+    let (server, outside) = (TcpListener::bind("127.0.0.1:0").unwrap(), Scratch::new());
+    server.set_nonblocking(true).unwrap();
+    let url = format!("http://user:hush@{}/a.yaml", server.local_addr().unwrap());
+    let file = outside.write("a.yaml", marker("a").to_string());
+    let builtin = format!("{{apiVersion: builtin, kind: PatchTransformer, metadata: {{name: p}}, path: '{url}'}}");
+    for (kustomization, cause) in [
+        (format!("resources: ['{url}']"), "names a URL"),
+        (format!("Resources: ['{url}']"), "names a URL"),
+        (format!("patches: [{{path: '{url}'}}]"), "names a URL"),
+        (format!("transformers: [\"{builtin}\"]"), "names a URL"),
+        ("transformers: [builtin.yaml]".into(), "names a URL"),
+        (format!("resources: ['{file}']"), "outside the source"),
+        (format!("secretGenerator: [{{name: s, files: ['key=../../../../..{file}']}}]"), "outside the source"),
+        ("resources: [absent.yaml]".into(), "\"absent.yaml\", which is no file"),
+        ("generators: [plugin.yaml]".into(), "only built-in ones"),
+        ("transformers: [folder]".into(), "may only list resources"),
+        ("helmCharts: [{name: a}]".into(), "not supported"),
+        ("resources: [.]".into(), "cycle detected"),
+        ("colour: teal".into(), "unknown field \"colour\""),
+    ] {
+        let files = [
+            ("kustomization.yaml", &*kustomization),
+            ("builtin.yaml", &builtin),
+            ("plugin.yaml", "{apiVersion: test.example/v1, kind: Plugin, metadata: {name: p}}"),
+            ("folder/kustomization.yaml", "namePrefix: a"),
+        ];
+        let error = render(&files, &[]).error();
+        assert!(error.contains(cause) && !error.contains("hush"), "{kustomization}: {error}");
+    }
+    assert_eq!(server.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
+#[test]
+fn a_charts_schema_is_checked_unless_it_would_be_fetched() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    server.set_nonblocking(true).unwrap();
+    let with = |schema: Value| {
+        render(
+            &[CHART, ("templates/a.yaml", &format!("{:#}", marker("a"))), ("values.schema.json", &schema.to_string())],
+            &[],
+        )
+    };
+    assert_mentions(&with(json!({"required": ["size"]})).error(), &["size"]);
+    let run = with(json!({"$ref": format!("http://{}/schema.json", server.local_addr().unwrap())}));
+    assert!(run.succeeded && run.stderr.contains("values are not checked"), "{run:?}");
+    assert_eq!(server.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
+#[test]
+fn a_program_has_a_deadline_and_limits_on_output_and_memory() {
+    let error = |template, flag| render(&[CHART, ("templates/a.yaml", template)], &[flag]).error();
+    let endless = "{{ $n := until 10000 }}{{ range $n }}{{ range $n }}{{ range $n }}{{ end }}{{ end }}{{ end }}";
+    assert_mentions(&error(endless, "--max-render-seconds=1"), &["helm", "--max-render-seconds"]);
+    assert_mentions(
+        &error("{{ repeat 700000000 `x` | len }}", "--max-bundle-mib=1"),
+        &["helm needs more than 516 MiB"],
+    );
+    assert_mentions(&error("a: {{ repeat 2000000 `x` }}", "--max-bundle-mib=1"), &["helm printed", "--max-bundle-mib"]);
+}
+
+#[test]
+fn a_program_gets_none_of_davits_environment() {
+    let scratch = Scratch::new();
+    let seen = scratch.join("seen");
+    let wrapper = scratch.write(
+        "bin/kustomize",
+        format!("#!/bin/sh\nexport -p >'{seen}'\nexec '{}' \"$@\"\n", tool("kustomize").display()),
+    );
+    fs::set_permissions(wrapper, fs::Permissions::from_mode(0o755)).unwrap();
+    scratch.write("bundle/kustomization.yaml", "configMapGenerator: [{name: a}]");
+    Run::of(davit(&["render", &scratch.join("bundle")]).env("PATH", scratch.join("bin")).env("TOKEN", "hush")).output();
+    let seen = fs::read_to_string(seen).unwrap();
+    assert!(seen.contains("HOME=") && !seen.contains("hush") && !seen.contains("/nonexistent"), "{seen}");
+}
+
+#[test]
+fn render_takes_values_a_cluster_patches_and_images() {
+    let flags = Scratch::new();
+    let app = deployment(
+        "{{ .Values.a }}-{{ .Values.b }}-{{ .Capabilities.KubeVersion.Minor }}-{{ .Capabilities.APIVersions.Has `a/v1` }}",
+        "app:1",
+    );
+    let output = render(
+        &[CHART, ("templates/app.yaml", &format!("{app:#}"))],
+        &[
+            &format!("--values={}", flags.write("first", "{a: one, b: one}")),
+            &format!("--values={}", flags.write("second", "b: two")),
+            &format!(
+                "--patches={}",
+                flags.write("patches", "[{target: {kind: Deployment}, patch: {spec: {replicas: 7}}}]")
+            ),
+            &format!("--images={}", flags.write("images", "[{name: app, newTag: v2}]")),
+            "--kube-version=1.29.0",
+            "--api-versions=a/v1",
+        ],
+    );
+    assert_mentions(&output.output(), &["one-two-29-true", "replicas: 7", "app:v2"]);
+}
+
+#[test]
+fn patches_and_images_change_an_operator() {
+    let (flags, bundle) = (Scratch::new(), repository("examples/operator/bundle").display().to_string());
+    let variable = json!([{"name": "RELATED_IMAGE_CACHE", "value": "cache:1"}]);
+    let patch = json!([{"op": "add", "path": "/spec/template/spec/containers/0/env", "value": variable}]);
+    let patches = flags.write("patches", json!([{"target": {"kind": "Deployment"}, "patch": patch}]).to_string());
+    let images = flags.write("images", "[{name: cache, newName: mirror.example/cache}]");
+    let output = Run::of(&mut davit(&["render", &bundle, "--patches", &patches, "--images", &images])).output();
+    assert_mentions(&output, &["mirror.example/cache:1"]);
+}
+
+#[test]
+fn a_patch_or_image_that_matches_nothing_leaves_what_runs() {
+    let lab = Lab::shared();
+    let app = deployment("app", "app:1");
+    let bd = lab.install_with([&app], json!({"images": [{"name": "app", "newTag": "2"}]}));
+    bd.edit(json!({"patches": [{"target": {"name": "absent"}, "patch": "spec: {replicas: 2}"}]}));
+    assert_mentions(&bd.wait("Installed", false, "InstallFailed"), &["patches[0]", "absent", "matches no object"]);
+    bd.edit(json!({"patches": null, "images": [{"name": "absent", "newTag": "3"}]}));
+    assert_mentions(&bd.wait("Installed", false, "InstallFailed"), &["images[0]", "absent", "matches no image"]);
+    assert_eq!(lab.image(&app), "app:2");
+    let idle = bd.manifest.with(json!({"spec": {"images": [{"name": "app"}]}}));
+    assert_mentions(&lab.dry_run(&idle).refusal(), &["set newName, newTag or digest"]);
+}
