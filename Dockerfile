@@ -2,7 +2,8 @@
 FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --locked --release && hack/rootfs.sh /rootfs target/release/davit
+RUN cargo build --locked --release && bin=$(hack/tools.sh helm kustomize) && \
+    hack/rootfs.sh /rootfs target/release/davit "$bin/helm" "$bin/kustomize"
 
 FROM scratch
 COPY --from=build /rootfs/ /

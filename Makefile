@@ -16,7 +16,8 @@ crds: build
 image:
 	$(if $(IMAGE),,$(error say where to push: make image IMAGE=registry.example/davit:TAG))
 	@cargo build --locked --release
-	@hack/image.sh "$$IMAGE" "$${CARGO_TARGET_DIR:-target}/release/davit"
+	@bin=$$(hack/tools.sh helm kustomize) && \
+		hack/image.sh "$$IMAGE" "$${CARGO_TARGET_DIR:-target}/release/davit" "$$bin/helm" "$$bin/kustomize"
 
 ## Print deploy/ as one manifest that runs IMAGE. WITH names folders of deploy/components.
 manifest:
