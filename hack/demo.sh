@@ -12,19 +12,7 @@ show() {
     "$@"
 }
 
-# deploy VERSION: pushes that version of the bundle and pins the BundleDeployment to its digest.
-deploy() {
-    local ref generation
-    printf '$ davit push examples/shop/%s %s/shop:%s\n' "$1" "$registry" "$1"
-    ref=$("$davit" push "examples/shop/$1" "$registry/shop:$1")
-    printf '%s\n$ kubectl apply -f examples/shop/bundledeployment.yaml  # with that reference\n' "$ref"
-    sed "s|ref: .*|ref: $ref|" examples/shop/bundledeployment.yaml | kubectl apply -f -
-    generation=$(kubectl get bd shop -o 'jsonpath={.metadata.generation}')
-    await controller kubectl wait bd/shop --timeout=5s --for "jsonpath={.status.observedGeneration}=$generation"
-    await controller kubectl wait bd/shop --timeout=5s --for condition=Ready
-    show kubectl get bd
-    show kubectl get -n shop configmaps,deployments,rolebindings,shelves -l core.rukpak.io/owner-name=shop
-}
+davit() { "$davit" "$@"; }
 
 step "Starting etcd, kube-apiserver, kube-controller-manager, a registry and davit on loopback"
 open_lab ""
@@ -34,7 +22,9 @@ start_controller
 echo "There is no node, so pods are marked Ready without running."
 
 step "Install"
-deploy v1
+show davit push examples/shop/v1 "$registry/shop:1.0.0"
+show davit install shop "$registry/shop:1.0.0"
+show davit status shop
 
 step "Repair: a deleted RoleBinding comes back"
 show kubectl get -n shop rolebinding shop -o custom-columns=NAME:.metadata.name,UID:.metadata.uid
@@ -42,12 +32,24 @@ show kubectl delete -n shop rolebinding shop --wait=false
 await controller kubectl get -n shop rolebinding shop
 show kubectl get -n shop rolebinding shop -o custom-columns=NAME:.metadata.name,UID:.metadata.uid
 
-step "Upgrade by digest: v2 has two replicas, and no opening-sale ConfigMap"
-deploy v2
+step "Upgrade as a pull request would: move the pin, and see what that does"
+show davit push examples/shop/v2 "$registry/shop:1.1.0"
+davit install shop "$registry/shop:1.0.0" --manual-approval --export >"$lab/shop.yaml"
+cd "$lab"
+show davit pin --update shop.yaml
+show davit diff -f shop.yaml || (($? == 1))
+
+step "Once it is merged, it waits for approval"
+show kubectl apply --server-side --force-conflicts -f shop.yaml
+await controller kubectl wait bd/shop --timeout=5s --for condition=Held
+show davit status
+show davit approve shop
+await controller kubectl wait bd/shop --timeout=5s --for condition=Ready
 [[ -z $(kubectl get -n shop configmap opening-sale --ignore-not-found) ]]
+show davit history shop
 
 step "Uninstall: the objects go; the Namespace, which may hold data, stays"
-show kubectl delete bd shop --timeout=120s
+show davit uninstall shop --yes
 show kubectl get -n shop deployments,rolebindings
 show kubectl get namespace shop
 

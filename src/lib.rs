@@ -10,6 +10,7 @@ mod cli;
 mod cluster;
 mod controller;
 mod converge;
+mod diff;
 mod fleet;
 #[cfg(fuzzing)]
 pub mod fuzzing;
@@ -17,6 +18,7 @@ mod hash;
 mod json;
 mod limits;
 mod memory;
+mod pin;
 mod preflight;
 mod render;
 mod revision;

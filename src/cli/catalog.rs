@@ -4,6 +4,7 @@ use std::error::Error;
 use std::sync::Arc;
 
 use super::Outcome;
+use super::output::{during, table};
 use super::registry::RegistryArgs;
 use crate::catalog::{Bundle, Catalog, Follow, Installed, Range, Step, Version};
 use crate::limits::{CatalogLimits, Limits};
@@ -67,7 +68,7 @@ pub async fn run(command: Command) -> Outcome {
 async fn read(Image { reference, registry, limits }: &Image) -> Result<Arc<Catalog>, Box<dyn Error + Send + Sync>> {
     let (sources, access) = (Sources::new(Limits::default()).with_catalog_limits(*limits), registry.access(reference)?);
     let pinned = sources.resolve_catalog(reference, &access).await?;
-    Ok(sources.catalog(&pinned, &access).await?)
+    Ok(during(&format!("reading {reference}"), sources.catalog(&pinned, &access)).await?)
 }
 
 fn list(catalog: &Catalog) -> Listing {
@@ -115,13 +116,6 @@ fn row(bundle: &Bundle) -> [String; 4] {
     let needs = bundle.requires.iter().map(|requirement| format!("requires {requirement}"));
     let notes = bundle.deprecation.iter().map(|_| "deprecated".to_owned()).chain(needs);
     [bundle.version.to_string(), bundle.name.clone(), bundle.image.clone(), text::some_of(notes, 10, ", ")]
-}
-
-fn table(rows: &[[String; 4]]) -> String {
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let [first, second, third] = [0, 1, 2].map(width);
-    let line = |[a, b, c, d]: &[String; 4]| format!("{a:first$}   {b:second$}   {c:third$}   {d}");
-    rows.iter().map(|row| text::printable(line(row).trim_end()) + "\n").collect()
 }
 
 #[cfg(test)]

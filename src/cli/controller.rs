@@ -60,7 +60,7 @@ enum LogFormat {
     Json,
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let parsed = text.parse::<kube::core::Duration>().ok().filter(|parsed| !parsed.is_negative()).map(Duration::from);
     parsed
         .filter(|parsed| (1..=86_400 * 3650).contains(&parsed.as_secs()))
@@ -79,9 +79,15 @@ fn start_logging(level: tracing::Level, format: LogFormat) {
     tracing_subscriber::registry().with(lines).with(only_ours).init();
 }
 
-pub async fn run(args: Args) -> Outcome {
-    start_logging(args.log_level, args.log_format);
-    let settings = Settings {
+/// The settings of a controller that is started with no flag.
+pub fn defaults() -> Result<Settings, clap::Error> {
+    let matches = <Args as clap::Args>::augment_args(clap::Command::new("davit")).try_get_matches_from(["davit"])?;
+    <Args as clap::FromArgMatches>::from_arg_matches(&matches).map(settings)
+}
+
+fn settings(args: Args) -> Settings {
+    Settings {
+        docker_login: false,
         system_namespace: args.system_namespace,
         metrics_address: args.metrics_bind_address,
         probe_address: args.health_probe_bind_address,
@@ -93,7 +99,12 @@ pub async fn run(args: Args) -> Outcome {
         sources: args.sources,
         limits: args.limits,
         catalog_limits: args.catalog_limits,
-    };
+    }
+}
+
+pub async fn run(args: Args) -> Outcome {
+    start_logging(args.log_level, args.log_format);
+    let (log_format, settings) = (args.log_format, settings(args));
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stop = async {
         tokio::select! {
@@ -101,7 +112,7 @@ pub async fn run(args: Args) -> Outcome {
             _ = interrupt.recv() => {}
         }
     };
-    match (controller::run(settings, stop).await, args.log_format) {
+    match (controller::run(settings, stop).await, log_format) {
         // The last line is the one that matters, and has to be JSON too.
         (Err(error), LogFormat::Json) => {
             tracing::error!("{}", crate::text::with_causes(error.as_ref()));

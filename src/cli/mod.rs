@@ -1,29 +1,64 @@
 //! The command line: one file per command.
 
+mod approve;
 mod catalog;
+mod cluster;
 mod controller;
 mod crds;
+mod diff;
+mod history;
+mod install;
+mod manifest;
+mod output;
+mod pin;
 mod push;
+mod rbac;
 mod registry;
 mod render;
+mod report;
+mod status;
+mod switches;
+mod uninstall;
+mod wait;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::text;
 
-type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Outcome = Fallible<()>;
 
 /// Keeps a Kubernetes cluster converged on bundles of manifests
 #[derive(Parser)]
 #[command(name = "davit", version)]
 enum Command {
-    /// Run the controller
-    Controller(controller::Args),
-    /// Print the BundleDeployment CRD
-    Crds,
+    /// Show every BundleDeployment, or what one is doing and what holds it
+    Status(status::Args),
+    /// Pin a bundle image, install it and wait until it is Ready
+    Install(install::Args),
+    /// Show what would go and what would stay, then uninstall
+    Uninstall(uninstall::Args),
+    /// Show what a pending revision or an edited manifest would change, or compare two bundles
+    Diff(diff::Args),
+    /// Let a revision that needs approval start
+    Approve(approve::Args),
+    /// Stop upgrades and repair
+    Suspend(switches::Args),
+    /// Go on with upgrades and repair
+    Resume(switches::Args),
+    /// Poll the source and retry now
+    Refresh(switches::Args),
+    /// List the stored revisions
+    History(history::Args),
+    /// Pin the source of an earlier revision
+    Rollback(history::Rollback),
+    /// Rewrite the image references in BundleDeployment files to tag@digest
+    Pin(pin::Args),
+    /// Print the least-privileged ServiceAccount and roles for a bundle
+    Rbac(rbac::Args),
     /// Print the objects that a bundle installs
     Render(render::Args),
     /// Push a folder as a bundle image and print its pinned reference
@@ -31,15 +66,36 @@ enum Command {
     /// Look into a catalog image
     #[command(subcommand)]
     Catalog(catalog::Command),
+    /// Run the controller
+    Controller(controller::Args),
+    /// Print the BundleDeployment CRD
+    Crds,
+    /// Print a completion script
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
 }
+
+/// Not a failure, but an answer that scripts read from the exit code.
+#[derive(Debug, thiserror::Error)]
+#[error("there are differences")]
+struct Differs;
 
 /// Runs the command named by the process's arguments.
 pub fn run() -> ExitCode {
-    match execute(Command::parse()) {
+    let program = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
+    let name = if program.ends_with("kubectl-davit") { "kubectl davit" } else { "davit" };
+    let command = Command::from_arg_matches(&Command::command().bin_name(name).get_matches())
+        .unwrap_or_else(|error| error.exit());
+    // As with kubectl diff, 1 is taken.
+    let failure = if matches!(command, Command::Diff(_) | Command::Pin(_)) { 2 } else { 1 };
+    match execute(command) {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<Differs>() => ExitCode::FAILURE,
         Err(error) => {
             report(&format!("error: {}", text::with_causes(error.as_ref())));
-            ExitCode::FAILURE
+            ExitCode::from(failure)
         }
     }
 }
@@ -47,28 +103,68 @@ pub fn run() -> ExitCode {
 fn execute(command: Command) -> Outcome {
     crate::memory::tune();
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(8 << 20).build()?;
-    let outcome = runtime.block_on(async {
-        match command {
-            Command::Controller(args) => controller::run(args).await,
-            Command::Crds => crds::run(),
-            Command::Render(args) => render::run(args).await,
-            Command::Push(args) => push::run(args).await,
-            Command::Catalog(command) => catalog::run(command).await,
-        }
-    });
+    let work: std::pin::Pin<Box<dyn Future<Output = Outcome>>> = match command {
+        Command::Status(args) => Box::pin(status::run(args)),
+        Command::Install(args) => Box::pin(install::run(args)),
+        Command::Uninstall(args) => Box::pin(uninstall::run(args)),
+        Command::Diff(args) => Box::pin(diff::run(args)),
+        Command::Approve(args) => Box::pin(approve::run(args)),
+        Command::Suspend(args) => Box::pin(switches::suspend(args, true)),
+        Command::Resume(args) => Box::pin(switches::suspend(args, false)),
+        Command::Refresh(args) => Box::pin(switches::refresh(args)),
+        Command::History(args) => Box::pin(history::run(args)),
+        Command::Rollback(args) => Box::pin(history::roll_back(args)),
+        Command::Pin(args) => Box::pin(pin::run(args)),
+        Command::Rbac(args) => Box::pin(rbac::run(args)),
+        Command::Render(args) => Box::pin(render::run(args)),
+        Command::Push(args) => Box::pin(push::run(args)),
+        Command::Catalog(command) => Box::pin(catalog::run(command)),
+        Command::Controller(args) => Box::pin(controller::run(args)),
+        Command::Crds => return crds::run(),
+        Command::Completions { shell } => return completions(shell),
+    };
+    let outcome = runtime.block_on(work);
     runtime.shutdown_background();
     outcome
 }
 
+fn completions(shell: clap_complete::Shell) -> Outcome {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "davit", &mut script);
+    print(&String::from_utf8_lossy(&script))
+}
+
 /// Writes to standard output. A reader that has gone away is no error.
 fn print(text: &str) -> Outcome {
+    deliver(text).map(drop)
+}
+
+/// As [`print`], and tells whether anyone still reads.
+fn deliver(text: &str) -> Fallible<bool> {
     match std::io::stdout().lock().write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
+        outcome => Ok(outcome.is_ok()),
     }
+}
+
+/// Writes one line to standard output.
+fn say(line: &str) -> Outcome {
+    print(&(text::printable(line) + "\n"))
 }
 
 /// Writes one line to standard error.
 fn report(line: &str) {
     let _ = writeln!(std::io::stderr(), "{}", text::printable(line));
+}
+
+fn warn(line: &str) {
+    report(&format!("warning: {line}"));
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_flags_are_consistent() {
+        <super::Command as clap::CommandFactory>::command().debug_assert();
+    }
 }

@@ -30,7 +30,8 @@ pub async fn run(args: Args) -> super::Outcome {
         super::report(&format!("warning: {warning}"));
     }
     let access = args.registry.access(&args.reference)?;
-    let pinned = Sources::new(args.limits).push_image(&files, &args.reference, &access).await?;
+    let (sources, activity) = (Sources::new(args.limits), format!("pushing {}", args.reference));
+    let pinned = super::output::during(&activity, sources.push_image(&files, &args.reference, &access)).await?;
     super::print(&format!("{pinned}\n"))
 }
 

@@ -22,6 +22,10 @@ pub struct RegistryArgs {
 }
 
 impl RegistryArgs {
+    pub fn is_set(&self) -> bool {
+        self.plain_http || self.insecure_skip_tls_verify || self.ca_file.is_some()
+    }
+
     /// These flags, and the user's Docker login for the reference's registry.
     pub fn access(&self, reference: &str) -> Result<Access, Box<dyn std::error::Error + Send + Sync>> {
         Ok(Access {

@@ -7,22 +7,43 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::Fallible;
+use super::cluster::ClusterArgs;
+use super::manifest::{self, Manifest};
+use super::output::during;
 use super::registry::RegistryArgs;
+use crate::api::Spec;
+use crate::cluster::Client;
+use crate::controller::preview::Preview;
 use crate::limits::Limits;
+use crate::preflight::least::Shipped;
 use crate::render::{self, Format, Options};
 use crate::source::{self, Files, Sources};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The bundle's folder, or its image
-    #[arg(value_name = "DIR|IMAGE")]
+    /// The bundle's folder, its image, or a file of BundleDeployments
+    #[arg(value_name = "DIR|IMAGE|FILE")]
     bundle: String,
+    #[command(flatten)]
+    rendering: Rendering,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
+
+/// How the commands that need no cluster get at a bundle's objects.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Rendering")]
+pub struct Rendering {
+    /// For a BundleDeployment file: read the Secrets and ConfigMaps that it names from the cluster
+    #[arg(long)]
+    pub from_cluster: bool,
+    /// The namespace of objects that name none, as spec.installNamespace [default: default]
+    #[arg(long, short)]
+    namespace: Option<String>,
     /// The folder inside it that is the bundle, as the source's directory
     #[arg(long, value_name = "FOLDER")]
     directory: Option<String>,
-    /// The namespace of objects that name none, as spec.installNamespace
-    #[arg(long, short, default_value = "default")]
-    namespace: String,
     /// Add that Namespace, as spec.createNamespace
     #[arg(long)]
     create_namespace: bool,
@@ -56,34 +77,96 @@ pub struct Args {
     #[command(flatten)]
     registry: RegistryArgs,
     #[command(flatten)]
-    limits: Limits,
+    pub limits: Limits,
+}
+
+pub struct Bundle {
+    pub objects: Vec<Shipped>,
+    pub namespace: String,
+    /// If it came from a BundleDeployment.
+    pub spec: Option<Spec>,
+    /// Values from Secrets that objects of other kinds hold.
+    pub secrets: Vec<String>,
 }
 
 pub async fn run(args: Args) -> super::Outcome {
-    let deployment_config = args.deployment_config.as_deref().map(|path| settings(path, &args.limits)).transpose()?;
-    let files = fetch(&args).await?.within(args.directory.as_deref().unwrap_or_default())?;
-    let values = args.values.iter().map(|path| settings(path, &args.limits)).collect::<Result<_, _>>()?;
-    let (patches, images) = (list(args.patches.as_deref(), &args.limits)?, list(args.images.as_deref(), &args.limits)?);
-    let cluster = render::Capabilities { version: args.kube_version, apis: args.api_versions };
-    let Args { name, namespace, create_namespace, format, watch_namespaces, limits, .. } = args;
-    let options = Options {
-        name,
-        namespace,
-        create_namespace,
-        format,
-        watch_namespaces,
-        deployment_config,
-        values,
-        secret_values: Vec::new(),
-        cluster,
-        patches,
-        images,
-    };
-    let rendered = render::render(&files, &options, &limits)?;
-    for warning in &rendered.warnings {
-        super::report(&format!("warning: {warning}"));
+    let bundles = args.rendering.load(&args.bundle, &args.cluster).await?;
+    let mut objects = bundles.iter().flat_map(|bundle| &bundle.objects);
+    objects.try_for_each(|object| super::print(&format!("---\n{}", render::to_yaml(&object.body))))
+}
+
+impl Rendering {
+    /// A BundleDeployment says all this itself.
+    pub fn refuse_for_a_spec(&self) -> super::Outcome {
+        let named = self.namespace.is_some() || self.create_namespace || self.name.is_some() || self.format.is_some();
+        let files = self.deployment_config.is_some() || self.patches.is_some() || self.images.is_some();
+        let chart = !self.values.is_empty() || self.kube_version.is_some() || !self.api_versions.is_empty();
+        if named
+            || files
+            || chart
+            || self.watch_namespaces.is_some()
+            || self.directory.is_some()
+            || self.registry.is_set()
+        {
+            return Err("the rendering and registry flags are for a folder or an image; \
+                a BundleDeployment has these settings in its spec"
+                .into());
+        }
+        Ok(())
     }
-    rendered.objects.iter().try_for_each(|object| super::print(&format!("---\n{}", render::to_yaml(&object.body))))
+
+    pub async fn load(&self, bundle: &str, cluster: &ClusterArgs) -> Fallible<Vec<Bundle>> {
+        if cluster.is_set() && !self.from_cluster {
+            return Err("this reads no cluster; drop the cluster flags, or add --from-cluster".into());
+        }
+        if bundle == "-" || Path::new(bundle).metadata().is_ok_and(|found| !found.is_dir()) {
+            return self.load_file(bundle, cluster).await;
+        }
+        if self.from_cluster {
+            return Err(format!("--from-cluster is for a file of BundleDeployments, and {bundle} is none").into());
+        }
+        let deployment_config = self.deployment_config.as_deref().map(|path| settings(path, &self.limits));
+        let options = Options {
+            name: self.name.clone(),
+            namespace: self.namespace.clone().unwrap_or_else(|| "default".into()),
+            create_namespace: self.create_namespace,
+            format: self.format,
+            watch_namespaces: self.watch_namespaces.clone(),
+            deployment_config: deployment_config.transpose()?,
+            values: self.values.iter().map(|path| settings(path, &self.limits)).collect::<Result<_, _>>()?,
+            secret_values: Vec::new(),
+            cluster: render::Capabilities { version: self.kube_version.clone(), apis: self.api_versions.clone() },
+            patches: list(self.patches.as_deref(), &self.limits)?,
+            images: list(self.images.as_deref(), &self.limits)?,
+        };
+        let files = during(&format!("reading {bundle}"), fetch(bundle, self)).await?;
+        let files = files.within(self.directory.as_deref().unwrap_or_default())?;
+        let rendered = render::render(&files, &options, &self.limits)?;
+        rendered.warnings.iter().for_each(|warning| super::warn(warning));
+        let ship = |object: render::Object| Shipped { key: object.key, body: object.body, if_absent: object.if_absent };
+        let objects = rendered.objects.into_iter().map(ship).collect();
+        Ok(vec![Bundle { objects, namespace: options.namespace, spec: None, secrets: Vec::new() }])
+    }
+
+    async fn load_file(&self, path: &str, cluster: &ClusterArgs) -> Fallible<Vec<Bundle>> {
+        let manifests = manifest::read(path, &self.limits)?;
+        self.refuse_for_a_spec()?;
+        let client = if self.from_cluster { cluster.connect().await? } else { Client::offline()? };
+        let preview = Preview::start(cluster.settings(self.limits)?, &client);
+        let mut bundles = Vec::new();
+        for Manifest { name, object, spec } in manifests {
+            let rendered = during(&format!("reading the bundle of {name}"), preview.render(&object)).await;
+            let (objects, facts) = rendered.map_err(|error| format!("BundleDeployment {name}: {error}"))?;
+            facts.warnings.iter().for_each(|warning| super::warn(warning));
+            bundles.push(Bundle {
+                objects,
+                namespace: spec.install_namespace.clone(),
+                spec: Some(spec),
+                secrets: facts.secrets,
+            });
+        }
+        Ok(bundles)
+    }
 }
 
 fn settings(path: &Path, limits: &Limits) -> Result<Value, Box<dyn Error + Send + Sync>> {
@@ -101,11 +184,11 @@ fn list<T: DeserializeOwned>(path: Option<&Path>, limits: &Limits) -> Result<Vec
     Ok(serde_json::from_value(settings(path, limits)?).map_err(|error| format!("{}: {error}", path.display()))?)
 }
 
-async fn fetch(Args { bundle, registry, limits, .. }: &Args) -> Result<Files, Box<dyn Error + Send + Sync>> {
+async fn fetch(
+    bundle: &str,
+    Rendering { registry, limits, .. }: &Rendering,
+) -> Result<Files, Box<dyn Error + Send + Sync>> {
     let path = Path::new(bundle);
-    if path.is_file() {
-        return Err(format!("{bundle} is a file, and a bundle is a folder or an image; name its folder").into());
-    }
     if path.exists() || !looks_like_image(bundle) {
         return Ok(source::read_folder(path, limits)?);
     }

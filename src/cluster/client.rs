@@ -33,6 +33,14 @@ pub struct Client {
     gate: Gate,
     urgent_gate: Gate,
     term: Option<Term>,
+    reach: Reach,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    Nothing,
+    ReadsAndDryRuns,
+    Everything,
 }
 
 /// How much of an object the server should send.
@@ -133,10 +141,10 @@ fn nests_at_most(json: &[u8], levels: usize) -> bool {
 impl Client {
     /// Follows the usual rules: `KUBECONFIG`, `~/.kube/config`, then the pod's service account.
     pub async fn infer() -> Result<Self, ApiError> {
-        let unusable = |error: &dyn std::error::Error| {
-            ApiError::other(format!("no usable cluster configuration; set KUBECONFIG: {}", text::with_causes(error)))
-        };
-        let mut config = kube::Config::infer().await.map_err(|error| unusable(&error))?;
+        Self::new(kube::Config::infer().await.map_err(|error| unusable(&error))?)
+    }
+
+    pub fn new(mut config: kube::Config) -> Result<Self, ApiError> {
         if config.proxy_url.is_none() {
             config.proxy_url = proxy::in_cluster(&config.cluster_url, |name| std::env::var(name).ok())?;
         }
@@ -147,7 +155,24 @@ impl Client {
             .headers
             .push((header::USER_AGENT, http::HeaderValue::from_static(concat!("davit/", env!("CARGO_PKG_VERSION")))));
         let inner = kube::Client::try_from(config).map_err(|error| unusable(&error))?;
-        Ok(Self { inner, impersonated: None, gate: gate(), urgent_gate: gate(), term: None })
+        Ok(Self { inner, impersonated: None, gate: gate(), urgent_gate: gate(), term: None, reach: Reach::Everything })
+    }
+
+    /// A client that sends nothing, for work that needs a cluster only now and then.
+    pub fn offline() -> Result<Self, ApiError> {
+        let config = kube::Config::new(http::Uri::from_static("http://offline.invalid"));
+        let inner = kube::Client::try_from(config).map_err(|error| unusable(&error))?;
+        Ok(Self { inner, impersonated: None, gate: gate(), urgent_gate: gate(), term: None, reach: Reach::Nothing })
+    }
+
+    pub fn is_offline(&self) -> bool {
+        self.reach == Reach::Nothing
+    }
+
+    /// A client that refuses to change anything.
+    pub fn read_only(&self) -> Self {
+        let reach = if self.is_offline() { Reach::Nothing } else { Reach::ReadsAndDryRuns };
+        Self { reach, ..self.clone() }
     }
 
     /// A client that sends nothing outside `term`. Its requests never delay this one's, which renew the term.
@@ -184,6 +209,13 @@ impl Client {
 
     /// Sends a request and returns once the headers of a successful reply are in. The caller sets the deadline.
     pub(super) async fn open(&self, request: Request) -> Result<http::Response<Body>, ApiError> {
+        match self.reach {
+            Reach::Nothing => return Err(ApiError::other("that takes a cluster; add --from-cluster")),
+            Reach::ReadsAndDryRuns if request.method != Method::GET && !request.uri.contains("dryRun=All") => {
+                return Err(ApiError::other("a preview changes nothing"));
+            }
+            _ => {}
+        }
         let mut tries = 0;
         loop {
             tries += 1;
@@ -218,6 +250,10 @@ impl Client {
         };
         built.map_err(|error| ApiError::other(format!("cannot form the request: {error}")))
     }
+}
+
+fn unusable(error: &dyn std::error::Error) -> ApiError {
+    ApiError::other(format!("no usable cluster configuration; set KUBECONFIG: {}", text::with_causes(error)))
 }
 
 fn gate() -> Gate {

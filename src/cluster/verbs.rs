@@ -32,6 +32,7 @@ pub struct List<'a> {
     resource: &'a Resource,
     namespace: &'a str,
     selector: &'a str,
+    fields: &'a str,
     view: View,
     page_size: usize,
     /// `None` once the last page has been read.
@@ -60,6 +61,7 @@ impl<'a> List<'a> {
             resource,
             namespace: "",
             selector: "",
+            fields: "",
             view,
             page_size,
             next: Some(String::new()),
@@ -75,11 +77,16 @@ impl<'a> List<'a> {
         Self { selector, ..self }
     }
 
+    pub fn with_fields(self, fields: &'a str) -> Self {
+        Self { fields, ..self }
+    }
+
     /// The next page, with each item's JSON reduced by `read`; `None` after the last.
     pub async fn page<T>(&mut self, client: &Client, read: impl FnMut(&[u8]) -> T) -> Result<Option<Vec<T>>, ApiError> {
         let Some(token) = &self.next else { return Ok(None) };
         let request = Request::new(Method::GET, self.resource.collection(self.namespace))
             .param("labelSelector", self.selector)
+            .param("fieldSelector", self.fields)
             .param("limit", &self.page_size.to_string())
             .param("continue", token)
             .list_view(self.view);

@@ -164,7 +164,7 @@ async fn build(
     if let Some(revision) = stored(context, request, &id).await? {
         return Ok(Content::Revision(revision));
     }
-    if options.format == Some(Format::Helm) {
+    if options.format == Some(Format::Helm) && !context.shared.cluster.client.is_offline() {
         let unknown = |error| failure(format!("cannot tell Helm the cluster's APIs: {error}"), Retry::Backoff);
         options.cluster = capabilities(&context.shared.cluster).await.map_err(unknown)?;
     }

@@ -8,6 +8,7 @@ mod follow;
 mod inventory;
 mod locate;
 mod metrics;
+pub mod preview;
 mod providers;
 mod reach;
 mod seeker;
@@ -29,6 +30,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+pub use locate::reached_by;
 pub use server::Address;
 
 use self::inventory::Inventory;
@@ -56,6 +58,8 @@ pub struct Settings {
     pub probe_address: Address,
     pub leader_elect: bool,
     pub require_service_account: bool,
+    /// Use the Docker login of whoever runs this, where a source has no pull Secret that can be read.
+    pub docker_login: bool,
     pub manual_managers: Vec<String>,
     pub certificate_lifetime: Duration,
     pub timing: Timing,
@@ -121,10 +125,14 @@ pub async fn run(
     Ok(())
 }
 
-/// Nothing is read before this, so all that an earlier leader wrote is seen.
-async fn lead(settings: Settings, client: Client, standing: &Standing, metrics: Arc<metrics::Metrics>) {
+/// Starts the watches. The receiver hears the name of each BundleDeployment that changes.
+fn start(
+    settings: Settings,
+    client: Client,
+    metrics: Arc<metrics::Metrics>,
+) -> (Arc<Context>, mpsc::UnboundedReceiver<String>) {
     let cluster = Cluster::start(client.clone(), settings.timing);
-    let (fleet, (changed, mut changes)) = (Arc::new(Fleet::default()), mpsc::unbounded_channel());
+    let (fleet, (changed, changes)) = (Arc::new(Fleet::default()), mpsc::unbounded_channel());
     let observer = Deployments { fleet: fleet.clone(), signals: cluster.signals.clone(), changed };
     let deployments =
         Mirror::start(&cluster.watcher, Query::all(BUNDLE_DEPLOYMENT, Some("v1alpha2"), View::Full), observer);
@@ -145,6 +153,12 @@ async fn lead(settings: Settings, client: Client, standing: &Standing, metrics: 
         deployments,
         metrics,
     });
+    (context, changes)
+}
+
+/// Nothing is read before this, so all that an earlier leader wrote is seen.
+async fn lead(settings: Settings, client: Client, standing: &Standing, metrics: Arc<metrics::Metrics>) {
+    let (context, mut changes) = start(settings, client, metrics);
     standing.lead(&context);
     persist("cannot read the stored revisions", || context.shared.store.preload()).await;
     context.shared.watches.settled().await;

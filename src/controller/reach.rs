@@ -35,7 +35,12 @@ async fn log_in(context: &Context, options: &RegistryOptions, reference: &str) -
     let mut login = None;
     let find = |data: Data| Login::from_pull_secret(&data, reference);
     if !options.pull_secret.is_empty() {
-        login = secret(context, "pull Secret", &options.pull_secret, |data| find(required(data)?)).await?;
+        login = secret(context, "pull Secret", &options.pull_secret, |data| find(required(data)?))
+            .await
+            .or_else(|error| if context.settings.docker_login { Ok(None) } else { Err(error) })?;
+    }
+    if context.settings.docker_login && login.is_none() {
+        login = Login::from_docker_config(reference)?;
     }
     // Public images must not wait for this one to be created.
     if let Some(name) = context.sources.defaults.pull_secret.as_ref().filter(|_| login.is_none()) {

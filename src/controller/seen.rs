@@ -108,7 +108,7 @@ impl Seen {
         }
     }
 
-    fn profile(&self) -> Profile {
+    pub fn profile(&self) -> Profile {
         let spec = self.spec.as_deref().ok();
         Profile {
             installed: self.status.installed.is_some() && self.status.installed == self.status.current,

@@ -32,6 +32,10 @@ pub async fn read(store: &Store, references: &[ValuesFrom]) -> Result<Vec<Secret
     Ok(all)
 }
 
+pub fn digest(all: &[SecretValues]) -> String {
+    text::hex(&hash::of_parts(all.iter().map(|values| &values.yaml)))
+}
+
 #[derive(Default)]
 pub struct ValuesWatch {
     references: Vec<ValuesFrom>,
@@ -53,7 +57,7 @@ impl ValuesWatch {
         }
         self.digest = match read(&context.shared.store, references).await {
             Ok(all) if all.is_empty() => None,
-            Ok(all) => Some(text::hex(&hash::of_parts(all.iter().map(|values| &values.yaml)))),
+            Ok(all) => Some(digest(&all)),
             // No revision matches this, so a fetch starts and reports the cause.
             Err(Unread::Missing(cause)) => Some(cause),
             Err(Unread::Failed(_)) => {

@@ -13,7 +13,8 @@ use crate::cluster::{ApiError, Apply, List, Name, Precondition, Resource, View, 
 use crate::json::{items, string};
 use crate::revision::Item;
 
-const PAGE: usize = 250;
+pub(super) const PAGE: usize = 250;
+pub(super) const IN_USE: &str = "it still has resources";
 const VOLUME: Kind = ("", "PersistentVolume");
 const CLAIM: Kind = ("", "PersistentVolumeClaim");
 const STATEFUL_SET: Kind = ("apps", "StatefulSet");
@@ -86,7 +87,7 @@ impl Session {
         Ok(Removed::Deleted)
     }
 
-    async fn look_up(&self, resource: &Resource, key: &ObjectKey) -> Result<Option<Arc<Live>>, ApiError> {
+    pub(super) async fn look_up(&self, resource: &Resource, key: &ObjectKey) -> Result<Option<Arc<Live>>, ApiError> {
         let working = self.views.watch(&key.kind).is_some_and(|watch| watch.state().error.is_none());
         if let Some(live) = self.views.get(key).filter(|_| working) {
             return Ok(Some(live));
@@ -95,7 +96,12 @@ impl Session {
         reply.map(|reply| self.read(&key.kind, &reply.body).map(Arc::new)).transpose()
     }
 
-    async fn reason_to_keep(&self, item: &Item, live: &Live, disposal: Disposal) -> Result<Option<String>, ApiError> {
+    pub(super) async fn reason_to_keep(
+        &self,
+        item: &Item,
+        live: &Live,
+        disposal: Disposal,
+    ) -> Result<Option<String>, ApiError> {
         let key = &item.key;
         if disposal == Disposal::Orphan {
             return Ok(Some("the deletion orphans".into()));
@@ -136,7 +142,7 @@ impl Session {
                 // A CRD that was never established has no endpoint, and nothing stored.
                 Err(error) if error.is_not_found() && !is_established(&crd) => return Ok(None),
                 Err(error) if !error.is_conversion_failure() => return Err(error),
-                _ => return Ok(Some(format!("it still has resources{advice}"))),
+                _ => return Ok(Some(format!("{IN_USE}{advice}"))),
             }
         }
     }

@@ -81,6 +81,18 @@ impl Session {
         }
     }
 
+    /// What the API server would make of the live object on an upgrade.
+    pub async fn foresee_write(&self, item: &Item, object: &Value) -> Result<Value, Failure> {
+        let (resource, mut body) = (self.resource(&item.api()).await?, self.shared.store.body(item).await?);
+        if item.key.namespace.is_empty() {
+            json::remove(&mut body, &["metadata", "namespace"]);
+        }
+        self.keyring.add_to(&mut body, item);
+        let write = Write { session: self, client: &self.client, item, resource, purpose: Purpose::Check, body };
+        let body = write.body_for(object, &self.read(&item.key.kind, object.to_string().as_bytes())?, false);
+        Ok(self.client.apply(&write.resource, &item.key, &body, Apply::dry_run(View::Full)).await?.parse()?)
+    }
+
     pub async fn resource(&self, api: &Api) -> Result<Arc<Resource>, Failure> {
         self.shared
             .cluster

@@ -6,19 +6,20 @@ mod crd_safety;
 mod declared;
 mod dependents;
 mod dry_run;
+pub mod least;
 mod operator;
 mod requirements;
 mod rights;
-mod rules;
+pub mod rules;
 mod schema;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub use changes::Diff;
 pub use dependents::against_deletion;
 pub use rights::for_uninstall;
 
-use self::changes::Diff;
 use crate::api::{Changes, Hold, HoldReason, Spec};
 use crate::cluster::{ApiError, Topic};
 use crate::converge::{Migration, Plan, Session};

@@ -36,6 +36,29 @@ struct Audit<'a> {
     escalations: Vec<String>,
 }
 
+type Verbs = &'static [&'static str];
+
+pub fn to_write(effect: Effect) -> Verbs {
+    if effect == Effect::Created { &["get", "create", "patch"] } else { &["get", "patch"] }
+}
+
+pub fn to_check_instances(migrates: bool) -> Verbs {
+    if migrates { &["list", "patch"] } else { &["list"] }
+}
+
+pub fn to_remove(key: &ObjectKey, is_released: bool, purges: bool) -> Verbs {
+    match key.kind.pair() {
+        _ if is_released => &["patch"],
+        CRD => &["get", "patch", "delete"],
+        _ if key.kind.holds_data() && !purges => &["patch"],
+        _ => &["delete"],
+    }
+}
+
+pub fn to_remove_instances(purges: bool) -> Verbs {
+    if purges { &["list", "delete"] } else { &["list"] }
+}
+
 /// Returns whether there is an account that the other checks can act as.
 pub async fn check(case: &Case, diff: &Diff, found: &mut Findings) -> Result<bool, ApiError> {
     if !has_account(&case.session, &case.spec, case.require_service_account, found).await? {
@@ -50,14 +73,13 @@ pub async fn check(case: &Case, diff: &Diff, found: &mut Findings) -> Result<boo
         .values()
         .filter(|(item, _)| !(item.if_absent && case.session.shared.watches.has_namespace(&item.key.name)))
     {
-        let verbs: &[_] = if *effect == Effect::Created { &["get", "create", "patch"] } else { &["get", "patch"] };
-        audit.need_for(item, verbs).await?;
+        audit.need_for(item, to_write(*effect)).await?;
         if *effect != Effect::Created {
             audit.need_to_recreate(item, case.ledger.get(Ledger::slot(&item.key)).map(|mark| mark.uid)).await?;
         }
         if item.key.is(CRD) && *effect != Effect::Created {
             let migrates = case.spec.upgrade.storage_migration == StorageMigration::Automatic;
-            audit.need_for_instances(&item.key, if migrates { &["list", "patch"] } else { &["list"] });
+            audit.need_for_instances(&item.key, to_check_instances(migrates));
             if migrates {
                 audit.need(
                     Scope { resource: "customresourcedefinitions/status".into(), ..Scope::of(&Resource::crds(), "") },
@@ -206,16 +228,10 @@ impl<'a> Audit<'a> {
         let (key, purges) = (&item.key, disposal == Disposal::Purge);
         let Some(live) = self.session.views.get(key) else { return Ok(()) };
         let is_released = item.keep || live.keep || self.session.shared.fleet.heir(self.session.owner(), key).is_some();
-        let verbs: &[_] = match key.kind.pair() {
-            _ if is_released => &["patch"],
-            CRD => {
-                self.need_for_instances(key, if purges { &["list", "delete"] } else { &["list"] });
-                &["get", "patch", "delete"]
-            }
-            _ if key.kind.holds_data() && !purges => &["patch"],
-            _ => &["delete"],
-        };
-        self.need_for(item, verbs).await
+        if key.is(CRD) && !is_released {
+            self.need_for_instances(key, to_remove_instances(purges));
+        }
+        self.need_for(item, to_remove(key, is_released, purges)).await
     }
 
     async fn may(&self, scope: &Scope, verb: &str, name: &str) -> Result<bool, ApiError> {

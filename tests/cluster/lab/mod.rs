@@ -146,6 +146,18 @@ impl Lab {
         Run::of(self.as_administrator(tool("kubectl")).args(["--namespace", &self.namespace]).args(args))
     }
 
+    /// davit's command line, as the administrator.
+    pub fn cli(&self, args: &[&str]) -> Command {
+        let mut command = davit(args);
+        command.env("KUBECONFIG", self.cluster.folder.join("admin.kubeconfig"));
+        command.env("DAVIT_SYSTEM_NAMESPACE", &self.system_namespace);
+        command
+    }
+
+    pub fn davit(&self, args: &[&str]) -> Run {
+        Run::of(&mut self.cli(args))
+    }
+
     /// A command line as the administrator would paste it.
     pub fn shell(&self, line: &str) -> Run {
         Run::of(self.as_administrator("/bin/sh".into()).env("PATH", tool("")).args(["-c", line]))

@@ -43,6 +43,7 @@ pub fn davit(args: &[&str]) -> Command {
 #[derive(Debug)]
 pub struct Run {
     pub succeeded: bool,
+    pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
@@ -51,7 +52,8 @@ impl Run {
     pub fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Self { succeeded: output.status.success(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        let (succeeded, code) = (output.status.success(), output.status.code());
+        Self { succeeded, code, stdout: text(&output.stdout), stderr: text(&output.stderr) }
     }
 
     /// Standard output of a command that must have succeeded.

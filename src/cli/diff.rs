@@ -1,0 +1,136 @@
+//! `davit diff`
+
+use serde_json::{Value, json};
+
+use super::cluster::{self, ClusterArgs, Deployed};
+use super::manifest::{self, Manifest};
+use super::output::{Data, Page, during};
+use super::render::Rendering;
+use super::report::Report;
+use super::{Differs, Fallible, Outcome, print};
+use crate::api::names;
+use crate::cluster::{Client, Resource};
+use crate::controller::preview::{Preview, Proposal};
+use crate::diff::Sides;
+use crate::json;
+
+#[derive(clap::Args)]
+#[command(
+    override_usage = "davit diff [OPTIONS] NAME\n       davit diff [OPTIONS] -f FILE\n       davit diff [OPTIONS] OLD NEW",
+    after_help = "Exits with 0 if nothing differs, 1 if something does or is held, and 2 on an error."
+)]
+pub struct Args {
+    /// A BundleDeployment, for its pending revision; or two folders, images or BundleDeployment files, with no cluster
+    #[arg(value_name = "NAME|OLD NEW", num_args = 1..=2, required_unless_present = "filename")]
+    subjects: Vec<String>,
+    /// A file of BundleDeployments to compare with the cluster; - for standard input
+    #[arg(long, short, value_name = "FILE", conflicts_with = "subjects")]
+    filename: Option<String>,
+    /// Print this instead of text
+    #[arg(long, short, value_name = "FORMAT")]
+    output: Option<Format>,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    #[command(flatten)]
+    rendering: Rendering,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Markdown,
+    Json,
+    Yaml,
+}
+
+pub async fn run(args: Args) -> Outcome {
+    let reports = match (&args.filename, &args.subjects[..]) {
+        (Some(path), _) => of_file(&args, path).await?,
+        (_, [old, new]) => vec![of_bundles(&args, old, new).await?],
+        (_, [name]) => vec![of_pending(&args, name).await?],
+        _ => return Err("name one BundleDeployment or two bundles".into()),
+    };
+    print(&match args.output {
+        Some(Format::Markdown) => reports.iter().map(|report| report.markdown(reports.len())).collect(),
+        Some(Format::Json) => Data::Json.of(&json!(reports)),
+        Some(Format::Yaml) => Data::Yaml.of(&json!(reports)),
+        None => {
+            let mut page = Page::new();
+            reports.iter().for_each(|report| report.write(&mut page));
+            page.text
+        }
+    })?;
+    if reports.iter().any(Report::differs) { Err(Differs.into()) } else { Ok(()) }
+}
+
+async fn of_bundles(args: &Args, old: &str, new: &str) -> Fallible<Report> {
+    let mut sides = Sides::default();
+    for (subject, objects) in [(old, &mut sides.old), (new, &mut sides.new)] {
+        for bundle in args.rendering.load(subject, &args.cluster).await? {
+            objects.extend(bundle.objects.into_iter().map(|object| (object.key, object.body)));
+            sides.secrets.extend(bundle.secrets);
+        }
+    }
+    Ok(Report { title: format!("{old} → {new}"), comparison: sides.compare(), ..Report::default() })
+}
+
+async fn connect(args: &Args) -> Fallible<(Client, Preview)> {
+    args.rendering.refuse_for_a_spec()?;
+    if args.rendering.from_cluster {
+        return Err("--from-cluster is for comparing two files; this form always reads the cluster".into());
+    }
+    let client = args.cluster.connect().await?.read_only();
+    let preview = Preview::start(args.cluster.settings(args.rendering.limits)?, &client);
+    Ok((client, preview))
+}
+
+async fn of_pending(args: &Args, name: &str) -> Fallible<Report> {
+    cluster::name(name)
+        .map_err(|_| format!("{name} is no BundleDeployment's name; use -f for a file, or name two bundles"))?;
+    let (client, preview) = connect(args).await?;
+    let found = Deployed::get(&client, name).await?;
+    if found.is_deleting() {
+        return Err(format!("{name} is being uninstalled; see: davit uninstall {name} --dry-run").into());
+    }
+    propose(&preview, name, &found.object, found.is_observed()).await
+}
+
+async fn of_file(args: &Args, path: &str) -> Fallible<Vec<Report>> {
+    let manifests = manifest::read(path, &args.rendering.limits)?;
+    let ((client, preview), mut reports) = (connect(args).await?, Vec::new());
+    for Manifest { name, mut object, .. } in manifests {
+        validate(&client, &object).await.map_err(|error| format!("{path}: {error}"))?;
+        if let Some(mut live) = Deployed::find(&client, &name).await?.map(|found| found.object) {
+            live["spec"] = object["spec"].take();
+            if let Some(refresh) = object["metadata"]["annotations"].get(names::REFRESH) {
+                json::set(&mut live, &["metadata", "annotations", names::REFRESH], refresh.clone());
+            }
+            object = live;
+        }
+        reports.push(propose(&preview, &name, &object, false).await?);
+    }
+    Ok(reports)
+}
+
+/// The server validates before it looks whether the name is taken. A reviewer may lack the right to ask.
+async fn validate(client: &Client, object: &Value) -> Outcome {
+    match client.create(&Resource::bundle_deployments(), "", object, true).await {
+        Err(error) if !error.is_conflict() && !error.is_unauthorized() => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+async fn propose(preview: &Preview, name: &str, object: &Value, pending: bool) -> Fallible<Report> {
+    let proposal = during(&format!("fetching and checking {name}"), preview.propose(object, pending)).await;
+    let Proposal { id, version, running, is_current, mut verdict, sides } =
+        proposal.map_err(|error| format!("BundleDeployment {name}: {error}"))?;
+    if object["spec"]["suspend"] == true && !is_current {
+        verdict.warnings.push("spec.suspend keeps this revision from starting".into());
+    }
+    let title = match running {
+        None => format!("{name}: first install of {version}"),
+        Some(running) if is_current => format!("{name}: {running} is the current revision"),
+        Some(running) => format!("{name}: {running} → {version}"),
+    };
+    let (holds, unchecked, warnings) = (verdict.holds, verdict.unchecked, verdict.warnings);
+    Ok(Report { title, revision: Some(id), holds, unchecked, warnings, comparison: sides.compare() })
+}

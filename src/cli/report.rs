@@ -1,0 +1,134 @@
+//! What `davit diff` found, for a terminal and for a pull request.
+
+use serde::Serialize;
+
+use super::output::{Page, Tone};
+use crate::api::{Hold, HoldReason};
+use crate::diff::{Action, Change, Comparison};
+use crate::text;
+
+/// GitHub takes comments of 65,536 characters.
+const MARKDOWN_BYTES: usize = 60_000;
+const SECTION_BYTES: usize = 8000;
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub title: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    pub holds: Vec<Hold>,
+    pub unchecked: Vec<String>,
+    pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub comparison: Comparison,
+}
+
+/// One line for each hold. `approve` takes the place of the kubectl command that the controller suggests.
+pub fn holds(holds: &[Hold], approve: Option<&str>) -> Vec<String> {
+    let line = |hold: &Hold| match (hold.message.rsplit_once(", or run: kubectl "), approve) {
+        (Some((cause, _)), Some(command)) if hold.reason == HoldReason::ApprovalRequired => {
+            format!("{}: {cause}, or run: {command}", hold.reason.as_str())
+        }
+        (Some((cause, _)), None) if hold.reason == HoldReason::ApprovalRequired => {
+            format!("{}: {cause}", hold.reason.as_str())
+        }
+        _ => format!("{}: {}", hold.reason.as_str(), hold.message),
+    };
+    holds.iter().map(line).collect()
+}
+
+impl Report {
+    pub fn differs(&self) -> bool {
+        !self.comparison.changes.is_empty() || !self.holds.is_empty()
+    }
+
+    fn summary(&self) -> Vec<String> {
+        let count = |action| self.comparison.changes.iter().filter(|change| change.action == action).count();
+        let [create, change, delete, keep] = [Action::Create, Action::Change, Action::Delete, Action::Keep].map(count);
+        let counts = match keep {
+            _ if self.comparison.changes.is_empty() => "No object changes".into(),
+            0 => format!("{create} to create, {change} to change, {delete} to delete"),
+            _ => format!("{create} to create, {change} to change, {delete} to delete, {keep} to let go and keep"),
+        };
+        self.revision.iter().map(|id| format!("Revision {id}")).chain([counts]).collect()
+    }
+
+    fn sections(&self) -> [(&'static str, Tone, Vec<String>); 5] {
+        [
+            ("RBAC rights gained", Tone::Yellow, self.comparison.rights_gained.clone()),
+            ("CRD versions and fields lost", Tone::Red, self.comparison.crd_losses.clone()),
+            ("Holds", Tone::Yellow, holds(&self.holds, None)),
+            ("Warnings", Tone::Plain, self.warnings.clone()),
+            ("Not checked", Tone::Faint, self.unchecked.clone()),
+        ]
+    }
+
+    pub fn write(&self, page: &mut Page) {
+        page.section(&self.title, Tone::Plain, &self.summary());
+        self.sections().iter().for_each(|(heading, tone, lines)| page.section(heading, *tone, lines));
+        for change in &self.comparison.changes {
+            page.heading(&heading(change));
+            for line in &change.diff {
+                let tone = match line.chars().next() {
+                    Some('+') => Tone::Green,
+                    Some('-') => Tone::Red,
+                    Some('@') => Tone::Cyan,
+                    _ => Tone::Plain,
+                };
+                page.line(tone, line);
+            }
+        }
+    }
+
+    /// Every word that is not davit's own stands in a code block. `share` says how many reports share the comment.
+    pub fn markdown(&self, share: usize) -> String {
+        let head: Vec<_> = [self.title.clone()].into_iter().chain(self.summary()).collect();
+        let mut text = format!("### davit diff\n\n{}", block("text", &head, SECTION_BYTES));
+        for (heading, _, lines) in self.sections().iter().filter(|(.., lines)| !lines.is_empty()) {
+            text += &format!("#### {heading}\n\n{}", block("text", lines, SECTION_BYTES));
+        }
+        let lines = self
+            .comparison
+            .changes
+            .iter()
+            .flat_map(|change| [format!("# {}", heading(change))].into_iter().chain(change.diff.clone()));
+        let lines: Vec<_> = lines.collect();
+        if !lines.is_empty() {
+            let diff = block("diff", &lines, (MARKDOWN_BYTES / share.max(1)).saturating_sub(text.len()));
+            text += &format!("<details><summary>Objects</summary>\n\n{diff}</details>\n\n");
+        }
+        text
+    }
+}
+
+fn heading(Change { object, action, note, .. }: &Change) -> String {
+    let note = note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
+    format!("{action:?} {object}{note}")
+}
+
+/// Its fence is longer than any run of backticks inside, so nothing can end it early.
+fn block(language: &str, lines: &[String], bytes: usize) -> String {
+    let mut content = String::new();
+    for (index, line) in lines.iter().enumerate() {
+        let line = text::bounded(line, SECTION_BYTES / 2);
+        if content.len() + line.len() > bytes {
+            content += &format!("… and {} more lines; run davit diff without -o for all\n", lines.len() - index);
+            break;
+        }
+        content += &(line + "\n");
+    }
+    let fence = "`".repeat(content.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    format!("{fence}{language}\n{content}{fence}\n\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_breaks_out_of_a_block_and_a_long_one_is_cut() {
+        assert_eq!(block("text", &["````\n@all".into()], 100), "`````text\n````\\n@all\n`````\n\n");
+        assert!(block("diff", &vec!["+line".into(); 100], 20).contains("and 97 more lines"));
+    }
+}
