@@ -279,3 +279,19 @@ fn a_controller_without_helm_says_so() {
     let bd = lab.deploy(&push(&lab, &[SETTINGS]));
     assert_mentions(&bd.wait("Installed", false, "InstallFailed"), &["program helm", "PATH"]);
 }
+
+#[test]
+fn a_rollback_runs_its_own_hooks_and_not_the_upgrades() {
+    let lab = Lab::shared();
+    let (migrate, undo) = (job("migrate", "app:1"), job("undo", "app:1"));
+    let bd = lab.deploy(&push(&lab, &[SETTINGS, &hook(&migrate, "post-upgrade"), &hook(&undo, "pre-rollback")]));
+    bd.ready();
+    set_version(&bd, "2");
+    bd.wait_for_message("Installed", "migrate to complete");
+    bd.set_upgrade(json!({"onTimeout": "Rollback", "timeout": "1s"}));
+    lab.wait_for(&undo);
+    assert_eq!(lab.version(), "2");
+    lab.finish(&undo);
+    eventually_eq(|| lab.version(), "default");
+    lab.wait_gone(&migrate);
+}
