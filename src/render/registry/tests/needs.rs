@@ -84,7 +84,7 @@ fn the_stored_form_of_an_operator_is_frozen() {
     let key = json!({"group": "", "kind": "Secret", "namespace": "a", "name": "b"});
     let stored = json!({
         "package": "op", "name": "op.v1", "condition": key, "labels": ["a"],
-        "certificates": [{"secret": key, "service": "a", "trustedBy": [key]}],
+        "certificates": [{"secret": key, "service": "a", "deployment": key, "trustedBy": [key]}],
         "requirements": [
             {"kubeVersion": "1.30.0"}, {"api": {"group": "", "version": "v1", "kind": "Pod"}},
             {"package": {"name": "a", "range": "1.x"}}, {"label": "a"}, {"constraint": "{}"},
