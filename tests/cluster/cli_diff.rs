@@ -84,3 +84,22 @@ fn two_bundles_are_compared_without_a_cluster_and_stay_text_in_markdown() {
     let (inside, end) = rest.split_once("\n````\n").unwrap();
     assert!(inside.contains("@everyone") && !outside.contains("@everyone") && end.trim() == "</details>", "{markdown}");
 }
+
+#[test]
+fn a_chart_with_values_from_a_secret_has_the_controllers_id_and_shows_no_value() {
+    let (lab, scratch) = (Lab::shared(), Scratch::new());
+    let template = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: db\ndata:\n  url: 'db://{{ .Values.key }}'";
+    let chart = [("Chart.yaml", "apiVersion: v2\nname: db\nversion: 1.0.0\n"), ("templates/db.yaml", template)];
+    let values = secret(&lab.unique("values"), json!({"values.yaml": "key: hunter2"}));
+    lab.apply(&values.in_namespace(&lab.system_namespace));
+    let config = json!({"valuesFrom": [{"secret": {"name": values.name()}}]});
+    let spec = json!({"config": config, "upgrade": {"approval": "Manual"}});
+    let bd = lab.deploy_with(&lab.push_layers(&[Layer::files(chart)]), spec);
+    let file = scratch.write("bd.json", bd.manifest.to_string());
+    let with_helm = |args: &[&str]| Run::of(lab.cli(args).env("PATH", tool("")));
+
+    let shown = with_helm(&["diff", "-f", &file]).stdout;
+    assert_mentions(&shown, &[bd.pending("ApprovalRequired")["revision"].as_str().unwrap(), "db://[hidden]"]);
+    assert_mentions(&with_helm(&["render", &file]).error(), &["--from-cluster"]);
+    assert_mentions(&with_helm(&["render", &file, "--from-cluster"]).output(), &["db://hunter2"]);
+}
