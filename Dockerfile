@@ -1,9 +1,9 @@
 # The same image as `make image` assembles: hack/rootfs.sh lays out both.
+# The builder has git and ssh, and the script downloads Helm and Kustomize.
 FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --locked --release && bin=$(hack/tools.sh helm kustomize) && \
-    hack/rootfs.sh /rootfs target/release/davit "$bin/helm" "$bin/kustomize"
+RUN cargo build --locked --release && hack/rootfs.sh /rootfs target/release/davit
 
 FROM scratch
 COPY --from=build /rootfs/ /

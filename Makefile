@@ -16,8 +16,7 @@ crds: build
 image:
 	$(if $(IMAGE),,$(error say where to push: make image IMAGE=registry.example/davit:TAG))
 	@cargo build --locked --release
-	@bin=$$(hack/tools.sh helm kustomize) && \
-		hack/image.sh "$$IMAGE" "$${CARGO_TARGET_DIR:-target}/release/davit" "$$bin/helm" "$$bin/kustomize"
+	@hack/image.sh "$$IMAGE" "$${CARGO_TARGET_DIR:-target}/release/davit"
 
 ## Print deploy/ as one manifest that runs IMAGE. WITH names folders of deploy/components.
 manifest:

@@ -27,6 +27,8 @@ jobs:
       # Its containerd conflicts with Ubuntu's packages.
       - name: Remove Docker
         run: sudo apt-get remove --yes containerd.io
+      - name: Allow the user namespace that the SSH test needs
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 
   build:

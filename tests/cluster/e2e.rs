@@ -1,5 +1,6 @@
 //! `make e2e`: davit's image and `deploy/` on a real node. The pods run tests/fixtures/operator.rs.
 
+use std::process::Command;
 use std::time::Instant;
 
 use crate::lab::*;
@@ -225,4 +226,40 @@ fn upgrading_and_removing_davit_leaves_what_it_installed() {
     node.apply(&bd.manifest);
     bd.ready();
     assert_eq!(state(), before);
+}
+
+#[test]
+fn the_images_git_ssh_helm_and_kustomize_work_in_the_pod() {
+    let (node, site, ssh) = (Node::with_davit(), Site::start(), Ssh::start());
+    for (path, content) in [
+        ("chart/Chart.yaml", json!({"apiVersion": "v2", "name": "shop", "version": "1.0.0"})),
+        ("chart/templates/a.yaml", marker("from-{{ .Chart.Name }}")),
+        ("overlay/kustomization.yaml", json!({"namePrefix": "from-", "resources": ["a.yaml"]})),
+        ("overlay/a.yaml", marker("overlay")),
+    ] {
+        site.folder.write(&format!("shop.git/{path}"), content.to_string());
+    }
+    for line in
+        ["init --initial-branch=main", "add --all", "-c user.name=lab -c user.email=lab@lab.example commit -m one"]
+    {
+        let mut git = Command::new("git");
+        git.env("GIT_CONFIG_GLOBAL", "/dev/null").current_dir(site.folder.join("shop.git"));
+        Run::of(git.args(line.split(' '))).output();
+    }
+    let (web, shell) = (node.expose(site.host.parse().unwrap()), node.expose(ssh.address));
+    let login = json!({"username": Site::USER, "password": Site::PASSWORD});
+    let known = ssh.known_as("host").replacen("127.0.0.1", &shell.address.ip().to_string(), 1);
+    let keys = json!({"ssh-privatekey": ssh.key("user"), "ssh-knownhosts": known});
+    for (repository, directory, data, made) in [
+        (format!("https://{}/shop.git", web.address), "chart", login, "from-shop"),
+        (format!("ssh://{}{}", shell.address, site.folder.join("shop.git")), "overlay", keys, "from-overlay"),
+    ] {
+        node.apply(&secret(&node.unique(directory), data).in_namespace(&node.system_namespace));
+        // The site's certificate names only loopback.
+        let auth =
+            json!({"secret": {"name": node.unique(directory)}, "insecureSkipVerify": repository.starts_with("https")});
+        let git = json!({"repository": repository, "directory": directory, "ref": {"branch": "main"}, "auth": auth});
+        node.deploy_with("", json!({"source": {"image": null, "git": git}})).ready();
+        assert!(node.exists(&marker(made)));
+    }
 }

@@ -22,7 +22,13 @@ impl Listener {
         F: Future<Output = ()> + Send + 'static,
     {
         // Not port 0: a client may outlive this server, and no other test may inherit the port meanwhile.
-        let address = free_address();
+        Self::serve_at(free_address(), handle)
+    }
+
+    pub fn serve_at<F>(address: SocketAddr, handle: impl Fn(TcpStream) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
         let listener = RUNTIME.block_on(TcpListener::bind(address)).unwrap();
         let task = RUNTIME.spawn(async move {
             let mut connections = JoinSet::new();

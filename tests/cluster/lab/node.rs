@@ -1,14 +1,18 @@
 //! The cluster of `make e2e`: a real node, on which davit runs from its image as `deploy/` installs it.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::ops::Deref;
 use std::process::Command;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use serde_json::{Value, json};
+use tokio::io::copy_bidirectional;
+use tokio::net::TcpStream;
 
 use super::api::{client, send};
 use super::cluster::Cluster;
+use super::link::Listener;
 use super::process::free_address;
 use super::{BundleDeployment, Lab, Manifest, Registry, Run, SHARED_SYSTEM_NAMESPACE};
 use super::{eventually, eventually_some, items, object, repository};
@@ -126,6 +130,15 @@ impl Node {
         let request = client("").get(format!("http://{}", address.as_str().unwrap()));
         let reply = send(request.timeout(std::time::Duration::from_secs(5)));
         reply.ok().and_then(|reply| serde_json::from_str(reply.body()).ok()).unwrap_or_default()
+    }
+
+    /// Lets pods reach a loopback server, on the same port of the node's address.
+    pub fn expose(&self, server: SocketAddr) -> Listener {
+        Listener::serve_at((self.cluster.api.address().ip(), server.port()).into(), move |mut client| async move {
+            if let Ok(mut server) = TcpStream::connect(server).await {
+                let _ = copy_bidirectional(&mut client, &mut server).await;
+            }
+        })
     }
 
     pub fn davit_log(&self) -> String {
