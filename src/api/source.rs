@@ -23,17 +23,17 @@ pub struct Source {
     pub image: Option<ImageSource>,
     /// A git repository.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub git: Option<GitSource>,
+    pub git: Option<Box<GitSource>>,
     /// A tar archive at a URL.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub http: Option<HttpSource>,
+    pub http: Option<Box<HttpSource>>,
     /// ConfigMaps in davit's own namespace, whose keys are the files. They are watched.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 256))]
     pub config_maps: Option<Vec<ConfigMapSource>>,
     /// A channel of a file-based catalog, which chooses the image.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub catalog: Option<CatalogSource>,
+    pub catalog: Option<Box<CatalogSource>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -214,14 +214,15 @@ impl Source {
             let is_bare = version.is_none() && directory.is_empty() && verify.is_none();
             let rest = if is_bare { String::new() } else { format!(" {}", json!([version, directory, self.keys()])) };
             format!("image {reference}{rest}")
-        } else if let Some(CatalogSource { reference, package, channel, version, starting_version, .. }) = &self.catalog
+        } else if let Some(CatalogSource { reference, package, channel, version, starting_version, .. }) =
+            self.catalog.as_deref()
         {
             format!("catalog {}", json!([reference, package, channel, version, starting_version]))
         } else if let Some(GitSource { repository, directory, reference: GitRef { branch, tag, commit }, .. }) =
-            &self.git
+            self.git.as_deref()
         {
             format!("git {}", json!([without_login(repository), directory, branch, tag, commit]))
-        } else if let Some(HttpSource { url, sha256, .. }) = &self.http {
+        } else if let Some(HttpSource { url, sha256, .. }) = self.http.as_deref() {
             format!("http {}", json!([without_login(url), sha256]))
         } else if let Some(maps) = &self.config_maps {
             format!(

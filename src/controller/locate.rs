@@ -173,7 +173,7 @@ async fn pin_commit(context: &Context, git: &GitSource) -> Result<Source, source
     };
     let reference = GitRef { commit: Some(commit), ..GitRef::default() };
     let git = GitSource { repository: public_address(&git.repository), reference, ..git.clone() };
-    Ok(Source { kind: Some(SourceType::Git), git: Some(git), ..Source::default() })
+    Ok(Source { kind: Some(SourceType::Git), git: Some(git.into()), ..Source::default() })
 }
 
 async fn at_url(context: &Context, http: &HttpSource) -> Result<Located, source::Error> {
@@ -183,7 +183,7 @@ async fn at_url(context: &Context, http: &HttpSource) -> Result<Located, source:
         None => context.sources.poll_archive(&download, &reach::credentials(context, &http.auth).await?).await?,
     };
     let http = HttpSource { url: public_address(&http.url), sha256: Some(sha256), ..http.clone() };
-    Ok(Located::at(Source { kind: Some(SourceType::Http), http: Some(http), ..Source::default() }, files))
+    Ok(Located::at(Source { kind: Some(SourceType::Http), http: Some(http.into()), ..Source::default() }, files))
 }
 
 async fn in_catalog(context: &Context, request: &Request, source: &CatalogSource) -> Result<Located, source::Error> {

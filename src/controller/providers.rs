@@ -74,7 +74,7 @@ fn manifest(
     let spec = Spec {
         install_namespace: spec.install_namespace.clone(),
         create_namespace: spec.create_namespace,
-        source: Source { catalog: Some(catalog), ..Source::default() },
+        source: Source { catalog: Some(catalog.into()), ..Source::default() },
         poll_interval: spec.poll_interval.clone(),
         service_account_name: spec.service_account_name.clone(),
         upgrade: Upgrade { approval: spec.upgrade.approval, ..Upgrade::default() },
