@@ -24,7 +24,7 @@ pub fn read(files: &Files, limits: &Limits, warnings: &mut Warnings) -> Result<V
     let reach = reach::of(files, limits)?;
     let reached = reach.files.iter().map(|(path, file)| (path.as_str(), &file.checked[..]));
     let program = Program::with_files("kustomize", reached, limits)?;
-    // Every path has been checked, and Kustomize's own rule would refuse `../shared.yaml`.
+    // Every path has been checked, and Kustomize's own rule would refuse `../common.yaml`.
     let args = ["build", "--load-restrictor=LoadRestrictionsNone", &format!("./{FOLDER}/{}", reach.root)];
     let output = program.run(&args.map(String::from), &[])?;
     let output =
