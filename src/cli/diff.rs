@@ -87,7 +87,8 @@ async fn of_pending(args: &Args, name: &str) -> Fallible<Report> {
     cluster::name(name)
         .map_err(|_| format!("{name} is no BundleDeployment's name; use -f for a file, or name two bundles"))?;
     let (client, preview) = connect(args).await?;
-    let found = Deployed::get(&client, name).await?;
+    let hint = if std::path::Path::new(name).is_file() { "; for the file of that name, use -f" } else { "" };
+    let found = Deployed::get(&client, name).await.map_err(|error| format!("{error}{hint}"))?;
     if found.is_deleting() {
         return Err(format!("{name} is being uninstalled; see: davit uninstall {name} --dry-run").into());
     }

@@ -41,6 +41,8 @@ pub async fn run(args: Args) -> Outcome {
             let next = &known[&asked];
             if next != reference {
                 lines.push(format!("{shown}: {name}: {reference} → {next}"));
+            } else if is_template(reference) {
+                super::warn(&format!("{shown}: {name}: {reference} is a template, and is left alone"));
             } else if site.image["version"].is_string() {
                 super::warn(&format!("{shown}: {name} follows source.image.version, and is left alone"));
             } else if !source::is_pinned(next) {
@@ -100,6 +102,11 @@ fn read(path: &Path) -> Fallible<Option<(String, Vec<Site>)>> {
     }
 }
 
+/// Helm's placeholders, and those that Flux substitutes.
+fn is_template(reference: &str) -> bool {
+    reference.contains("{{") || reference.contains("${")
+}
+
 /// The reference that the site should have.
 async fn next(args: &Args, sources: &Sources, Site { image, reference, .. }: &Site) -> Fallible<String> {
     let (repository, tag) = pin::split(reference);
@@ -107,7 +114,7 @@ async fn next(args: &Args, sources: &Sources, Site { image, reference, .. }: &Si
         None => args.check || source::is_pinned(reference),
         Some(range) => range.is_none() && tag.is_none() && source::is_pinned(reference),
     };
-    if is_settled || image["version"].is_string() {
+    if is_settled || is_template(reference) || image["version"].is_string() {
         return Ok(reference.clone());
     }
     let options: RegistryOptions = serde_json::from_value(image.clone())?;

@@ -85,8 +85,10 @@ impl Report {
     pub fn markdown(&self, share: usize) -> String {
         let head: Vec<_> = [self.title.clone()].into_iter().chain(self.summary()).collect();
         let mut text = format!("### davit diff\n\n{}", block("text", &head, SECTION_BYTES));
-        for (heading, _, lines) in self.sections().iter().filter(|(.., lines)| !lines.is_empty()) {
-            text += &format!("#### {heading}\n\n{}", block("text", lines, SECTION_BYTES));
+        let sections: Vec<_> = self.sections().into_iter().filter(|(.., lines)| !lines.is_empty()).collect();
+        let room = (MARKDOWN_BYTES / share.max(1) / (sections.len() + 1)).min(SECTION_BYTES);
+        for (heading, _, lines) in &sections {
+            text += &format!("#### {heading}\n\n{}", block("text", lines, room));
         }
         let lines = self
             .comparison
@@ -109,16 +111,18 @@ fn heading(Change { object, action, note, .. }: &Change) -> String {
 
 /// Its fence is longer than any run of backticks inside, so nothing can end it early.
 fn block(language: &str, lines: &[String], bytes: usize) -> String {
-    let mut content = String::new();
+    let (mut content, mut ticks) = (String::new(), 0_usize);
     for (index, line) in lines.iter().enumerate() {
         let line = text::bounded(line, SECTION_BYTES / 2);
-        if content.len() + line.len() > bytes {
+        let longest = line.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(ticks);
+        if content.len() + line.len() + 2 * longest > bytes {
             content += &format!("… and {} more lines; run davit diff without -o for all\n", lines.len() - index);
             break;
         }
+        ticks = longest;
         content += &(line + "\n");
     }
-    let fence = "`".repeat(content.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    let fence = "`".repeat(ticks.max(2) + 1);
     format!("{fence}{language}\n{content}{fence}\n\n")
 }
 

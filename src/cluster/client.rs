@@ -100,9 +100,18 @@ impl Request {
     }
 
     pub fn body(mut self, content_type: &'static str, body: &serde_json::Value) -> Self {
-        self.body = Some((content_type, body.to_string().into()));
+        self.body = Some((content_type, fit_for_yaml(body.to_string()).into()));
         self
     }
+}
+
+/// The server reads an apply as YAML, which refuses these characters or folds them as line breaks.
+fn fit_for_yaml(json: String) -> String {
+    let is_special = |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{fffe}' | '\u{ffff}');
+    if !json.contains(is_special) {
+        return json;
+    }
+    json.chars().map(|c| if is_special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }).collect()
 }
 
 impl Reply {

@@ -77,7 +77,7 @@ impl fmt::Display for Failure {
             Self::Unserved(api) => write!(f, "the cluster does not serve {api}"),
             Self::Conflict(Claim::Other(owner)) => write!(f, "it belongs to BundleDeployment {owner}"),
             Self::Conflict(_) => {
-                f.write_str("it exists and davit did not create it; delete it, or set spec.adoption to Unowned")
+                f.write_str("it exists and davit did not create it; set spec.adoption to Unowned to take it over")
             }
             Self::Olm(owner) => write!(
                 f,

@@ -78,7 +78,15 @@ impl Program {
             io::copy(&mut pipe, &mut io::sink()).ok().and(start)
         });
         let seconds = self.limits.max_render_seconds;
-        let status = wait(&mut child, Duration::from_secs(seconds), || output.is_finished() && complaint.is_finished());
+        let (id, mut is_swollen) = (child.id(), false);
+        let status = wait(&mut child, Duration::from_secs(seconds), |child| {
+            // The kernel's limit lets one allocation of any size pass.
+            if resident_bytes(id) > memory {
+                is_swollen = true;
+                let _ = child.kill();
+            }
+            output.is_finished() && complaint.is_finished()
+        });
         let Some(status) = status.map_err(broken)? else {
             return Err(Error::of_program(format_args!(
                 "{name} did not end within {seconds} s; raise --max-render-seconds"
@@ -93,7 +101,7 @@ impl Program {
             return Ok(Ok(output));
         }
         let complaint = self.tidy(&complaint.join().ok().flatten().unwrap_or_default(), status);
-        if complaint.contains("fatal error: ") && complaint.contains(" memory") {
+        if is_swollen || (complaint.contains("fatal error: ") && complaint.contains(" memory")) {
             return Err(Error::new(format_args!(
                 "{name} needs more than {} MiB of memory; raise --max-bundle-mib",
                 memory >> 20
@@ -115,6 +123,13 @@ impl Program {
     }
 }
 
+/// Zero where the system does not tell.
+fn resident_bytes(process: u32) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
+    kibibytes.and_then(|number| number.trim().parse::<u64>().ok()).unwrap_or(0) << 10
+}
+
 /// One chart must not use up the memory of the whole pod.
 #[cfg(target_os = "linux")]
 fn limit_memory(child: &Child, bytes: u64) {
@@ -132,11 +147,16 @@ fn read(pipe: &mut impl Read, most: u64) -> io::Result<Vec<u8>> {
     pipe.take(most).read_to_end(&mut data).map(|_| data)
 }
 
-/// `None` if it had to be killed.
-fn wait(child: &mut Child, patience: Duration, is_read: impl Fn() -> bool) -> io::Result<Option<ExitStatus>> {
+/// `glance` tells whether all output has been read. `None` if time ran out.
+fn wait(
+    child: &mut Child,
+    patience: Duration,
+    mut glance: impl FnMut(&mut Child) -> bool,
+) -> io::Result<Option<ExitStatus>> {
     let began = Instant::now();
     while began.elapsed() < patience {
-        if let Some(status) = child.try_wait()?.filter(|_| is_read()) {
+        let is_read = glance(child);
+        if let Some(status) = child.try_wait()?.filter(|_| is_read) {
             return Ok(Some(status));
         }
         thread::sleep(GLANCE);

@@ -95,6 +95,8 @@ fn edges_are_taken_one_at_a_time_and_each_must_turn_healthy() {
     warns(&bd, "waits until 1.1.0 is healthy");
     assert_eq!(bd.status()["current"]["version"], "1.1.0");
 
+    let pods = || lab.list(&object("v1", "Pod", ""), "");
+    eventually("its pod has joined the old one", || pods().len() == 2);
     lab.set_pods_ready(&slow.deployment(), true);
     runs(&bd, "1.2.0");
     let history: Vec<_> = items(&bd.status()["history"]).iter().map(|entry| entry["version"].clone()).collect();

@@ -129,6 +129,7 @@ fn a_kustomization_gets_no_network_no_plugin_and_no_other_file() {
         (format!("secretGenerator: [{{name: s, files: ['key=../../../../..{file}']}}]"), "outside the source"),
         ("resources: [absent.yaml]".into(), "\"absent.yaml\", which is no file"),
         ("generators: [plugin.yaml]".into(), "only built-in ones"),
+        ("generators: ['&a {kind: A}']".into(), "a path with a colon"),
         ("transformers: [folder]".into(), "may only list resources"),
         ("helmCharts: [{name: a}]".into(), "not supported"),
         ("resources: [.]".into(), "cycle detected"),
@@ -168,7 +169,7 @@ fn a_program_has_a_deadline_and_limits_on_output_and_memory() {
     let endless = "{{ $n := until 10000 }}{{ range $n }}{{ range $n }}{{ range $n }}{{ end }}{{ end }}{{ end }}";
     assert_mentions(&error(endless, "--max-render-seconds=1"), &["helm", "--max-render-seconds"]);
     assert_mentions(
-        &error("{{ repeat 700000000 `x` | len }}", "--max-bundle-mib=1"),
+        &error("{{ list (repeat 700000000 `x`) (repeat 700000000 `y`) | len }}", "--max-bundle-mib=1"),
         &["helm needs more than 516 MiB"],
     );
     assert_mentions(&error("a: {{ repeat 2000000 `x` }}", "--max-bundle-mib=1"), &["helm printed", "--max-bundle-mib"]);
@@ -236,4 +237,15 @@ fn a_patch_or_image_that_matches_nothing_leaves_what_runs() {
     assert_eq!(lab.image(&app), "app:2");
     let idle = bd.manifest.with(json!({"spec": {"images": [{"name": "app"}]}}));
     assert_mentions(&lab.dry_run(&idle).refusal(), &["set newName, newTag or digest"]);
+}
+
+#[test]
+fn a_comment_in_inline_settings_cannot_name_a_file() {
+    let scratch = Scratch::new();
+    let outside = scratch.write("outside.env", "leaked=yes");
+    let settings =
+        format!("apiVersion: builtin\nkind: ConfigMapGenerator\nmetadata: {{name: a}}\n# \u{2028}envs: [{outside}]\n");
+    let kustomization = json!({"generators": [settings]}).to_string().replace('\u{2028}', r"\u2028");
+    let rendered = render(&[("kustomization.yaml", &kustomization)], &[]).output();
+    assert!(rendered.contains("ConfigMap") && !rendered.contains("leaked"), "{rendered}");
 }

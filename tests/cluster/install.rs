@@ -221,3 +221,11 @@ fn five_thousand_objects_install_with_a_small_status() {
     assert_eq!(lab.list(&objects[0].in_namespace(&elsewhere), OWNER_NAME).len(), 5000);
     assert!(bd.status().to_string().len() < 16_000);
 }
+
+#[test]
+fn text_that_yaml_would_fold_or_refuse_arrives_whole() {
+    let lab = Lab::shared();
+    let odd = config("odd", json!({"next-line": "a\u{85}b", "separator": "a \u{2028} b", "control": "\u{7f}\u{92}"}));
+    lab.install([&odd]);
+    assert_eq!(lab.field(&odd, "/data"), odd["data"]);
+}

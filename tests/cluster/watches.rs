@@ -78,9 +78,10 @@ fn a_dead_api_service_stops_only_its_own_group_and_never_counts_as_gone() {
 
     let api = object("apiregistration.k8s.io/v1", "APIService", &format!("v1.{}", lab.group()));
     let absent = json!({"service": {"namespace": lab.namespace, "name": "absent"}, "insecureSkipTLSVerify": true});
+    let path = lab.path(&widget);
     lab.kill_controller();
     lab.patch(&api, json!({"metadata": {"labels": null}, "spec": absent}));
-    eventually_eq(|| lab.call("GET", &lab.path(&widget), None).code, 503);
+    eventually_eq(|| lab.call("GET", &path, None).code, 503);
     user.change_to([&marker("replacement")]);
     lab.start_controller(&[]);
 

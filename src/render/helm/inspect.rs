@@ -67,7 +67,8 @@ impl Findings {
             let (entry, mut data) = (entry?, Vec::new());
             let name = String::from_utf8_lossy(&entry.path_bytes()).replace('\\', "/");
             // Helm cleans names in the same way.
-            let name = crate::render::kustomize::join("", &name).unwrap_or(name);
+            let name = crate::render::kustomize::join("", &name);
+            let name = name.ok_or_else(|| io::Error::other("it holds a path that is absolute or leaves it"))?;
             entry.take(unpacked.len() as u64).read_to_end(&mut data)?;
             self.look_at(&format!("{path}/{name}"), &data, depth + 1, warnings)?;
         }

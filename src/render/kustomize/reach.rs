@@ -83,6 +83,14 @@ fn fold(name: &str) -> String {
     name.to_uppercase().to_lowercase()
 }
 
+fn looks_inline(entry: &str) -> bool {
+    entry.contains('\n') || entry.trim_start().starts_with('{')
+}
+
+fn write_out(documents: &[Value]) -> String {
+    documents.iter().map(to_yaml).collect::<Vec<_>>().join("---\n")
+}
+
 /// A text, or the texts in a list.
 fn texts(value: &Value) -> impl Iterator<Item = &str> {
     items(value).chain([value]).filter_map(Value::as_str).filter(|text| !text.is_empty())
@@ -128,8 +136,17 @@ impl Walk<'_> {
 
     fn read(&mut self, path: &str) -> Result<Vec<Value>, Error> {
         let original = self.source.get(path).map(|data| (*data).clone()).unwrap_or_default();
-        let documents = self.documents(path, &original)?;
-        let checked = documents.iter().map(to_yaml).collect::<Vec<_>>().join("---\n").into();
+        let mut documents = self.documents(path, &original)?;
+        // Inline settings are written out again too, so that Kustomize cannot read in them what davit did not.
+        for (field, value) in documents.iter_mut().filter_map(Value::as_object_mut).flatten() {
+            let is_plugin = matches!(fold(field).as_str(), "generators" | "transformers" | "validators");
+            for entry in value.as_array_mut().filter(|_| is_plugin).into_iter().flatten() {
+                if let Some(inline) = entry.as_str().filter(|text| looks_inline(text)) {
+                    *entry = write_out(&self.documents(path, inline.as_bytes())?).into();
+                }
+            }
+        }
+        let checked = write_out(&documents).into();
         self.files.insert(path.into(), File { original, checked });
         Ok(documents)
     }
@@ -201,7 +218,7 @@ impl Walk<'_> {
 
     /// Kustomize tries as a path whatever it cannot read as objects, so inline text must be harmless as one too.
     fn is_inline(&self, place: Place, entry: &str) -> Result<bool, Error> {
-        if !entry.contains('\n') && !entry.trim_start().starts_with('{') {
+        if !looks_inline(entry) {
             return Ok(false);
         }
         let path = place
@@ -215,8 +232,12 @@ impl Walk<'_> {
     }
 
     fn plugin(&mut self, place: Place, entry: &str) -> Result<(), Error> {
-        if entry.contains('\n') || entry.trim_start().starts_with('{') {
+        if looks_inline(entry) {
             self.documents(place.file, entry.as_bytes())?.iter().try_for_each(|config| self.builtin(place, config))?;
+        } else if entry.contains(':') {
+            // Kustomize tries it as settings first, even if a file has this name.
+            place.resolve(entry)?;
+            return Err(place.refuse("names a path with a colon, which could be read as inline text"));
         }
         if self.is_inline(place, entry)? { Ok(()) } else { self.follow(place, entry, Role::Plugins(place.folder)) }
     }
