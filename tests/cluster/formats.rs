@@ -244,7 +244,7 @@ fn a_comment_in_inline_settings_cannot_name_a_file() {
     let scratch = Scratch::new();
     let outside = scratch.write("outside.env", "leaked=yes");
     let settings =
-        format!("apiVersion: builtin\nkind: ConfigMapGenerator\nmetadata: {{name: a}}\n# \u{2028}envs: [{outside}]\n");
+        format!("apiVersion: builtin\nkind: ConfigMapGenerator\nmetadata: {{name: a}}\n# c\u{2028}envs: [{outside}]\n");
     let kustomization = json!({"generators": [settings]}).to_string().replace('\u{2028}', r"\u2028");
     let rendered = render(&[("kustomization.yaml", &kustomization)], &[]).output();
     assert!(rendered.contains("ConfigMap") && !rendered.contains("leaked"), "{rendered}");
