@@ -40,42 +40,39 @@ pub fn install_seconds(count: usize) -> f64 {
     roll(&lab, &Watch::of(&lab, BUNDLE_DEPLOYMENTS), &bundle_deployments(&lab, count, 1), 1)
 }
 
-pub fn fleet() {
-    let count = setting("BENCH_APPS", 1000) as usize;
-    let floor = {
-        let (lab, objects): (_, Vec<_>) =
-            (new_lab(), (0..count).flat_map(|index| small_app(&name(index), 1)).collect());
-        seconds(|| apply_all(&lab, &objects))
-    };
-    row(&format!("{count} apps applied directly"), format_args!("{floor:.1} s"));
+fn floor_seconds(count: usize) -> f64 {
+    let (lab, objects): (_, Vec<_>) = (new_lab(), (0..count).flat_map(|index| small_app(&name(index), 1)).collect());
+    seconds(|| apply_all(&lab, &objects))
+}
+
+pub fn fleet(count: usize) -> Figures {
+    let (floor, subject) = (floor_seconds(count), format!("{count} apps"));
+    let mut figures = named(&subject, [("floor, s", floor)]);
     let lab = new_lab();
     let (watch, mut sent) = (Watch::of(&lab, BUNDLE_DEPLOYMENTS), requests(&lab));
     let mut since_last = |per: usize| {
         let before = std::mem::replace(&mut sent, requests(&lab));
         (sent - before) as f64 / per as f64
     };
-    for (figure, version) in [("Install", 1), ("Upgrade", 2)] {
+    for (step, version) in [("install", 1), ("upgrade", 2)] {
         let time = roll(&lab, &watch, &bundle_deployments(&lab, count, version), version);
-        row(
-            figure,
-            format_args!("{time:.1} s, {:.1} times that; {:.1} requests an app", time / floor, since_last(count)),
-        );
+        let measured = [("over the floor", time / floor), ("requests for each app", since_last(count))];
+        figures.extend(named(&format!("{subject}, {step}"), measured));
     }
     let accounts = Watch::of(&lab, &lab.collection(&account("")));
-    let mut times: Vec<_> = (0..count.min(REPAIRS)).map(|index| repair(&lab, &accounts, &name(index))).collect();
-    times.sort_by(f64::total_cmp);
-    row("Repair, median", format_args!("{:.1} ms; {:.1} requests", times[times.len() / 2], since_last(times.len())));
-    row("Peak memory", mebibytes(lab.controller().peak_memory()));
-
-    let written = lab.writes().len();
+    let times: Vec<_> = (0..count.min(REPAIRS)).map(|index| repair(&lab, &accounts, &name(index))).collect();
+    let (per_repair, peak, written) = (since_last(times.len()), lab.controller().peak_memory(), lab.writes().len());
     lab.start_controller(&[]);
-    row("After a restart", format_args!("{} requests, {} writes", since_last(1), lab.writes().len() - written));
-    row(
-        "An edit made while it was down, from its start",
-        format_args!("{:.1} s", edit_while_down(&lab, &name(count - 1))),
-    );
+    let measured = [
+        ("repair, ms", median(times)),
+        ("requests for each repair", per_repair),
+        ("peak memory, MiB", mebibytes(peak)),
+        ("requests after a restart", since_last(1)),
+        ("writes after a restart", (lab.writes().len() - written) as f64),
+        ("from a start to the repair of an earlier edit, s", edit_while_down(&lab, &name(count - 1))),
+    ];
     drop((watch, accounts, lab));
-    row(&format!("Repair while {count} installs are queued, median and slowest"), repair_under_load(count));
+    [figures, named(&subject, measured), named(&subject, repair_under_load(count))].concat()
 }
 
 fn edit_while_down(lab: &Lab, name: &str) -> f64 {
@@ -91,17 +88,21 @@ fn edit_while_down(lab: &Lab, name: &str) -> f64 {
     })
 }
 
-fn repair_under_load(count: usize) -> String {
+/// It asks for more than `count` installs, so that as many are still queued at the last repair.
+fn repair_under_load(count: usize) -> [(&'static str, f64); 3] {
     let lab = new_lab();
     let victims: Vec<_> = (0..9).map(|index| account(&format!("victim-{index}"))).collect();
     lab.install(&victims);
     let accounts = Watch::of(&lab, &lab.collection(&account("")));
-    apply_all(&lab, &bundle_deployments(&lab, count, 1));
+    apply_all(&lab, &bundle_deployments(&lab, count * 3 / 2 + 100, 1));
     let spaced = |victim: &Value| {
-        std::thread::sleep(Duration::from_millis(300));
+        std::thread::sleep(Duration::from_millis(200));
         repair(&lab, &accounts, victim.name())
     };
-    let mut times: Vec<_> = victims.iter().map(spaced).collect();
-    times.sort_by(f64::total_cmp);
-    format!("{:.0} ms, {:.0} ms", times[times.len() / 2], times[times.len() - 1])
+    let times: Vec<_> = victims.iter().map(spaced).collect();
+    [
+        ("installs still queued after nine repairs", lab.controller().metric("davit_queue_depth")),
+        ("the slowest of those repairs, ms", times.iter().copied().fold(0.0, f64::max)),
+        ("their median, ms", median(times)),
+    ]
 }

@@ -19,7 +19,7 @@ pub fn install_seconds(count: usize) -> f64 {
     install(&new_lab(), &(0..count).map(|index| marker(&format!("small-{index}"))).collect::<Vec<_>>())
 }
 
-pub fn rivals() {
+pub fn rivals() -> Figures {
     let objects: Vec<_> = (0..RIVAL_APPS).flat_map(|index| small_app(&format!("app-{index}"), 1)).collect();
     let chart = Scratch::new();
     let manifests =
@@ -32,7 +32,7 @@ pub fn rivals() {
         seconds(|| drop(Run::of(&mut helm).output()))
     };
     let ours = install(&new_lab(), &objects);
-    let figure =
-        format!("One bundle of {} objects: davit, `kubectl apply --server-side`, `helm install`", objects.len());
-    row(&figure, format_args!("{ours:.1} s, {:.1} s, {:.1} s", with_kubectl(new_lab()), with_helm(new_lab())));
+    let (kubectl, helm) = (with_kubectl(new_lab()), with_helm(new_lab()));
+    let measured = [("davit, s", ours), ("`kubectl apply --server-side`, s", kubectl), ("`helm install`, s", helm)];
+    named(&format!("One bundle of {} objects", objects.len()), measured)
 }

@@ -11,30 +11,42 @@ mod bundles;
 mod operators;
 mod tools;
 
+use lab::setting;
+use tools::{Figures, named, report};
+
+const PARTS: [&str; 4] = ["fleet", "growth", "rivals", "operators"];
+
 fn main() {
-    let parts: [(&str, fn()); 4] =
-        [("fleet", apps::fleet), ("growth", growth), ("rivals", bundles::rivals), ("operators", operators::soak)];
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    if let Some(unknown) = chosen.iter().find(|word| parts.iter().all(|(name, _)| name != word)) {
-        eprintln!("{unknown} is no part of the benchmark; there are fleet, growth, rivals and operators");
+    if let Some(unknown) = chosen.iter().find(|word| !PARTS.contains(&word.as_str())) {
+        eprintln!("{unknown} is no part of the benchmark; there are {}", PARTS.join(", "));
         std::process::exit(2);
     }
-    println!("| Figure | Value |\n|---|---|");
-    for (_, run) in parts.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|word| word == name)) {
-        run();
+    let is_chosen = |part: &str| chosen.is_empty() || chosen.iter().any(|word| word == part);
+    let runs = setting("BENCH_RUNS", 3).max(1);
+    println!("| Figure | Median | Each run |\n|---|---|---|");
+    if is_chosen("fleet") {
+        let counts = if std::env::var_os("BENCH_APPS").is_some() {
+            vec![setting("BENCH_APPS", 0).max(1)]
+        } else {
+            vec![100, 1000]
+        };
+        counts.into_iter().for_each(|count| report(runs, || apps::fleet(count as usize)));
+    }
+    if is_chosen("growth") {
+        report(runs, || growth("apps", 500, apps::install_seconds));
+        report(runs, || growth("objects in one bundle", 1000, bundles::install_seconds));
+    }
+    if is_chosen("rivals") {
+        report(runs, bundles::rivals);
+    }
+    if is_chosen("operators") {
+        report(1, operators::soak);
     }
 }
 
-fn growth() {
-    let apps = [500, 5000].map(apps::install_seconds);
-    tools::row(
-        "Install 500 and 5,000 apps",
-        format_args!("{:.1} s, {:.1} s: {:.1} times", apps[0], apps[1], apps[1] / apps[0]),
-    );
-    let objects = [1000, 10_000].map(bundles::install_seconds);
-    let ratio = objects[1] / objects[0];
-    tools::row(
-        "Install one bundle of 1,000 and 10,000 objects",
-        format_args!("{:.1} s, {:.1} s: {ratio:.1} times", objects[0], objects[1]),
-    );
+fn growth(things: &str, count: usize, install_seconds: fn(usize) -> f64) -> Figures {
+    let (few, many) = (install_seconds(count), install_seconds(10 * count));
+    let subject = format!("{count} {things}");
+    named(&subject, [("install, s", few), ("ten times as many, s", many), ("ratio", many / few)])
 }

@@ -47,7 +47,7 @@ fn pushed(lab: &Lab, folder: &Path) -> Vec<[String; 2]> {
     operators.iter().filter_map(|operator| releases(operator)).collect()
 }
 
-pub fn soak() {
+pub fn soak() -> Figures {
     let lab = new_lab();
     let releases = match std::env::var_os("BENCH_OPERATORS") {
         Some(folder) => pushed(&lab, Path::new(&folder)),
@@ -65,20 +65,30 @@ pub fn soak() {
         Some((index, bd))
     };
     let installed: Vec<_> = releases.iter().enumerate().filter_map(settled).take(OPERATORS).collect();
-    row(&format!("Memory with {} operators", installed.len()), mebibytes(lab.controller().memory("VmRSS:")));
+    let subject = format!("{} operators", installed.len());
+    let memory = || mebibytes(lab.controller().memory("VmRSS:"));
+    let mut figures = named(&subject, [("memory once installed, MiB", memory())]);
 
-    let minutes = setting("BENCH_MINUTES", 20);
-    let (mut turns, mut samples) = (0.., Vec::new());
-    for _ in 0..SAMPLES {
-        let end = Instant::now() + Duration::from_secs(minutes * 60) / SAMPLES;
-        for turn in turns.by_ref().take_while(|_| Instant::now() < end) {
+    let (period, mut turn) = (Duration::from_secs(setting("BENCH_MINUTES", 20) * 60) / SAMPLES, 0);
+    for sample in 1..=SAMPLES {
+        let (end, mut sizes) = (Instant::now() + period, vec![memory()]);
+        while Instant::now() < end {
             let (index, bd) = &installed[turn % installed.len()];
             bd.pin(&releases[*index][(turn / installed.len() + 1) % 2]);
             let accounts = format!("/api/v1/namespaces/op{index}/serviceaccounts?labelSelector={OWNER_NAME}");
             lab.call("DELETE", &accounts, None).ok();
             std::thread::sleep(Duration::from_secs(2));
+            sizes.push(memory());
+            turn += 1;
         }
-        samples.push(mebibytes(lab.controller().memory("VmRSS:")));
+        let name = format!("median memory up to minute {}, MiB", (period * sample).as_secs() / 60);
+        figures.extend(named(&subject, [(&name, median(sizes))]));
     }
-    row(&format!("Then through {minutes} minutes of upgrades and drift"), samples.join(", "));
+    let totals = [
+        ("changes of version", turn as f64),
+        ("objects repaired", lab.controller().metric("davit_repairs_total")),
+        ("held at the end", installed.iter().filter(|(_, bd)| bd.is("Held")).count() as f64),
+        ("peak memory, MiB", mebibytes(lab.controller().peak_memory())),
+    ];
+    [figures, named(&subject, totals)].concat()
 }

@@ -12,8 +12,25 @@ const CONNECTIONS: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(600);
 pub const BUNDLE_DEPLOYMENTS: &str = "/apis/core.rukpak.io/v1alpha2/bundledeployments";
 
-pub fn row(figure: &str, value: impl std::fmt::Display) {
-    println!("| {figure} | {value} |");
+/// What one run has measured: each figure's name, with its unit, and its value.
+pub type Figures = Vec<(String, f64)>;
+
+pub fn named<const N: usize>(subject: &str, figures: [(&str, f64); N]) -> Figures {
+    figures.into_iter().map(|(name, value)| (format!("{subject}: {name}"), value)).collect()
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+pub fn report(runs: u64, measure: impl Fn() -> Figures) {
+    let runs: Vec<_> = (0..runs).map(|_| measure()).collect();
+    for (index, (name, _)) in runs[0].iter().enumerate() {
+        let values: Vec<_> = runs.iter().map(|figures| figures[index].1).collect();
+        let each: Vec<_> = values.iter().map(|value| format!("{value:.1}")).collect();
+        println!("| {name} | {:.1} | {} |", median(values), each.join(", "));
+    }
 }
 
 /// Each measurement gets a cluster that nothing has used.
@@ -29,8 +46,8 @@ pub fn seconds(work: impl FnOnce()) -> f64 {
     began.elapsed().as_secs_f64()
 }
 
-pub fn mebibytes(bytes: usize) -> String {
-    format!("{:.1} MiB", bytes as f64 / 1_048_576.0)
+pub fn mebibytes(bytes: usize) -> f64 {
+    bytes as f64 / 1_048_576.0
 }
 
 pub fn apply_all(lab: &Lab, manifests: &[Value]) {
