@@ -48,6 +48,11 @@ impl ApiError {
         Self { message: message.into(), ..Self::default() }
     }
 
+    /// For work that ended in a panic.
+    pub fn crashed() -> Self {
+        Self::other("davit failed; see its log")
+    }
+
     /// Reads a Status object. A watch reports errors with no HTTP status of their own: pass 0.
     pub fn from_status(code: u16, body: &[u8]) -> Self {
         let status = serde_json::from_slice::<Status>(body).unwrap_or_default();

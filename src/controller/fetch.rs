@@ -4,7 +4,9 @@ use std::sync::{Arc, OnceLock};
 
 use super::Context;
 use super::follow::Position;
+use super::inventory::Inventory;
 use super::locate::{self, Located, Target};
+use super::seen::Seen;
 use super::values::{self, Unread};
 use crate::api::{HELM_CLASS, PLAIN_CLASS, REGISTRY_CLASS, Source, Spec};
 use crate::catalog::Catalog;
@@ -48,8 +50,16 @@ impl Wish {
             render_key: self.render_key.clone(),
         }
     }
+
+    /// Its version is the one that the bundle declares, or else its catalog's, its source's, or the revision's id.
+    pub fn origin_of(&self, revision: &Revision, asked: &Source, Target { pinned, listing }: &Target) -> Origin {
+        let declared = revision.facts.version.as_deref().or(listing.as_ref().map(|listing| listing.version.as_str()));
+        let version = text::bounded(declared.or(locate::label(asked, pinned)).unwrap_or(&revision.id), 128);
+        Origin { listing: listing.clone(), ..self.origin(version, pinned.brief()) }
+    }
 }
 
+#[derive(Default)]
 pub struct Request {
     pub name: String,
     pub spec: Arc<Spec>,
@@ -67,6 +77,28 @@ pub struct Request {
     pub position: Position,
     /// Receives the catalog that was read.
     pub catalog: Arc<OnceLock<Arc<Catalog>>>,
+}
+
+impl Request {
+    /// As if nothing were installed.
+    pub fn new(seen: &Seen, spec: &Arc<Spec>) -> Self {
+        Self { name: seen.name.clone(), spec: spec.clone(), ..Self::default() }
+    }
+
+    /// An edit is rendered on the content already chosen, and a lost revision is pulled as it was.
+    pub fn after(inventory: &Inventory, seen: &Seen, spec: &Arc<Spec>, wish: &Wish) -> Self {
+        let current = inventory.state.current().map(|record| &record.origin);
+        let chosen = current.filter(|origin| origin.source_key == wish.source_key && !inventory.satisfies(wish));
+        let same_fields = inventory.state.records.iter().filter(|record| record.origin.render_key == wish.render_key);
+        Self {
+            chosen: chosen.map(Target::of),
+            running: current.map(Target::of),
+            position: inventory.position(spec, wish).unwrap_or_default(),
+            stored: same_fields.map(|record| (record.origin.source.clone(), record.id.clone())).collect(),
+            current: inventory.current().cloned(),
+            ..Self::new(seen, spec)
+        }
+    }
 }
 
 pub enum Content {
@@ -188,10 +220,4 @@ impl From<render::Error> for Content {
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Content> + Send + 'static) -> Result<T, Content> {
     let crashed = |_| Err(Content::Invalid("davit failed while rendering; see its log".into()));
     tokio::task::spawn_blocking(work).await.unwrap_or_else(crashed)
-}
-
-/// The version that the bundle declares, or else its catalog's, its source's, or the revision's id.
-pub fn version(revision: &Revision, asked: &Source, Target { pinned, listing }: &Target) -> String {
-    let declared = revision.facts.version.as_deref().or(listing.as_ref().map(|listing| listing.version.as_str()));
-    text::bounded(declared.or(locate::label(asked, pinned)).unwrap_or(&revision.id), 128)
 }

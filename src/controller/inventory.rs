@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::Context;
 use super::fetch::Wish;
+use super::follow::Position;
 use super::seen::Seen;
 use super::status::{self, HEALTHY_OUTCOME};
 use crate::api::kinds::CRD;
-use crate::api::{ObjectKey, condition};
-use crate::cluster::{ApiError, Resource, Topic};
+use crate::api::{ObjectKey, Spec, condition};
+use crate::cluster::{ApiError, Topic};
 use crate::converge::Plan;
 use crate::fleet::Release;
 use crate::revision::{Ledger, Origin, Record, Revision, RolledBack, State};
@@ -61,6 +62,12 @@ impl Inventory {
         self.current().is_some() && self.state.current().is_some_and(|record| wish.is_met_by(&record.origin))
     }
 
+    /// `None` unless it follows a catalog.
+    pub fn position(&self, spec: &Spec, wish: &Wish) -> Option<Position> {
+        let package = &spec.source.catalog.as_ref()?.package;
+        Some(Position::of(package, &wish.source_key, &self.state, self.current().map(|current| &**current)))
+    }
+
     /// To be called after any change to which revisions are live.
     fn replan(&mut self, context: &Context, name: &str) {
         let current = self.state.current().map(|record| record.id.clone());
@@ -90,9 +97,7 @@ impl Inventory {
         self.unsaved |= !self.state.records.is_empty() && !store.has_state(&seen.name);
         if !self.attached && store.is_state_detached(seen.owner()) {
             // An orphaning deletion detaches it too, and the watch may not have shown that yet.
-            let (resource, key) =
-                (Resource::bundle_deployments(), ObjectKey::new(crate::api::kinds::BUNDLE_DEPLOYMENT, "", &seen.name));
-            let fresh = context.shared.cluster.client.get_value(&resource, &key).await?;
+            let fresh: Option<serde_json::Value> = context.shared.cluster.client.get_path(seen.path()).await?;
             if fresh.is_some_and(|fresh| fresh["metadata"]["deletionTimestamp"].is_null()) {
                 store.attach_state(seen.owner()).await?;
             }

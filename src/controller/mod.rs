@@ -1,6 +1,7 @@
 //! Wires the flow together: one worker for each BundleDeployment.
 
 mod certificates;
+mod choose;
 mod config_maps;
 mod events;
 mod fetch;
@@ -8,9 +9,12 @@ mod follow;
 mod inventory;
 mod locate;
 mod metrics;
+mod outlook;
 pub mod preview;
 mod providers;
 mod reach;
+mod reporter;
+mod retry;
 mod seeker;
 mod seen;
 mod server;
@@ -111,7 +115,7 @@ pub async fn run(
         let _leading = Job::spawn(&ended, async move { lead(settings, client, &standing, metrics).await });
         tokio::select! {
             cause = election.keep(lease) => Err(cause.into()),
-            () = ended.notified() => Err("davit failed; see its log".into()),
+            () = ended.notified() => Err(ApiError::crashed().into()),
         }
     };
     // Every step can be repeated, so there is nothing to finish first.

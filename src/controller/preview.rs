@@ -8,14 +8,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use super::fetch::{self, Content, Fetched, Request, Wish};
-use super::follow::Position;
 use super::inventory::Inventory;
 use super::locate::Target;
 use super::metrics::Metrics;
 use super::seen::Seen;
 use super::{Context, Settings, certificates, values};
 use crate::api::kinds::{NAMESPACE, RBAC};
-use crate::api::{DeletionPolicy, Hold, HoldReason, ObjectKey, Spec};
+use crate::api::{Hold, HoldReason, ObjectKey, Spec};
 use crate::certificate::Keyring;
 use crate::cluster::{ApiError, Client};
 use crate::converge::{Disposal, Fate, Session, Views};
@@ -66,7 +65,7 @@ impl Preview {
     pub async fn render(&self, manifest: &Value) -> Fallible<(Vec<Shipped>, Facts)> {
         let (seen, spec) = read(manifest)?;
         let wish = self.wish(&spec).await;
-        let (revision, _) = self.fetch(&wish, request(&seen, &spec, &wish, None)).await?;
+        let (revision, _) = self.fetch(&wish, Request::new(&seen, &spec)).await?;
         let mut items: Vec<_> = revision.items().collect();
         items.sort_by_key(|item| item.phase);
         let mut objects = Vec::new();
@@ -84,7 +83,7 @@ impl Preview {
         let inventory = self.inventory(&seen).await?;
         self.context.shared.fleet.describe(&seen.name, seen.profile());
         let wish = self.wish(&spec).await;
-        let asked = || request(&seen, &spec, &wish, Some(&inventory));
+        let asked = || Request::after(&inventory, &seen, &spec, &wish);
         let (mut revision, mut origin) = self.fetch(&wish, asked()).await?;
         // A tag may have moved since the controller last polled it.
         if let Some(held) = seen.status.pending.as_ref().filter(|held| pending && held.revision.revision != revision.id)
@@ -138,11 +137,7 @@ impl Preview {
         let (seen, spec) = read(manifest)?;
         self.learn_the_fleet().await?;
         let Inventory { plan, state, .. } = self.inventory(&seen).await?;
-        let disposal = match spec.deletion_policy {
-            DeletionPolicy::Delete => Disposal::Delete,
-            DeletionPolicy::Orphan => Disposal::Orphan,
-            DeletionPolicy::Purge => Disposal::Purge,
-        };
+        let disposal = Disposal::from(spec.deletion_policy);
         let items: Vec<_> = plan.all().map(|want| want.item.clone()).collect();
         let views = self.watch(items.iter().map(|item| &**item)).await;
         let fates = self.session(&seen, &spec, &views, false).foresee_removal(&items, &state.ledger, disposal).await?;
@@ -240,9 +235,8 @@ impl Preview {
             }
             Content::Known => return Err("the source gave no content".into()),
         };
-        let target = located.target;
-        let origin = wish.origin(fetch::version(&revision, &spec.source, &target), target.pinned.brief());
-        Ok((revision, Origin { listing: target.listing, ..origin }))
+        let origin = wish.origin_of(&revision, &spec.source, &located.target);
+        Ok((revision, origin))
     }
 
     async fn watch<'a>(&self, entries: impl Iterator<Item = &'a Entry>) -> Views {
@@ -325,35 +319,4 @@ fn read(manifest: &Value) -> Fallible<(Seen, Arc<Spec>)> {
         return Err(format!("{} has a provisionerClassName that davit leaves alone", seen.name).into());
     }
     Ok((seen, spec))
-}
-
-/// As a worker's first fetch for this spec: an edit is rendered on the content already chosen.
-fn request(seen: &Seen, spec: &Arc<Spec>, wish: &Wish, inventory: Option<&Inventory>) -> Request {
-    let current = inventory.and_then(|inventory| inventory.state.current()).map(|record| &record.origin);
-    let records = inventory.iter().flat_map(|inventory| &inventory.state.records);
-    let position = spec.source.catalog.as_ref().zip(inventory).map(|(catalog, inventory)| {
-        Position::of(
-            &catalog.package,
-            &wish.source_key,
-            &inventory.state,
-            inventory.current().map(|current| &**current),
-        )
-    });
-    Request {
-        name: seen.name.clone(),
-        spec: spec.clone(),
-        chosen: current
-            .filter(|origin| origin.source_key == wish.source_key && !wish.is_met_by(origin))
-            .map(Target::of),
-        running: current.map(Target::of),
-        position: position.unwrap_or_default(),
-        catalog: Arc::default(),
-        known: None,
-        known_is_bad: false,
-        stored: records
-            .filter(|record| record.origin.render_key == wish.render_key)
-            .map(|record| (record.origin.source.clone(), record.id.clone()))
-            .collect(),
-        current: inventory.and_then(|inventory| inventory.current().cloned()),
-    }
 }

@@ -9,16 +9,15 @@ use super::fetch::{self, Content, Fetched, Request, Wish};
 use super::follow::Position;
 use super::inventory::Inventory;
 use super::locate::{self, Located, Target};
-use super::seen::Seen;
 use super::values::ValuesWatch;
 use super::vetting::Candidate;
+use super::worker::Scene;
 use super::{Context, config_maps};
 use crate::api::{Approval, Source, Spec};
 use crate::backoff;
 use crate::catalog::Catalog;
 use crate::cluster::{Interest, Topic};
 use crate::render::Requirement;
-use crate::revision::Origin;
 use crate::source::{self, Retry};
 use crate::task::{Alarm, Job, Seat, Wake};
 
@@ -101,15 +100,8 @@ impl Seeker {
         is_idle && self.used_current && locate::can_move(&spec.source) && spec.upgrade.approval == Approval::Automatic
     }
 
-    pub fn tend(
-        &mut self,
-        context: &Arc<Context>,
-        seen: &Seen,
-        spec: &Arc<Spec>,
-        inventory: &Inventory,
-        wake: &Wake,
-        alarm: &mut Alarm,
-    ) {
+    pub fn tend(&mut self, scene: Scene<'_>, alarm: &mut Alarm) {
+        let Scene { context, seen, spec, inventory, wake } = scene;
         let inputs = Inputs { wish: self.wish(spec), source: spec.source.clone(), refresh: seen.refresh.clone() };
         if self.inputs.as_ref() != Some(&inputs) {
             let same_wish = self.inputs.as_ref().is_some_and(|old| old.wish == inputs.wish);
@@ -130,16 +122,8 @@ impl Seeker {
             // The key that signed it may be the one that was taken out.
             self.candidate.take_if(|_| spec.source.keys().is_some());
         }
-        let position = spec.source.catalog.as_ref().map(|catalog| {
-            Position::of(
-                &catalog.package,
-                &inputs.wish.source_key,
-                &inventory.state,
-                inventory.current().map(|current| &**current),
-            )
-        });
         // What was chosen from another position could lead backwards, and the next edge need not wait for a poll.
-        if let Some(position) = position.filter(|position| *position != self.position) {
+        if let Some(position) = inventory.position(spec, &inputs.wish).filter(|position| *position != self.position) {
             (self.position, self.job, self.polled, self.retry) = (position, None, None, None);
         }
         if let Some(catalog) = &spec.source.catalog {
@@ -162,7 +146,7 @@ impl Seeker {
                 inventory.state.current().map(|record| locate::reached_by(&spec.source, &record.origin.source));
             (self.resolved, self.error) = (running.map(|pinned| Target { pinned, listing: None }), None);
         } else if self.job.is_none() && !spec.suspend && self.is_due(spec, inventory, &inputs.wish, alarm) {
-            self.launch(context, seen, spec, inventory, &inputs.wish, wake);
+            self.launch(scene, &inputs.wish);
         }
     }
 
@@ -189,37 +173,13 @@ impl Seeker {
         (chooses && self.used_current) || (is_polled && alarm.due(polled + spec.poll_interval()))
     }
 
-    fn launch(
-        &mut self,
-        context: &Arc<Context>,
-        seen: &Seen,
-        spec: &Arc<Spec>,
-        inventory: &Inventory,
-        wish: &Wish,
-        wake: &Wake,
-    ) {
-        // An edit is rendered on the content already chosen, and a lost revision is pulled as it was.
-        let current = inventory.state.current().map(|record| &record.origin);
-        let chosen = current
-            .filter(|origin| origin.source_key == wish.source_key && !inventory.satisfies(wish) && !self.forgo_current);
-        self.used_current = chosen.is_some();
-        let same_fields = inventory.state.records.iter().filter(|record| record.origin.render_key == wish.render_key);
-        self.read_catalog = Arc::default();
-        let request = Request {
-            name: seen.name.clone(),
-            spec: spec.clone(),
-            chosen: chosen.map(Target::of),
-            running: current.map(Target::of),
-            position: self.position.clone(),
-            catalog: self.read_catalog.clone(),
-            known_is_bad: self.problem.is_some(),
-            known: self
-                .resolved
-                .clone()
-                .filter(|_| self.candidate.is_some() || (self.problem.is_some() && self.misrenders == 0)),
-            stored: same_fields.map(|record| (record.origin.source.clone(), record.id.clone())).collect(),
-            current: inventory.current().cloned(),
-        };
+    fn launch(&mut self, Scene { context, seen, spec, inventory, wake }: Scene<'_>, wish: &Wish) {
+        let mut request = Request::after(inventory, seen, spec, wish);
+        request.chosen.take_if(|_| self.forgo_current);
+        let knows_outcome = self.candidate.is_some() || (self.problem.is_some() && self.misrenders == 0);
+        request.known = self.resolved.clone().filter(|_| knows_outcome);
+        request.known_is_bad = self.problem.is_some();
+        (self.used_current, self.read_catalog) = (request.chosen.is_some(), request.catalog.clone());
         let is_first = self.polled.is_none() && seen.status.observed_generation != seen.generation;
         let gate = if is_first { context.first_tries.clone() } else { context.retries.clone() };
         let (context, began, bell) = (context.clone(), self.began.clone(), wake.clone());
@@ -261,8 +221,7 @@ impl Seeker {
             Content::Invalid(cause) => (self.candidate, self.problem) = (None, Some(Problem::Invalid(cause))),
             Content::Unreadable(cause) => (self.candidate, self.problem) = (None, Some(Problem::Unreadable(cause))),
             Content::Revision(revision) => {
-                let origin = wish.origin(fetch::version(&revision, &spec.source, &target), target.pinned.brief());
-                let origin = Origin { listing: target.listing.clone(), ..origin };
+                let origin = wish.origin_of(&revision, &spec.source, &target);
                 (self.candidate, self.problem) = (Some(Box::new(Candidate::new(revision, origin, seat))), None);
             }
         }

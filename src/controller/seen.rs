@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use crate::api::{HoldReason, Spec, Status, condition, names};
-use crate::cluster::{ApiError, Name, Observer, Signals, Topic, parse};
+use crate::api::kinds::BUNDLE_DEPLOYMENT;
+use crate::api::{HoldReason, ObjectKey, Spec, Status, condition, names};
+use crate::cluster::{ApiError, Name, Observer, Resource, Signals, Topic, parse};
 use crate::converge::Policy;
 use crate::fleet::{Fleet, Profile};
 use crate::revision::Owner;
@@ -50,6 +52,11 @@ impl Seen {
     pub fn read(json: &[u8]) -> Result<Self, ApiError> {
         let Object { mut metadata, spec, status } = parse(json)?;
         let spec = serde_json::from_str(spec.map_or("{}", RawValue::get));
+        let mut status: Status = status.and_then(|status| serde_json::from_str(status.get()).ok()).unwrap_or_default();
+        // Lists grow by doubling as they are read, and these are kept for every BundleDeployment.
+        status.conditions.shrink_to_fit();
+        status.history.shrink_to_fit();
+        metadata.finalizers.shrink_to_fit();
         Ok(Self {
             refresh: metadata.annotations.remove(names::REFRESH).unwrap_or_default(),
             name: metadata.name,
@@ -59,12 +66,21 @@ impl Seen {
             deleting: metadata.deletion_timestamp.is_some(),
             finalizers: metadata.finalizers,
             spec: spec.map_err(|error| format!("davit cannot read the spec: {error}")),
-            status: status.and_then(|status| serde_json::from_str(status.get()).ok()).unwrap_or_default(),
+            status,
         })
     }
 
     pub fn owner(&self) -> Owner<'_> {
         Owner { name: &self.name, uid: &self.uid }
+    }
+
+    pub fn path(&self) -> String {
+        Resource::bundle_deployments().path(&ObjectKey::new(BUNDLE_DEPLOYMENT, "", &self.name))
+    }
+
+    /// The version makes the write fail if the list has changed meanwhile.
+    pub fn finalizer_patch<'a>(&self, finalizers: impl Iterator<Item = &'a str>) -> Value {
+        json!({"metadata": {"resourceVersion": self.resource_version, "finalizers": Vec::from_iter(finalizers)}})
     }
 
     pub fn has_finalizer(&self, name: &str) -> bool {

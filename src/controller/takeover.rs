@@ -5,13 +5,12 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
-
 use super::Context;
 use super::events::Event;
+use super::retry::Retry;
 use super::seen::Seen;
 use super::uninstall::is_own_crd_going;
-use super::worker::{Retry, Worker, path_of};
+use super::worker::Worker;
 use crate::api::{DeletionPolicy, ObjectKey, Spec};
 use crate::cluster::{ApiError, Apply, View};
 use crate::converge::{Tethers, cut_all};
@@ -56,7 +55,7 @@ impl Worker {
             takeover.retry = Retry::default();
         }
         if let Some(outcome) = Job::finished(&mut takeover.job) {
-            let outcome = outcome.unwrap_or_else(|| Err(ApiError::other("davit failed; see its log")));
+            let outcome = outcome.unwrap_or_else(|| Err(ApiError::crashed()));
             takeover.reached = takeover.retry.note(outcome, &mut self.alarm);
         }
         if takeover.job.is_some() || !takeover.retry.is_due(&mut self.alarm) {
@@ -101,7 +100,7 @@ fn announce<'a>(context: &Context, name: &str, leftovers: impl Iterator<Item = &
 }
 
 async fn remove_finalizers(context: &Context, seen: &Seen) -> Result<(), ApiError> {
-    let others: Vec<_> = seen.finalizers.iter().filter(|name| !FINALIZERS.contains(&name.as_str())).collect();
-    let patch = json!({"metadata": {"resourceVersion": seen.resource_version, "finalizers": others}});
-    context.shared.cluster.client.patch(path_of(seen), &patch, Apply::write(View::Metadata)).await.map(drop)
+    let others = seen.finalizers.iter().map(String::as_str).filter(|name| !FINALIZERS.contains(name));
+    let patch = seen.finalizer_patch(others);
+    context.shared.cluster.client.patch(seen.path(), &patch, Apply::write(View::Metadata)).await.map(drop)
 }

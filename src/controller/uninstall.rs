@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::events::Event;
+use super::retry::{Recheck, Retry};
 use super::seeker::Seeker;
 use super::seen::Seen;
 use super::status::{self, Next, Outlook};
-use super::vetting::Recheck;
-use super::worker::{Retry, Worker};
+use super::worker::Worker;
 use crate::api::kinds::CRD;
-use crate::api::{DeletionPolicy, ObjectKey, Spec, crd, names};
+use crate::api::{ObjectKey, Spec, crd, names};
 use crate::cluster::{ApiError, Client, Resource, View};
 use crate::converge::{Disposal, Progress, Removal, Teardown};
 use crate::preflight::{self, Verdict};
@@ -145,12 +145,8 @@ impl Worker {
                 _ => Cascade::Foreground,
             });
         }
-        let disposal = match spec.deletion_policy {
-            _ if uninstall.cascade == Some(Cascade::Orphan) => Disposal::Orphan,
-            DeletionPolicy::Delete => Disposal::Delete,
-            DeletionPolicy::Orphan => Disposal::Orphan,
-            DeletionPolicy::Purge => Disposal::Purge,
-        };
+        let disposal =
+            if uninstall.cascade == Some(Cascade::Orphan) { Disposal::Orphan } else { spec.deletion_policy.into() };
         Ok(Removal { disposal, foreground: uninstall.cascade == Some(Cascade::Foreground) })
     }
 

@@ -8,17 +8,12 @@ use tokio::time::Instant;
 use super::certificates;
 use super::events::Event;
 use super::inventory::now;
-use super::seeker::Problem;
 use super::seen::Seen;
-use super::status::{self, Next, Outlook};
+use super::status::{Next, Outlook};
 use super::vetting::Candidate;
 use super::worker::Worker;
 use crate::api::{HoldReason, OnTimeout, Spec};
-use crate::cluster::ApiError;
 use crate::converge::{Pass, Progress, Removal, Session, Teardown};
-use crate::revision::Record;
-use crate::source::Retry;
-use crate::task::Job;
 use crate::text;
 
 /// Most revisions are applied within this time, and then need no status that says they are under way.
@@ -54,23 +49,6 @@ impl Worker {
         if is_quiet || (progress.repairing && !is_new) {
             return None;
         }
-        let shown = self.seeker.candidate.as_deref().filter(|candidate| candidate.is_held());
-        let facts = shown
-            .map(|candidate| &candidate.revision)
-            .or(self.inventory.current())
-            .map(|revision| &revision.facts.warnings);
-        let from_server = shown.and_then(|candidate| Some(&candidate.verdict.as_ref()?.warnings)).or(self
-            .inventory
-            .state
-            .current()
-            .map(|record| &record.warnings));
-        let mut warnings: Vec<_> = facts.into_iter().chain(from_server).flatten().cloned().collect();
-        warnings
-            .extend(self.storing.error.iter().map(|error| format!("cannot write to the store of revisions: {error}")));
-        warnings.extend(self.takeover.iter().filter_map(|takeover| takeover.trouble()));
-        warnings.extend(self.certifying.error.iter().map(|error| format!("cannot load a certificate: {error}")));
-        warnings
-            .extend(spec.config.unknown.keys().map(|key| format!("spec.config.{key} is unknown, and has no effect")));
         Some(Outlook {
             satisfied,
             next,
@@ -82,7 +60,7 @@ impl Worker {
             progress,
             pruning: pruning.filter(|pruning| !pruning.complete),
             unpruned: self.inventory.has_unpruned(),
-            warnings,
+            warnings: self.warnings(spec),
             strays,
         })
     }
@@ -112,89 +90,6 @@ impl Worker {
             let outcome = self.inventory.save(&self.context, seen).await;
             self.storing.note(outcome, &mut self.alarm);
         }
-    }
-
-    /// Follows the source, and starts the candidate once nothing holds it.
-    async fn choose(&mut self, seen: &Seen, spec: &Arc<Spec>) {
-        let context = self.context.clone();
-        self.seeker.values.tend(&context, &spec.config.values_from, &self.wake, &mut self.alarm).await;
-        self.seeker.tend(&context, seen, spec, &self.inventory, &self.wake, &mut self.alarm);
-        let current = self.inventory.state.current().map(|record| record.id.clone());
-        if let Some(same) = self.seeker.candidate.take_if(|candidate| Some(&candidate.revision.id) == current.as_ref())
-        {
-            if self.storing.is_due(&mut self.alarm) {
-                let outcome = self.inventory.confirm(&context, seen, same.revision.clone(), same.origin.clone()).await;
-                self.storing.note(outcome, &mut self.alarm);
-            }
-            if self.inventory.satisfies(&self.seeker.wish(spec)) {
-                self.wake.notify_one();
-            } else {
-                self.seeker.candidate = Some(same);
-            }
-        } else if let Some(mut candidate) = self.seeker.candidate.take() {
-            if spec.suspend {
-                candidate.reconsider();
-            }
-            let may_start =
-                !spec.suspend && candidate.tend(&context, seen, spec, &self.inventory, &self.wake, &mut self.alarm);
-            match if may_start { self.start(seen, spec, &mut candidate).await } else { Ok(false) } {
-                Ok(true) => self.wake.notify_one(),
-                outcome => {
-                    if may_start {
-                        context.shared.fleet.set_current(&seen.name, self.inventory.release());
-                        candidate.postpone(&context, outcome.err().filter(|error| !error.is_conflict()), &self.wake);
-                    }
-                    // A verdict may have made a fetch due.
-                    if may_start || candidate.is_held() && self.seeker.may_forgo_current(spec) {
-                        self.wake.notify_one();
-                    }
-                    self.seeker.candidate = Some(candidate);
-                }
-            }
-        }
-        if self.seeker.candidate.is_some()
-            || !self.seeker.is_fetching() && (self.seeker.error.is_none() || !seen.was_held_for_an_object())
-        {
-            let is_news = context
-                .shared
-                .fleet
-                .set_candidate(&seen.name, self.seeker.candidate.as_ref().map(|candidate| candidate.release.clone()));
-            if is_news {
-                context.shared.cluster.signals.publish(&crate::cluster::Topic::Fleet);
-            }
-        }
-    }
-
-    /// False if it has to be checked again first.
-    async fn start(&mut self, seen: &Seen, spec: &Spec, candidate: &mut Candidate) -> Result<bool, ApiError> {
-        // A dependent that waits to be installed has a say, and after a restart it has yet to be fetched.
-        let is_operator = self.inventory.current().is_some_and(|current| current.facts.operator.is_some());
-        if is_operator
-            && self.context.shared.fleet.undecided_until(&seen.name).is_some_and(|until| until > Instant::now())
-        {
-            return Ok(false);
-        }
-        let may_strand = spec.upgrade.waives(HoldReason::RequiredByOthers, &candidate.revision.id);
-        if !self.end_teardown(seen, spec).await
-            || !self.context.shared.fleet.claim(&candidate.release, &candidate.relies, may_strand)
-        {
-            return Ok(false);
-        }
-        self.set_finalizer(seen, true).await?;
-        let state = &self.inventory.state;
-        let takes_over = || candidate.verdict.as_ref().is_some_and(|verdict| verdict.finds_a_workload);
-        let upgrade = state.installed.is_some() || state.current().map_or_else(takes_over, |record| record.upgrade);
-        let mut record = Record { origin: candidate.origin.clone(), upgrade, ..Record::default() };
-        candidate.verdict.iter().flat_map(|verdict| &verdict.warnings).for_each(|warning| record.warn(warning.clone()));
-        // Objects that are there before the first revision were installed under a state that is lost.
-        self.inventory.suspects_strays |=
-            self.inventory.state.current().is_none() && candidate.finds_own_objects(&seen.name);
-        self.inventory.start(&self.context, seen, candidate.revision.clone(), record, None).await?;
-        tracing::info!(name = seen.name, revision = candidate.revision.id, "revision started");
-        self.seat = candidate.seat.take();
-        // While the candidate still keeps the new kinds' watches running.
-        self.session(seen, spec).await;
-        Ok(true)
     }
 
     /// False while a deletion is in flight, which could hit an object that is wanted again.
@@ -356,88 +251,5 @@ impl Worker {
             self.wake.notify_one();
         }
         Some(progress)
-    }
-
-    fn strays(&mut self, seen: &Seen, session: &Session) -> Vec<String> {
-        let inventory = &mut self.inventory;
-        if let Some(outcome) = Job::finished(&mut self.stray_scan) {
-            match outcome {
-                Some(Ok(kinds)) => inventory.state.stray_kinds.extend(kinds),
-                _ => inventory.suspects_strays = true,
-            }
-            inventory.unsaved = true;
-            self.wake.notify_one();
-            return seen.status.strays.clone();
-        }
-        if inventory.current().is_none() {
-            return seen.status.strays.clone();
-        }
-        if self.stray_scan.is_none() && std::mem::take(&mut inventory.suspects_strays) {
-            let (context, name) = (self.context.clone(), seen.name.clone());
-            self.stray_scan = Some(Job::spawn(&self.wake, async move {
-                let kinds = context.strays.kinds(&context.shared, &name).await;
-                if kinds.is_err() {
-                    tokio::time::sleep(Duration::from_secs(10)).await;
-                }
-                kinds
-            }));
-        }
-        let mut strays = Vec::new();
-        let before = inventory.state.stray_kinds.len();
-        inventory.state.stray_kinds.retain(|kind| {
-            let found = session.strays(kind, &inventory.plan);
-            let keep = !found.is_empty() || !session.views.is_complete(kind);
-            strays.extend(found);
-            keep
-        });
-        inventory.unsaved |= inventory.state.stray_kinds.len() != before;
-        text::listed(strays, 20)
-    }
-
-    fn fetch_error(&self, satisfied: bool) -> Option<String> {
-        match (&self.seeker.error, &self.seeker.problem) {
-            (Some(error), _) => Some(error.message.clone()),
-            (_, Some(Problem::Unreadable(cause))) => Some(cause.clone()),
-            (_, Some(Problem::Invalid(cause))) if satisfied => {
-                Some(format!("the source has moved to a bundle that is not valid: {cause}"))
-            }
-            _ => None,
-        }
-    }
-
-    fn next(&self, spec: &Spec) -> Next {
-        let seeker = &self.seeker;
-        let Some(candidate) = seeker.candidate.as_deref().filter(|_| !spec.suspend) else {
-            return match (&seeker.problem, &seeker.error) {
-                _ if spec.suspend => Next::Suspended,
-                (Some(Problem::Invalid(cause)), _) => Next::Failed(cause.clone()),
-                (Some(Problem::Unreadable(cause)), _) => Next::Unfetched { cause: cause.clone(), permanent: true },
-                (_, Some(error)) => {
-                    Next::Unfetched { cause: error.message.clone(), permanent: error.retry == Retry::Never }
-                }
-                _ if seeker.is_blank() || !self.inventory.satisfies(&self.seeker.wish(spec)) => {
-                    Next::Working("fetching the bundle".into())
-                }
-                _ => Next::Nothing,
-            };
-        };
-        let id = &candidate.revision.id;
-        match (&candidate.verdict, &candidate.trouble) {
-            (Some(verdict), _) if candidate.is_held() => {
-                let mut pending = status::pending(id, &candidate.origin, verdict);
-                pending.manual_steps_url =
-                    candidate.revision.facts.manual_steps_url.as_deref().map(|url| text::bounded(url, 2000));
-                Next::Held { pending: Box::new(pending), needs_person: verdict.needs_person }
-            }
-            (_, Some(error)) if error.is_transient() => {
-                Next::Delayed(format!("revision {id} cannot start yet: {error}"))
-            }
-            (_, Some(error)) => Next::Failed(format!("revision {id} cannot start: {error}")),
-            (Some(verdict), None) if !verdict.migrations.is_empty() => Next::Delayed(format!(
-                "migrating the storage of {}",
-                text::some_of(verdict.migrations.iter().map(|migration| &migration.crd.name), 5, ", ")
-            )),
-            _ => Next::Working(format!("checking revision {id}")),
-        }
     }
 }

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::inventory::Inventory;
+use super::retry::Recheck;
 use super::seen::Seen;
+use super::worker::Scene;
 use super::{Context, providers};
 use crate::api::{Hold, HoldReason, Spec};
-use crate::backoff;
 use crate::catalog::Catalog;
 use crate::certificate::Keyring;
-use crate::cluster::{ApiError, Interest, Topic};
+use crate::cluster::ApiError;
 use crate::converge::{Session, Views};
 use crate::fleet::Release;
 use crate::preflight::{self, Case, Verdict};
@@ -22,41 +22,6 @@ use crate::revision::{Origin, Revision};
 use crate::task::{Alarm, Job, Seat, Wake};
 
 const WATCH_PATIENCE: Duration = Duration::from_secs(3);
-const FIRST_RECHECK: Duration = Duration::from_millis(500);
-
-/// Schedules the checks of something that is held: soon after a watched change, and by backoff besides.
-#[derive(Default)]
-pub struct Recheck {
-    interest: Option<Interest>,
-    topics: BTreeSet<Topic>,
-    checks: u32,
-    /// `None` before the first check.
-    next: Option<Instant>,
-    earliest: Option<Instant>,
-}
-
-impl Recheck {
-    /// The first rechecks come quickly, since a change may have slipped in before its watch began.
-    pub fn after(&mut self, context: &Context, topics: &BTreeSet<Topic>, took: Duration, wake: &Wake) {
-        if *topics != self.topics {
-            self.interest = Some(context.shared.cluster.signals.subscribe(topics, wake));
-            (self.topics, self.checks) = (topics.clone(), 0);
-        }
-        self.checks = self.checks.saturating_add(1);
-        let now = Instant::now();
-        // A busy kind must not keep an expensive check running all the time.
-        let rest = (took * 4).clamp(FIRST_RECHECK, backoff::LONGEST);
-        self.earliest = Some(now + rest.min(Duration::from_secs(5)));
-        self.next = Some(now + backoff::delay(self.checks, FIRST_RECHECK, backoff::LONGEST).max(rest));
-    }
-
-    pub fn is_due(&mut self, alarm: &mut Alarm) -> bool {
-        if self.interest.as_ref().is_some_and(Interest::fired) {
-            (self.next, self.checks) = (self.earliest, 0);
-        }
-        self.next.is_none_or(|next| alarm.due(next))
-    }
-}
 
 enum Outcome {
     Checked(Arc<Revision>, Box<Verdict>),
@@ -124,7 +89,8 @@ impl Candidate {
 
     /// What it was judged against has changed.
     pub fn reconsider(&mut self) {
-        (self.job, self.recheck.next, self.recheck.checks) = (None, None, 0);
+        self.job = None;
+        self.recheck.start_over();
     }
 
     /// It passed, and yet could not be started.
@@ -134,15 +100,8 @@ impl Candidate {
     }
 
     /// Whether it may start now.
-    pub fn tend(
-        &mut self,
-        context: &Arc<Context>,
-        seen: &Seen,
-        spec: &Arc<Spec>,
-        inventory: &Inventory,
-        wake: &Wake,
-        alarm: &mut Alarm,
-    ) -> bool {
+    pub fn tend(&mut self, scene: Scene<'_>, alarm: &mut Alarm) -> bool {
+        let Scene { context, seen, spec, wake, .. } = scene;
         let inputs = Some((seen.generation, seen.refresh.clone()));
         if self.judged != inputs {
             self.reconsider();
@@ -151,7 +110,7 @@ impl Candidate {
         if let Some(finished) = Job::finished(&mut self.job) {
             let (outcome, took, seat) = match finished {
                 Some((outcome, took, seat)) => (outcome, took, Some(seat)),
-                None => (Err(ApiError::other("davit failed while checking; see its log")), Duration::ZERO, None),
+                None => (Err(ApiError::crashed()), Duration::ZERO, None),
             };
             match outcome {
                 Ok(Outcome::Checked(revision, verdict)) => {
@@ -176,9 +135,12 @@ impl Candidate {
                         });
                     }
                 }
-                Ok(Outcome::Migrated) => (self.trouble, self.recheck.next) = (None, None),
+                Ok(Outcome::Migrated) => {
+                    self.trouble = None;
+                    self.recheck.start_over();
+                }
                 Err(error) => {
-                    self.recheck.after(context, &self.recheck.topics.clone(), took, wake);
+                    self.recheck.after_failure(context, took, wake);
                     self.trouble = Some(error);
                 }
             }
@@ -186,10 +148,10 @@ impl Candidate {
         // Only an edit lifts these, and an edit starts a check anyway.
         let awaits_word = |hold: &Hold| matches!(hold.reason, HoldReason::ApprovalRequired | HoldReason::RolledBack);
         let rests = self.is_held()
-            && self.recheck.next.is_some()
+            && self.recheck.is_scheduled()
             && self.verdict.iter().flat_map(|verdict| &verdict.holds).all(awaits_word);
         if self.job.is_none() && !rests && self.recheck.is_due(alarm) {
-            self.check(context, seen, spec, inventory, wake);
+            self.check(scene);
         }
         false
     }
@@ -203,7 +165,7 @@ impl Candidate {
         ))
     }
 
-    fn check(&mut self, context: &Arc<Context>, seen: &Seen, spec: &Arc<Spec>, inventory: &Inventory, wake: &Wake) {
+    fn check(&mut self, Scene { context, seen, spec, inventory, wake }: Scene<'_>) {
         let entries = self.revision.entries.iter().chain(inventory.plan.all().map(|want| &*want.item));
         self.views =
             Views::new(&context.shared.watches, entries.map(|entry| (&entry.key.kind, Some(entry.version.as_str()))));
@@ -256,6 +218,7 @@ impl Candidate {
     ) {
         let (seat, gate) =
             (self.seat.take(), if self.verdict.is_some() { &context.retries } else { &context.first_tries }.clone());
+        let work = Box::pin(work);
         self.job = Some(Job::spawn(wake, async move {
             let seat = match seat {
                 Some(seat) => seat,

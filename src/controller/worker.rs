@@ -6,24 +6,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use super::certificates::Rotations;
 use super::inventory::Inventory;
+use super::reporter::Reporter;
+use super::retry::Retry;
 use super::seeker::Seeker;
 use super::seen::Seen;
 use super::status::{self, Outlook};
 use super::takeover::Takeover;
 use super::uninstall::Uninstall;
 use super::{Context, events};
-use crate::api::kinds::BUNDLE_DEPLOYMENT;
-use crate::api::{GroupKind, ObjectKey, Spec, Status};
+use crate::api::names::FINALIZER;
+use crate::api::{GroupKind, Spec, Status};
 use crate::certificate::Keyring;
-use crate::cluster::{ApiError, Apply, Interest, Name, Resource, Topic, View};
+use crate::cluster::{ApiError, Apply, Interest, Name, Topic, View};
 use crate::converge::{Note, Plan, Progress, Restarts, Rollout, Session, Teardown, Views};
 use crate::task::{Alarm, Job, Seat, Wake};
-use crate::{backoff, hash};
 
 pub struct Worker {
     pub context: Arc<Context>,
@@ -52,74 +52,14 @@ pub struct Worker {
     pub suspended: bool,
 }
 
-/// Spaces out the tries of a step that fails.
-#[derive(Default)]
-pub struct Retry {
-    failures: u32,
-    next: Option<Instant>,
-    pub error: Option<ApiError>,
-}
-
-impl Retry {
-    pub fn is_due(&self, alarm: &mut Alarm) -> bool {
-        self.next.is_none_or(|next| alarm.due(next))
-    }
-
-    pub fn note<T>(&mut self, outcome: Result<T, ApiError>, alarm: &mut Alarm) -> Option<T> {
-        match outcome {
-            Ok(value) => {
-                *self = Self::default();
-                Some(value)
-            }
-            Err(error) => {
-                self.failures = self.failures.saturating_add(1);
-                let most = if error.is_transient() { Duration::from_secs(8) } else { backoff::LONGEST };
-                self.next = Some(Instant::now() + backoff::delay(self.failures, Duration::from_millis(100), most));
-                alarm.at(self.next);
-                self.error = Some(error);
-                None
-            }
-        }
-    }
-}
-
-/// The one place where status is written.
-#[derive(Default)]
-struct Reporter {
-    retry: Retry,
-    /// What was last sent, and the version that came of it. The server may store it differently.
-    sent: Option<(u64, String)>,
-}
-
-impl Reporter {
-    async fn report(&mut self, context: &Context, seen: &Seen, status: Status, alarm: &mut Alarm) {
-        if status == seen.status || !self.retry.is_due(alarm) {
-            return;
-        }
-        let patch = json!([{"op": "test", "path": "/metadata/uid", "value": seen.uid}, {"op": "add", "path": "/status", "value": status}]);
-        let digest = hash::short([patch.to_string()]);
-        if self.sent.as_ref().is_some_and(|(sent, version)| *sent == digest && *version == seen.resource_version) {
-            return;
-        }
-        let path = format!("{}/status", path_of(seen));
-        let outcome = context.shared.cluster.client.urgent().patch(path, &patch, Apply::write(View::Full)).await;
-        match self.retry.note(outcome.and_then(|reply| context.deployments.absorb(&reply.body)), alarm) {
-            Some(written) => {
-                self.sent = Some((digest, written.resource_version.clone()));
-                events::of_status(&seen.status, &status).into_iter().for_each(|event| context.events.send(seen, event));
-            }
-            None => self
-                .retry
-                .error
-                .iter()
-                .filter(|error| !error.is_not_found())
-                .for_each(|error| tracing::warn!(name = seen.name, %error, "cannot write the status")),
-        }
-    }
-}
-
-pub fn path_of(seen: &Seen) -> String {
-    Resource::bundle_deployments().path(&ObjectKey::new(BUNDLE_DEPLOYMENT, "", &seen.name))
+/// What a worker's parts see of one pass.
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub context: &'a Arc<Context>,
+    pub seen: &'a Seen,
+    pub spec: &'a Arc<Spec>,
+    pub inventory: &'a Inventory,
+    pub wake: &'a Wake,
 }
 
 impl Worker {
@@ -152,7 +92,7 @@ impl Worker {
             });
             if AssertUnwindSafe(pass).catch_unwind().await.is_err() {
                 worker = None;
-                opening.note::<()>(Err(ApiError::other("davit failed; see its log")), &mut alarm);
+                opening.note::<()>(Err(ApiError::crashed()), &mut alarm);
                 tokio::time::sleep(Duration::from_secs(5)).await;
             }
             drop(seen);
@@ -273,16 +213,14 @@ impl Worker {
         events::of_notes(&notes).into_iter().for_each(|event| self.context.events.send(seen, event));
     }
 
-    /// Adds or removes davit's finalizer. The version makes the write fail if the list has changed meanwhile.
+    /// Adds or removes davit's finalizer.
     pub async fn set_finalizer(&self, seen: &Seen, present: bool) -> Result<(), ApiError> {
-        use crate::api::names::FINALIZER;
         if seen.has_finalizer(FINALIZER) == present {
             return Ok(());
         }
         let others = seen.finalizers.iter().map(String::as_str).filter(|name| *name != FINALIZER);
-        let finalizers: Vec<_> = others.chain(present.then_some(FINALIZER)).collect();
-        let patch = json!({"metadata": {"resourceVersion": seen.resource_version, "finalizers": finalizers}});
-        let reply = self.context.shared.cluster.client.patch(path_of(seen), &patch, Apply::write(View::Full)).await?;
+        let patch = seen.finalizer_patch(others.chain(present.then_some(FINALIZER)));
+        let reply = self.context.shared.cluster.client.patch(seen.path(), &patch, Apply::write(View::Full)).await?;
         if present {
             self.context.deployments.absorb(&reply.body)?;
         }

@@ -8,7 +8,7 @@ use super::live::Live;
 use super::write::Failure;
 use super::{Session, claim};
 use crate::api::kinds::{CRD, Kind, NAMESPACE};
-use crate::api::{GroupKind, ObjectKey, names};
+use crate::api::{DeletionPolicy, GroupKind, ObjectKey, names};
 use crate::cluster::{ApiError, Apply, List, Name, Precondition, Resource, View, parse};
 use crate::json::{items, string};
 use crate::revision::Item;
@@ -28,6 +28,16 @@ pub enum Disposal {
     Purge,
     /// Release everything.
     Orphan,
+}
+
+impl From<DeletionPolicy> for Disposal {
+    fn from(policy: DeletionPolicy) -> Self {
+        match policy {
+            DeletionPolicy::Delete => Self::Delete,
+            DeletionPolicy::Purge => Self::Purge,
+            DeletionPolicy::Orphan => Self::Orphan,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -98,7 +98,7 @@ impl Teardown {
     pub fn drain(&mut self, session: &Session, ledger: &mut Ledger) -> bool {
         while let Some((slot, done)) = self.in_flight.finished() {
             let Some((step, outcome)) = done else {
-                self.setbacks.add(slot, ApiError::other("davit failed; see its log").into());
+                self.setbacks.add(slot, ApiError::crashed().into());
                 continue;
             };
             let key = step.want.item.key.clone();

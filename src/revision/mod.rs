@@ -196,7 +196,7 @@ impl Revision {
             .iter_mut()
             .filter(|entry| kinds.contains(&entry.key.kind))
             .for_each(|entry| entry.key.namespace.clear());
-        let content = payload.slice(self.layout.index_size..);
+        let content = payload.slice(self.layout.header.index_size..);
         payload::assemble(
             &self.owner,
             self.id.clone(),

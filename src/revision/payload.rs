@@ -28,7 +28,6 @@ pub struct Header {
 
 pub struct Layout {
     pub header: Header,
-    pub index_size: usize,
     /// Where each block ends, counted from the end of the index.
     pub blocks: Vec<usize>,
 }
@@ -111,7 +110,7 @@ pub fn assemble(
 
 fn revision(owner: &str, id: String, header: Header, mut index: Index, payload: Option<bytes::Bytes>) -> Revision {
     index.entries.shrink_to_fit();
-    let layout = Layout { index_size: header.index_size, header, blocks: index.blocks };
+    let layout = Layout { header, blocks: index.blocks };
     Revision {
         owner: owner.into(),
         id,
@@ -150,7 +149,7 @@ impl Layout {
     pub fn range(&self, entry: &Entry) -> Option<Range<usize>> {
         let block = entry.place.0 as usize;
         let start = block.checked_sub(1).map_or(Some(&0), |before| self.blocks.get(before))?;
-        Some(self.index_size + start..self.index_size + self.blocks.get(block)?)
+        Some(self.header.index_size + start..self.header.index_size + self.blocks.get(block)?)
     }
 }
 
@@ -178,7 +177,8 @@ mod tests {
     fn every_object_reads_back_from_its_own_block() {
         let written = testing::revision("r", (0..80).map(config));
         let payload = lock(&written.unstored).clone().unwrap();
-        let read = open("shop", "r", written.layout.header.clone(), &payload[..written.layout.index_size]).unwrap();
+        let read =
+            open("shop", "r", written.layout.header.clone(), &payload[..written.layout.header.index_size]).unwrap();
         assert_eq!(read.entries, written.entries);
         assert!(read.layout.blocks.len() > 10);
         for entry in &read.entries {
@@ -194,8 +194,8 @@ mod tests {
         for position in 0..payload.len() {
             let mut damaged = payload.to_vec();
             damaged[position] ^= 0x10;
-            let read = open("shop", "r", written.layout.header.clone(), &damaged[..written.layout.index_size]);
-            let body = read.and_then(|read| object(&read.entries[0], &damaged[read.layout.index_size..]));
+            let read = open("shop", "r", written.layout.header.clone(), &damaged[..written.layout.header.index_size]);
+            let body = read.and_then(|read| object(&read.entries[0], &damaged[read.layout.header.index_size..]));
             assert!(body.is_none_or(|body| body == config(1)));
         }
     }

@@ -19,7 +19,7 @@ use super::write::{Effect, Failure, Purpose, Written};
 use super::{Note, Progress, Session, topics_of};
 use crate::api::DriftMode;
 use crate::api::kinds::{CRD, NAMESPACE};
-use crate::cluster::Topic;
+use crate::cluster::{ApiError, Topic};
 use crate::revision::{Item, Ledger, Mark, Trust, phase};
 use crate::task::Wake;
 
@@ -137,7 +137,7 @@ impl Rollout {
             self.upgrading.remove(&slot);
             match done {
                 Some(done) => self.record(slot, done, ledger),
-                None => self.setbacks.add(slot, crate::cluster::ApiError::other("davit failed; see its log").into()),
+                None => self.setbacks.add(slot, ApiError::crashed().into()),
             }
         }
         self.in_flight.is_idle()

@@ -1,27 +1,27 @@
 //! Brings one object to its manifest, or finds out whether that would work.
 
+mod remedy;
+
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::cede::{self, Occasion};
 use super::claim::{self, Claim};
-use super::clash::{Path, Sum};
 use super::live::Live;
 pub use super::outcome::{Effect, Failure, Written};
 use super::watches::view_of;
-use super::{Session, fields, immutable, lenient, outcome};
+use super::{Session, fields, lenient, outcome};
 use crate::api::kinds::{CRD, NAMESPACE, SECRET};
 use crate::api::names;
-use crate::cluster::{ApiError, Apply, Client, Precondition, Reply, Resource, View};
-use crate::json::{self, members, string};
+use crate::cluster::{ApiError, Apply, Client, Reply, Resource, View};
+use crate::json;
 use crate::revision::{Api, Item};
 
 /// No object has it, so an apply that demands it can only create.
 const NO_VERSION: &str = "1";
 const TRIES: usize = 6;
 const MOST_DROPPED: usize = 100;
-const MOST_SUSPECTS: usize = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
@@ -45,11 +45,7 @@ struct Write<'a> {
 impl Session {
     /// `known_uid` is that of the object last applied under the item's key.
     pub async fn write(&self, item: &Item, known_uid: Option<u64>, purpose: Purpose) -> Result<Written, Failure> {
-        let resource = self.resource(&item.api()).await?;
-        let mut body = self.shared.store.body(item).await?;
-        if item.key.namespace.is_empty() {
-            json::remove(&mut body, &["metadata", "namespace"]);
-        }
+        let (resource, mut body) = self.manifest(item).await?;
         let addition = self.keyring.add_to(&mut body, item).or((purpose == Purpose::Check).then_some(0));
         let addition = addition.ok_or_else(|| ApiError::other("its certificate cannot be loaded"))?;
         let client = if purpose == Purpose::Repair { &self.urgent } else { &self.client };
@@ -83,14 +79,19 @@ impl Session {
 
     /// What the API server would make of the live object on an upgrade.
     pub async fn foresee_write(&self, item: &Item, object: &Value) -> Result<Value, Failure> {
-        let (resource, mut body) = (self.resource(&item.api()).await?, self.shared.store.body(item).await?);
-        if item.key.namespace.is_empty() {
-            json::remove(&mut body, &["metadata", "namespace"]);
-        }
+        let (resource, mut body) = self.manifest(item).await?;
         self.keyring.add_to(&mut body, item);
         let write = Write { session: self, client: &self.client, item, resource, purpose: Purpose::Check, body };
         let body = write.body_for(object, &self.read(&item.key.kind, object.to_string().as_bytes())?, false);
         Ok(self.client.apply(&write.resource, &item.key, &body, Apply::dry_run(View::Full)).await?.parse()?)
+    }
+
+    async fn manifest(&self, item: &Item) -> Result<(Arc<Resource>, Value), Failure> {
+        let (resource, mut body) = (self.resource(&item.api()).await?, self.shared.store.body(item).await?);
+        if item.key.namespace.is_empty() {
+            json::remove(&mut body, &["metadata", "namespace"]);
+        }
+        Ok((resource, body))
     }
 
     pub async fn resource(&self, api: &Api) -> Result<Arc<Resource>, Failure> {
@@ -104,7 +105,7 @@ impl Session {
 
     /// Dry-runs the creation of an object in a namespace that stands in for its own.
     pub async fn check_in(&self, item: &Item, namespace: &str) -> Result<(), Failure> {
-        let (resource, mut body) = (self.resource(&item.api()).await?, self.shared.store.body(item).await?);
+        let (resource, mut body) = self.manifest(item).await?;
         self.keyring.add_to(&mut body, item);
         json::set(&mut body, &["metadata", "namespace"], namespace.into());
         json::set(&mut body, &["metadata", "resourceVersion"], NO_VERSION.into());
@@ -330,101 +331,5 @@ impl Write<'_> {
 
     async fn patch(&self, patch: &Value, dry_run: bool) -> Result<Reply, ApiError> {
         self.client.patch(self.resource.path(&self.item.key), patch, Apply { dry_run, view: View::Metadata }).await
-    }
-
-    /// Tries what apply alone cannot do.
-    async fn remedy(
-        &self,
-        error: ApiError,
-        object: &Value,
-        live: &Live,
-        body: &Value,
-    ) -> Result<Option<Written>, Failure> {
-        let would_work = |effect| Ok(Some(Written::of(effect)));
-        if let Some(entries) = self.without_stale_versions(object).await?.filter(|_| error.code >= 500) {
-            self.patch(&fields::patch(object, entries), self.is_dry()).await?;
-            return if self.is_dry() { would_work(Effect::Changed) } else { Ok(None) };
-        }
-        if immutable::is_refused_change(&error) {
-            let keep = live.keep || self.item.keep;
-            if let Some(remedy) = immutable::objection(&self.item.key.kind, object, keep, self.session.policy.recreate)
-            {
-                return Err(Failure::Immutable(error, remedy));
-            }
-            return self.replace(object, live, body).await.map(Some);
-        }
-        let Some(patch) = self.without_clash(&error, object, body).await? else { return Err(error.into()) };
-        if self.is_dry() {
-            return would_work(Effect::Changed);
-        }
-        self.patch(&patch, false).await?;
-        Ok(None)
-    }
-
-    /// Deletes the object and creates it again, if a dry run of `body` says that will work.
-    async fn replace(&self, object: &Value, live: &Live, body: &Value) -> Result<Written, Failure> {
-        match self.client.create(&self.resource, &self.item.key.namespace, body, true).await {
-            Err(error) if !immutable::is_only_in_the_way(&error, object) => return Err(error.into()),
-            _ if self.is_dry() => return Ok(Written::of(Effect::Recreated)),
-            _ => {}
-        }
-        let mut body = self.body.clone();
-        cede::keep_generated(&mut body, object, &self.item.generated);
-        let precondition = Precondition { uid: &live.uid, resource_version: Some(&live.resource_version) };
-        self.client.delete(&self.resource, &self.item.key, Some(precondition), "Background").await?;
-        match self.create(body).await {
-            Ok(written) => Ok(Written { effect: Effect::Recreated, ..written }),
-            Err(error) if error.is_conflict() || error.is_invalid() => Err(Failure::Recreating),
-            Err(error) => Err(error.into()),
-        }
-    }
-
-    async fn without_stale_versions(&self, object: &Value) -> Result<Option<Vec<Value>>, ApiError> {
-        let mut served = Vec::new();
-        for entry in fields::entries(object) {
-            let version = string(&entry["apiVersion"]).rsplit('/').next().unwrap_or_default();
-            if self.item.key.kind.is_built_in()
-                || self.session.shared.cluster.discovery.resolve(&self.item.key.kind, version).await?.is_some()
-            {
-                served.push(version);
-            }
-        }
-        Ok(fields::with_served_versions(object, |version| served.contains(&version)))
-    }
-
-    /// A patch that sets the manifest's values and removes the fewest foreign ones, found by dry runs.
-    async fn without_clash(&self, error: &ApiError, object: &Value, body: &Value) -> Result<Option<Value>, ApiError> {
-        if !error.is_invalid() {
-            return Ok(None);
-        }
-        let sum = Sum::new(object, body);
-        let patch_without = |removed: &[Path]| {
-            let whole = sum.without(removed);
-            let parts = members(&whole).filter(|(name, _)| !["metadata", "status"].contains(&name.as_str()));
-            let mut patch: Vec<_> = parts
-                .map(
-                    |(name, part)| json!({"op": "add", "path": format!("/{}", json::escape_step(name)), "value": part}),
-                )
-                .collect();
-            if !self.is_dry() {
-                patch.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": object["metadata"]["resourceVersion"]}));
-            }
-            Value::from(patch)
-        };
-        let (mut removed, mut faults) = (Vec::new(), error.causes.len());
-        // The first try removes nothing more: the clash may lie inside something that the manifest has dropped.
-        for suspect in [Path::new()].into_iter().chain(sum.suspects(error)).take(MOST_SUSPECTS) {
-            removed.push(suspect);
-            let patch = patch_without(&removed);
-            match self.patch(&patch, true).await {
-                Ok(_) => return Ok(Some(patch)),
-                Err(error) if error.is_invalid() && (1..faults).contains(&error.causes.len()) => {
-                    faults = error.causes.len()
-                }
-                Err(error) if error.is_invalid() => drop(removed.pop()),
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(None)
     }
 }
