@@ -7,8 +7,11 @@
 /// To be called before any thread starts.
 pub fn tune() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: both calls take plain integers, and no other thread is allocating.
+    // SAFETY: these calls take plain integers, and no other thread is allocating.
     unsafe {
+        // On a host that gives huge pages to everyone, each thread's stack could take 2 MiB.
+        let (on, unused): (libc::c_ulong, libc::c_ulong) = (1, 0);
+        libc::prctl(libc::PR_SET_THP_DISABLE, on, unused, unused, unused);
         libc::mallopt(libc::M_ARENA_MAX, 1);
         libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
     }

@@ -46,7 +46,8 @@ impl<T: Send + 'static> Job<T> {
             }
         }
         let (sender, outcome) = oneshot::channel();
-        let bell = Bell(wake.clone());
+        // Boxed, since an async block has room for a future twice: as it was captured, and while it is awaited.
+        let (bell, work) = (Bell(wake.clone()), Box::pin(work));
         let task = Task::spawn(async move {
             let _bell = bell;
             let sender = sender;

@@ -1,31 +1,32 @@
 //! One owner's requests in flight, and when to try again what failed or keeps drifting.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::FutureExt;
-use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use super::write::Failure;
 use crate::backoff;
-use crate::task::{Alarm, Wake};
+use crate::task::{Alarm, Wake, lock};
+
+/// A slot and its result; `None` if the work panicked.
+type Finished<T> = (u64, Option<T>);
 
 /// Runs work for several objects at once, and never two pieces for one. What hangs is collected in a later pass.
 pub struct InFlight<T> {
     tasks: JoinSet<()>,
     busy: HashSet<u64>,
-    sender: mpsc::UnboundedSender<(u64, Option<Box<T>>)>,
-    /// Boxed, since a channel keeps room for 32 results.
-    done: mpsc::UnboundedReceiver<(u64, Option<Box<T>>)>,
+    /// Not a channel, which would take a kilobyte of each idle owner.
+    done: Arc<Mutex<VecDeque<Finished<T>>>>,
     wake: Wake,
 }
 
 impl<T: Send + 'static> InFlight<T> {
     pub fn new(wake: &Wake) -> Self {
-        let (sender, done) = mpsc::unbounded_channel();
-        Self { tasks: JoinSet::new(), busy: HashSet::new(), sender, done, wake: wake.clone() }
+        Self { tasks: JoinSet::new(), busy: HashSet::new(), done: Arc::default(), wake: wake.clone() }
     }
 
     pub fn is_busy(&self, slot: u64) -> bool {
@@ -38,9 +39,10 @@ impl<T: Send + 'static> InFlight<T> {
 
     pub fn spawn(&mut self, slot: u64, work: impl Future<Output = T> + Send + 'static) {
         self.busy.insert(slot);
-        let (sender, wake) = (self.sender.clone(), self.wake.clone());
+        let (done, wake, work) = (self.done.clone(), self.wake.clone(), Box::pin(work));
         self.tasks.spawn(async move {
-            let _ = sender.send((slot, std::panic::AssertUnwindSafe(work).catch_unwind().await.ok().map(Box::new)));
+            let result = std::panic::AssertUnwindSafe(work).catch_unwind().await.ok();
+            lock(&done).push_back((slot, result));
             wake.notify_one();
         });
     }
@@ -55,12 +57,16 @@ impl<T: Send + 'static> InFlight<T> {
         Instant::now() < deadline
     }
 
-    /// The next result; the inner `None` means that the work panicked.
-    pub fn finished(&mut self) -> Option<(u64, Option<T>)> {
+    pub fn finished(&mut self) -> Option<Finished<T>> {
         while self.tasks.try_join_next().is_some() {}
-        let (slot, result) = self.done.try_recv().ok()?;
+        let mut done = lock(&self.done);
+        let (slot, result) = done.pop_front()?;
         self.busy.remove(&slot);
-        Some((slot, result.map(|result| *result)))
+        if self.busy.is_empty() {
+            done.shrink_to_fit();
+            self.busy.shrink_to_fit();
+        }
+        Some((slot, result))
     }
 }
 

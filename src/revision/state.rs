@@ -135,6 +135,7 @@ impl State {
     pub fn start(&mut self, record: Record) {
         let proven = self.record(&record.id).is_some_and(|earlier| earlier.proven);
         self.records.retain(|earlier| earlier.id != record.id);
+        self.records.reserve_exact(1);
         self.records.push(Record { proven, ..record });
     }
 

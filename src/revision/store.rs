@@ -101,7 +101,9 @@ fn read_state(data: &Data) -> Result<Option<State>, ApiError> {
     let Some(json) = data.get("state") else { return Ok(None) };
     refuse_the_future(json)?;
     let ledger = Ledger::decode(data.get("ledger").map_or(&[], Vec::as_slice));
-    Ok(serde_json::from_slice(json).ok().map(|state| State { ledger, ..state }))
+    let Ok(mut state) = serde_json::from_slice::<State>(json) else { return Ok(None) };
+    state.records.shrink_to_fit();
+    Ok(Some(State { ledger, ..state }))
 }
 
 fn refuse_the_future(json: &[u8]) -> Result<(), ApiError> {
