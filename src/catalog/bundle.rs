@@ -1,10 +1,8 @@
 //! One release of a package: what it provides and what it needs.
 
-use std::fmt;
 use std::sync::Arc;
 
-use super::{Range, Version};
-use crate::text::bounded;
+use super::{Range, Requirement, Version};
 
 #[derive(Debug)]
 pub struct Bundle {
@@ -29,42 +27,18 @@ pub struct Api {
     pub kind: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Requirement {
-    Api(Api),
-    /// The range is as the catalog wrote it, for `Range::blang`.
-    Package {
-        name: String,
-        range: String,
-    },
-    Label(String),
-    /// What the others cannot express, as JSON: `any`, `not`, `cel`, or a requirement that is malformed.
-    Constraint(String),
-}
-
 impl Bundle {
-    /// Never true of a constraint, or of a range that does not parse.
+    /// Never true of a Kubernetes version, of a constraint, or of a range that does not parse.
     pub fn meets(&self, requirement: &Requirement) -> bool {
         match requirement {
-            Requirement::Api(api) => self.provides.iter().any(|provided| **provided == *api),
+            Requirement::Api { group, version, kind } => {
+                self.provides.iter().any(|api| api.group == *group && api.version == *version && api.kind == *kind)
+            }
             Requirement::Package { name, range } => {
                 *name == self.package && Range::blang(range).is_ok_and(|range| range.contains(&self.version))
             }
             Requirement::Label(label) => self.labels.contains(label),
-            Requirement::Constraint(_) => false,
+            Requirement::KubeVersion(_) | Requirement::Constraint(_) => false,
         }
-    }
-}
-
-impl fmt::Display for Requirement {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = match self {
-            Self::Api(Api { group, version, kind }) if group.is_empty() => format!("API {version} {kind}"),
-            Self::Api(Api { group, version, kind }) => format!("API {group}/{version} {kind}"),
-            Self::Package { name, range } => format!("package {name} {range}"),
-            Self::Label(label) => format!("label {label}"),
-            Self::Constraint(json) => format!("constraint {json}"),
-        };
-        f.write_str(&bounded(&text, 400))
     }
 }

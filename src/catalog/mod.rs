@@ -7,14 +7,17 @@ mod model;
 mod provider;
 mod range;
 mod read;
+mod requirement;
 #[cfg(test)]
 pub mod tests;
 mod version;
 
-pub use bundle::{Api, Bundle, Requirement};
+use bundle::Api;
+pub use bundle::Bundle;
 pub use graph::{Follow, Installed, Step};
 pub use model::{Catalog, Channel, Error, Package};
 pub use provider::Provider;
 pub use range::Range;
 pub use read::{File, Reader};
+pub use requirement::Requirement;
 pub use version::Version;

@@ -1,8 +1,7 @@
 //! Chooses the bundle image that a catalog's follower should run next, without I/O.
 
 use crate::api::CatalogSource;
-use crate::catalog::{self, Bundle, Catalog, Follow, Installed, Range, Step, Version};
-use crate::render::Requirement;
+use crate::catalog::{Bundle, Catalog, Follow, Installed, Range, Requirement, Step, Version};
 use crate::revision::{Listing, Record, Revision, State};
 
 /// Where a BundleDeployment stands in its package's graph.
@@ -62,29 +61,18 @@ impl Position {
 }
 
 pub fn listing(bundle: &Bundle) -> Listing {
-    let requirement = |requirement: &catalog::Requirement| match requirement.clone() {
-        catalog::Requirement::Api(catalog::Api { group, version, kind }) => Requirement::Api { group, version, kind },
-        catalog::Requirement::Package { name, range } => Requirement::Package { name, range },
-        catalog::Requirement::Label(label) => Requirement::Label(label),
-        catalog::Requirement::Constraint(constraint) => Requirement::Constraint(constraint),
-    };
     Listing {
         package: bundle.package.clone(),
         name: bundle.name.clone(),
         version: bundle.version.to_string(),
         image: bundle.image.clone(),
-        requirements: bundle.requires.iter().map(requirement).collect(),
+        requirements: bundle.requires.clone(),
     }
 }
 
-/// The requirement in a catalog's terms, if a package can meet it.
-pub fn sought(requirement: &Requirement) -> Option<catalog::Requirement> {
-    Some(match requirement.clone() {
-        Requirement::Api { group, version, kind } => catalog::Requirement::Api(catalog::Api { group, version, kind }),
-        Requirement::Package { name, range } => catalog::Requirement::Package { name, range },
-        Requirement::Label(label) => catalog::Requirement::Label(label),
-        Requirement::KubeVersion(_) | Requirement::Constraint(_) => return None,
-    })
+/// The requirement, if a package can meet it.
+pub fn sought(requirement: &Requirement) -> Option<Requirement> {
+    (!matches!(requirement, Requirement::KubeVersion(_) | Requirement::Constraint(_))).then(|| requirement.clone())
 }
 
 /// `demands` are the requirements of the other BundleDeployments, and `coming` those of their candidates.
@@ -115,8 +103,8 @@ pub fn choose(
     };
 
     let running = from(position.current.as_ref(), &|_| true)?.installed;
-    let concerns_it = |demand: &catalog::Requirement| match demand {
-        catalog::Requirement::Package { name, .. } => *name == source.package,
+    let concerns_it = |demand: &Requirement| match demand {
+        Requirement::Package { name, .. } => *name == source.package,
         other => running.is_some_and(|running| running.meets(other)),
     };
     let demands: Vec<_> = demands.iter().filter_map(sought).filter(concerns_it).collect();

@@ -31,9 +31,10 @@ use crate::api::kinds::SECRET;
 use crate::limits::Limits;
 use crate::source::Files;
 
+pub use crate::catalog::Requirement;
 pub use format::Format;
 pub use helm::{Capabilities, Hook, Moment, SecretValues};
-pub use operator::{Certificate, Operator, Requirement};
+pub use operator::{Certificate, Operator};
 pub use options::Options;
 pub use report::Error;
 pub use yaml::{decode_base64, to_yaml};

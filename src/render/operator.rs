@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::api::ObjectKey;
+use crate::catalog::Requirement;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -17,26 +18,6 @@ pub struct Operator {
     pub certificates: Vec<Certificate>,
     /// Its `olm.label` properties, which meet another operator's `Requirement::Label`.
     pub labels: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Requirement {
-    /// The lowest that will do, always as `major.minor.patch`.
-    KubeVersion(String),
-    Api {
-        group: String,
-        version: String,
-        kind: String,
-    },
-    /// The range is as the bundle wrote it, in OLM's dialect.
-    Package {
-        name: String,
-        range: String,
-    },
-    Label(String),
-    /// The value of an `olm.constraint` with `any`, `not` or `cel`, as JSON.
-    Constraint(String),
 }
 
 /// A serving certificate that the controller is to issue.

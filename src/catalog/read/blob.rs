@@ -102,7 +102,7 @@ fn bundle(document: &Value, package: &str, apis: &mut HashSet<Arc<Api>>) -> Resu
             "olm.package" => identities.push(value),
             "olm.gvk" => provides.extend(api(value).map(|api| intern(apis, api))),
             "olm.label" => labels.extend(text(value, "label")),
-            "olm.gvk.required" => requires.push(or_opaque(api(value).map(Requirement::Api), value)),
+            "olm.gvk.required" => requires.push(or_opaque(required_api(value), value)),
             "olm.package.required" => requires.push(or_opaque(package_range(value), value)),
             "olm.label.required" => requires.push(or_opaque(text(value, "label").map(Requirement::Label), value)),
             "olm.constraint" => constraint(value, &mut requires),
@@ -142,6 +142,10 @@ fn api(value: &Value) -> Option<Api> {
     Some(Api { group, version: text(value, "version")?, kind: text(value, "kind")? })
 }
 
+fn required_api(value: &Value) -> Option<Requirement> {
+    api(value).map(|Api { group, version, kind }| Requirement::Api { group, version, kind })
+}
+
 fn package_range(value: &Value) -> Option<Requirement> {
     let name = text(value, "packageName").or_else(|| text(value, "name"))?;
     Some(Requirement::Package { name, range: text(value, "versionRange")? })
@@ -157,7 +161,7 @@ fn constraint(value: &Value, requires: &mut Vec<Requirement>) {
     match value["all"]["constraints"].as_array() {
         Some(parts) => parts.iter().for_each(|part| constraint(part, requires)),
         None => {
-            let plain = api(&value["gvk"]).map(Requirement::Api).or_else(|| package_range(&value["package"]));
+            let plain = required_api(&value["gvk"]).or_else(|| package_range(&value["package"]));
             requires.push(or_opaque(plain, value));
         }
     }

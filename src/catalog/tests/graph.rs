@@ -1,7 +1,7 @@
 //! First installs, upgrades and providers.
 
 use super::*;
-use crate::catalog::{Api, Provider, Range, Requirement};
+use crate::catalog::{Provider, Range, Requirement};
 
 const CHAIN: &str = "1.0.0; 1.1.0 replaces=1.0.0; 2.0.0 replaces=1.1.0";
 
@@ -133,8 +133,7 @@ fn a_provider_is_none_one_or_ambiguous() {
         Provider::One { bundle, channel } => format!("{} {channel:?}", bundle.name),
         Provider::Ambiguous(packages) => packages.join(" or "),
     };
-    let api =
-        |kind: &str| Requirement::Api(Api { group: "example.com".into(), version: "v1".into(), kind: kind.into() });
+    let api = |kind: &str| Requirement::Api { group: "example.com".into(), version: "v1".into(), kind: kind.into() };
     let bank = |range: &str| Requirement::Package { name: "bank".into(), range: range.into() };
     assert_eq!(provider(api("Shelf")), "shop.v3.0.0 Some(\"fast\")");
     assert_eq!(provider(api("Till")), "bank or shop");

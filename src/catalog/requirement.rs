@@ -1,0 +1,59 @@
+//! What an operator needs, as its bundle or its catalog declares it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::bounded;
+
+/// It is stored with revisions and in their state, so its form must not change.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Requirement {
+    /// The lowest that will do, always as `major.minor.patch`.
+    KubeVersion(String),
+    /// The group is empty for the core group.
+    Api {
+        group: String,
+        version: String,
+        kind: String,
+    },
+    /// The range is as the bundle or the catalog wrote it, in OLM's dialect.
+    Package {
+        name: String,
+        range: String,
+    },
+    Label(String),
+    /// The value of an `olm.constraint` with `any`, `not` or `cel`, as JSON; or of a catalog's malformed requirement.
+    Constraint(String),
+}
+
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = match self {
+            Self::KubeVersion(lowest) => format!("Kubernetes {lowest}"),
+            Self::Api { group, version, kind } if group.is_empty() => format!("API {version} {kind}"),
+            Self::Api { group, version, kind } => format!("API {group}/{version} {kind}"),
+            Self::Package { name, range } => format!("package {name} {range}"),
+            Self::Label(label) => format!("label {label}"),
+            Self::Constraint(json) => format!("constraint {json}"),
+        };
+        f.write_str(&bounded(&text, 400))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_form_is_frozen() {
+        let stored = concat!(
+            r#"[{"kubeVersion":"1.30.0"},{"api":{"group":"g","version":"v1","kind":"K"}},"#,
+            r#"{"package":{"name":"p","range":">=1.0.0"}},{"label":"l"},{"constraint":"{}"}]"#
+        );
+        let read: Vec<Requirement> = serde_json::from_str(stored).unwrap();
+        assert!(read.is_sorted());
+        assert_eq!(serde_json::to_string(&read).unwrap(), stored);
+    }
+}
