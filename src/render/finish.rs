@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Map, Value, json};
 
 use super::{Error, Object, Options, scope, validate};
+use crate::api::kinds::NAMESPACE;
 use crate::api::{ObjectKey, names};
 
 pub fn place(objects: &mut [Object], namespace: &str) -> Result<(), Error> {
@@ -69,7 +70,7 @@ fn refuse_duplicates(objects: &[Object]) -> Result<(), Error> {
 }
 
 fn add_namespace(objects: &mut Vec<Object>, name: &str) {
-    let key = ObjectKey::new(("", "Namespace"), "", name);
+    let key = ObjectKey::new(NAMESPACE, "", name);
     if objects.iter().all(|object| object.key != key) {
         let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
         objects.insert(0, Object { if_absent: true, ..Object::new(key, "v1".into(), body, "createNamespace".into()) });

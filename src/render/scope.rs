@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::Object;
 use crate::api::GroupKind;
+use crate::api::kinds::CRD;
 
 const KNOWN: [(&str, &[&str]); 17] = [
     ("", &["ComponentStatus", "Namespace", "Node", "PersistentVolume"]),
@@ -43,7 +44,7 @@ pub fn cluster_scoped(objects: &[Object]) -> HashSet<GroupKind> {
     let known = KNOWN.iter().flat_map(|(group, kinds)| kinds.iter().map(|kind| GroupKind::new(group, kind)));
     let defined = objects
         .iter()
-        .filter(|object| object.key.is(("apiextensions.k8s.io", "CustomResourceDefinition")))
+        .filter(|object| object.key.is(CRD))
         .map(|crd| &crd.body["spec"])
         .filter(|spec| spec["scope"] == "Cluster")
         .filter_map(|spec| Some(GroupKind::new(spec["group"].as_str()?, spec["names"]["kind"].as_str()?)))

@@ -6,6 +6,7 @@ use super::manifest::Manifest;
 use super::report::{Warnings, quoted};
 use super::yaml::type_name;
 use super::{Error, Object};
+use crate::api::kinds::SECRET;
 use crate::api::{ObjectKey, names};
 
 pub const PREFIX: &str = "davit.dev/";
@@ -39,7 +40,7 @@ pub fn identify(Manifest { mut fields, origin }: Manifest, warnings: &mut Warnin
             string_map(metadata.get_mut(field), &format!("metadata.{field}")).map_err(refuse)?;
         }
     }
-    if key.is(("", "Secret")) {
+    if key.is(SECRET) {
         secret(&key.name, &mut fields).map_err(refuse)?;
     }
     Ok(Object::new(key, version, Value::Object(fields), origin))

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::{env, join, templates, visit};
+use crate::api::kinds::ADMISSION;
 use crate::text;
 
 /// The path of a list, and the fields that key it: none for a set.
@@ -35,7 +36,6 @@ const CONTAINER: [KeyedList; 5] = [
 ];
 
 fn other_lists(kind: (&str, &str)) -> &'static [KeyedList] {
-    const ADMISSION: &str = "admissionregistration.k8s.io";
     match kind {
         ("", "Node") => &[("spec.podCIDRs", SET)],
         ("", "Service") => &[("spec.ports", &["port", "protocol"])],

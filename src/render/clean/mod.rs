@@ -13,6 +13,7 @@ use serde_json::{Map, Value, json};
 use super::Object;
 use super::report::Warnings;
 use super::yaml::decode_base64;
+use crate::api::kinds::{API_SERVICE, CLUSTER_ROLE, CRD, MUTATING_WEBHOOKS, SECRET, SERVICE, VALIDATING_WEBHOOKS};
 use crate::api::names;
 
 type Fields = Map<String, Value>;
@@ -45,11 +46,9 @@ pub fn clean(Object { key, body, origin, .. }: &mut Object, warnings: &mut Warni
         visit(body, path, &mut |object, _| remove_server_fields(object));
     }
     match kind {
-        ("", "Secret") => visit(body, "", &mut |secret, _| encode_string_data(secret)),
-        ("", "Service") => visit(body, "spec", &mut |spec, _| remove_empty_addresses(spec)),
-        ("rbac.authorization.k8s.io", "ClusterRole") => {
-            visit(body, "", &mut |role, _| remove_aggregated_rules(role, &mut warn))
-        }
+        SECRET => visit(body, "", &mut |secret, _| encode_string_data(secret)),
+        SERVICE => visit(body, "spec", &mut |spec, _| remove_empty_addresses(spec)),
+        CLUSTER_ROLE => visit(body, "", &mut |role, _| remove_aggregated_rules(role, &mut warn)),
         _ => {}
     }
     if let Some(path) = ca_bundle_holder(kind) {
@@ -148,11 +147,9 @@ fn remove_aggregated_rules(role: &mut Fields, warn: &mut dyn FnMut(String)) {
 
 fn ca_bundle_holder(kind: (&str, &str)) -> Option<&'static str> {
     match kind {
-        ("admissionregistration.k8s.io", "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration") => {
-            Some("webhooks.*.clientConfig")
-        }
-        ("apiextensions.k8s.io", "CustomResourceDefinition") => Some("spec.conversion.webhook.clientConfig"),
-        ("apiregistration.k8s.io", "APIService") => Some("spec"),
+        MUTATING_WEBHOOKS | VALIDATING_WEBHOOKS => Some("webhooks.*.clientConfig"),
+        CRD => Some("spec.conversion.webhook.clientConfig"),
+        API_SERVICE => Some("spec"),
         _ => None,
     }
 }

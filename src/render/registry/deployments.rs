@@ -7,6 +7,7 @@ use super::csv::{field, text};
 use super::output::{Output, edit_list, items, map_at, maps_in, upsert};
 use super::serving::Servers;
 use super::{Install, shape};
+use crate::api::kinds::SERVICE_ACCOUNT;
 use crate::render::report::quoted;
 use crate::render::{Certificate, Error, validate};
 
@@ -47,7 +48,7 @@ pub fn add(
             out.warnings.add(&csv.origin, cause);
         }
         let account = account(&body);
-        if account != "default" && out.get(("", "ServiceAccount"), &account).is_none() {
+        if account != "default" && out.get(SERVICE_ACCOUNT, &account).is_none() {
             let cause = format!("{subject}: the bundle lacks its ServiceAccount {}; create it", quoted(&account));
             out.warnings.add(&csv.origin, cause);
         }

@@ -3,18 +3,20 @@
 use serde_json::{Map, Value, json};
 
 use super::output::{Output, edit_list, items, maps_in};
-use super::webhooks::{GROUP, MUTATING, VALIDATING};
+use crate::api::kinds::{ADMISSION, API_SERVICE, BUNDLE_DEPLOYMENT, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS};
 use crate::api::{GroupKind, names};
 use crate::render::{Error, Object};
 
-const OWN_GROUP: &str = "core.rukpak.io";
+const OWN_GROUP: &str = BUNDLE_DEPLOYMENT.0;
 
 pub fn prevent(out: &mut Output) -> Result<(), Error> {
     for Object { key, body, origin, .. } in out.edit().0 {
         let refuse = |cause: String| Error::at(origin, format_args!("{key}: {cause}, which could lock davit out"));
         match key.kind.pair() {
-            (GROUP, VALIDATING | MUTATING) => maps_in(body.get_mut("webhooks")).try_for_each(guard).map_err(refuse)?,
-            ("apiregistration.k8s.io", "APIService") => {
+            MUTATING_WEBHOOKS | VALIDATING_WEBHOOKS => {
+                maps_in(body.get_mut("webhooks")).try_for_each(guard).map_err(refuse)?
+            }
+            API_SERVICE => {
                 let group = body["spec"]["group"].as_str().unwrap_or_default();
                 if group == OWN_GROUP || GroupKind::new(group, "").is_built_in() {
                     return Err(refuse("it takes over an API of Kubernetes or davit".into()));
@@ -33,7 +35,10 @@ fn guard(webhook: &mut Map<String, Value>) -> Result<(), String> {
     let refused = [
         (covers("*", &[]), "every API group"),
         (covers(OWN_GROUP, &[]), OWN_GROUP),
-        (covers(GROUP, &["mutatingwebhookconfiguration", "validatingwebhookconfiguration"]), "webhook configurations"),
+        (
+            covers(ADMISSION, &["mutatingwebhookconfiguration", "validatingwebhookconfiguration"]),
+            "webhook configurations",
+        ),
         (covers("operators.coreos.com", &["operatorcondition"]), "OperatorConditions"),
         (fails_closed && covers("coordination.k8s.io", &["lease"]), "Leases"),
     ];

@@ -24,14 +24,13 @@ use serde_json::json;
 use super::report::Warnings;
 use super::{Error, Object, Operator, Options, manual};
 use crate::api::ObjectKey;
+use crate::api::kinds::OPERATOR_CONDITION;
 use crate::limits::Limits;
 use crate::source::Files;
 use csv::Csv;
 use metadata::Metadata;
 use modes::Targets;
 use output::Output;
-
-const CRD: (&str, &str) = ("apiextensions.k8s.io", "CustomResourceDefinition");
 
 pub struct Bundle {
     pub objects: Vec<Object>,
@@ -83,23 +82,23 @@ pub fn read(
 
 /// It holds no conditions or overrides, so that applying it never touches those.
 fn operator_condition(install: &Install, accounts: &[String], out: &mut Output) -> Result<ObjectKey, Error> {
-    const GROUP: &str = "operators.coreos.com";
+    let (group, kind) = OPERATOR_CONDITION;
     let Install { csv, namespace, .. } = install;
     let name = csv.name.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
     let deployments = Vec::from_iter(csv.deployments().iter().filter_map(|entry| csv::text(entry, "name")));
     let body = json!({
-        "apiVersion": format!("{GROUP}/v2"),
-        "kind": "OperatorCondition",
+        "apiVersion": format!("{group}/v2"),
+        "kind": kind,
         "metadata": {"name": name},
         "spec": {"deployments": deployments, "serviceAccounts": accounts},
     });
     out.replace(body, &csv.origin)?.optional = true;
     let rules = json!([{
-        "apiGroups": [GROUP],
+        "apiGroups": [group],
         "resources": ["operatorconditions"],
         "resourceNames": [name],
         "verbs": ["get", "update", "patch"],
     }]);
     rbac::grant(install, Some(namespace), &name, rules, accounts, out)?;
-    Ok(ObjectKey::new((GROUP, "OperatorCondition"), namespace, &name))
+    Ok(ObjectKey::new(OPERATOR_CONDITION, namespace, &name))
 }

@@ -8,10 +8,10 @@ use sha2::{Digest, Sha224};
 use super::csv::{field, text};
 use super::modes::Targets;
 use super::output::{Output, edit_list, items, map_at};
-use super::{CRD, Install, shape};
+use super::{Install, shape};
+use crate::api::kinds::{CRD, RBAC};
 use crate::render::Error;
 
-const GROUP: &str = "rbac.authorization.k8s.io";
 const API_VERSION: &str = "rbac.authorization.k8s.io/v1";
 
 /// Returns the accounts that have permissions, or `default` if none has.
@@ -80,7 +80,7 @@ pub fn bind(
         "apiVersion": API_VERSION,
         "kind": if namespace.is_some() { "RoleBinding" } else { "ClusterRoleBinding" },
         "metadata": {"name": name, "namespace": namespace},
-        "roleRef": {"apiGroup": GROUP, "kind": role_kind, "name": role},
+        "roleRef": {"apiGroup": RBAC, "kind": role_kind, "name": role},
         "subjects": subjects,
     });
     let bound = out.supply(binding, &install.csv.origin)?;
@@ -134,7 +134,7 @@ fn base36(mut number: Vec<u8>) -> String {
 /// Lets a namespace's admins, editors and viewers use the operator's APIs.
 pub fn owned_apis(Install { csv, .. }: &Install, out: &mut Output) -> Result<(), Error> {
     let add = |name: String, level: &str, rule: Value, out: &mut Output| {
-        let metadata = json!({"name": name, "labels": {format!("{GROUP}/aggregate-to-{level}"): "true"}});
+        let metadata = json!({"name": name, "labels": {format!("{RBAC}/aggregate-to-{level}"): "true"}});
         let role = json!({"apiVersion": API_VERSION, "kind": "ClusterRole", "metadata": metadata, "rules": [rule]});
         out.supply(role, &csv.origin).map(drop)
     };

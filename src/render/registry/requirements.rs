@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::Install;
 use super::csv::{Csv, field, list, text};
 use super::output::{Output, items};
-use super::{CRD, Install};
+use crate::api::kinds::CRD;
 use crate::render::Requirement;
 use crate::render::report::quoted;
 

@@ -8,6 +8,7 @@ use super::csv::{Csv, field, text};
 use super::output::{Output, edit_list, items, map_at, maps_in, upsert};
 use super::{Install, rbac};
 use crate::api::ObjectKey;
+use crate::api::kinds::{DEPLOYMENT, SECRET};
 use crate::render::report::quoted;
 use crate::render::{Certificate, Error};
 
@@ -74,7 +75,7 @@ impl Servers {
         let Install { csv, namespace, .. } = install;
         let service = service_name(name);
         let secret = format!("{service}-cert");
-        if out.get(("", "Secret"), &secret).is_some_and(|found| found.origin == csv.origin) {
+        if out.get(SECRET, &secret).is_some_and(|found| found.origin == csv.origin) {
             return Err(csv.error(format_args!("two deployments would share the Service {service}; rename one")));
         }
         add_service(&service, &server, deployment, &csv.origin, out)?;
@@ -91,8 +92,8 @@ impl Servers {
         let named = |suffix| format!("{service}.{namespace}-{suffix}");
         rbac::bind(install, None, &named(delegator), ("ClusterRole", delegator), &accounts, out)?;
         rbac::bind(install, Some("kube-system"), &named("auth-reader"), ("Role", reader), &accounts, out)?;
-        let secret = ObjectKey::new(("", "Secret"), namespace, &secret);
-        let deployment = ObjectKey::new(("apps", "Deployment"), namespace, name);
+        let secret = ObjectKey::new(SECRET, namespace, &secret);
+        let deployment = ObjectKey::new(DEPLOYMENT, namespace, name);
         Ok(Some(Certificate { secret, service, deployment, trusted_by: server.trusted_by.into_iter().collect() }))
     }
 }

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 
-use super::CRD;
 use super::csv::Csv;
 use super::kinds::{self, Verdict};
 use super::output::{Output, items, maps_in};
+use crate::api::kinds::CRD;
 use crate::limits::Limits;
 use crate::render::manifest::{Collector, Manifest};
 use crate::render::report::{Warnings, quoted};
@@ -91,7 +91,7 @@ pub fn follow_namespace(out: &mut Output) {
     let (objects, warnings) = out.edit();
     for Object { key, body, origin, .. } in objects {
         let mut warn = |cause: String| warnings.add(origin, format_args!("{key}: {cause}"));
-        if matches!(key.kind.pair(), ("rbac.authorization.k8s.io", "RoleBinding" | "ClusterRoleBinding")) {
+        if key.kind.is_binding() {
             let is_account = |subject: &Map<_, _>| subject.get("kind").is_some_and(|kind| kind == "ServiceAccount");
             for subject in maps_in(body.get_mut("subjects")).filter(|subject| is_account(subject)) {
                 follow(subject, "ServiceAccount", &accounts, namespace, &mut warn);

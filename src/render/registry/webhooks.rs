@@ -4,18 +4,15 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
+use super::Install;
 use super::csv::{field, list, text};
 use super::modes::Targets;
 use super::output::{Output, map_at};
 use super::serving::Servers;
-use super::{CRD, Install};
 use crate::api::ObjectKey;
+use crate::api::kinds::{API_SERVICE, CRD, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS};
 use crate::render::Error;
 use crate::render::report::quoted;
-
-pub const GROUP: &str = "admissionregistration.k8s.io";
-pub const VALIDATING: &str = "ValidatingWebhookConfiguration";
-pub const MUTATING: &str = "MutatingWebhookConfiguration";
 
 const COPIED: [&str; 6] = ["rules", "failurePolicy", "matchPolicy", "objectSelector", "sideEffects", "timeoutSeconds"];
 
@@ -31,8 +28,8 @@ pub fn add(install: &Install, servers: &mut Servers, out: &mut Output) -> Result
     let mut uses = HashMap::new();
     for definition in list(&csv.spec, "webhookdefinitions") {
         let kind = match text(definition, "type").unwrap_or_default().as_str() {
-            "ValidatingAdmissionWebhook" => VALIDATING,
-            "MutatingAdmissionWebhook" => MUTATING,
+            "ValidatingAdmissionWebhook" => VALIDATING_WEBHOOKS,
+            "MutatingAdmissionWebhook" => MUTATING_WEBHOOKS,
             "ConversionWebhook" => {
                 conversion(install, definition, servers, out)?;
                 continue;
@@ -45,7 +42,7 @@ pub fn add(install: &Install, servers: &mut Servers, out: &mut Output) -> Result
             1 => name.to_owned(),
             count => format!("{name}-{count}"),
         };
-        admission(install, definition, ObjectKey::new((GROUP, kind), "", &name), servers, out)?;
+        admission(install, definition, ObjectKey::new(kind, "", &name), servers, out)?;
     }
     api_services(install, servers, out)
 }
@@ -66,7 +63,7 @@ fn admission(
         "clientConfig": {"service": servers.connect(install, definition, key.clone())?},
         "sideEffects": "None",
     });
-    for name in COPIED.into_iter().chain((key.kind.kind == MUTATING).then_some("reinvocationPolicy")) {
+    for name in COPIED.into_iter().chain(key.is(MUTATING_WEBHOOKS).then_some("reinvocationPolicy")) {
         if !field(definition, name).is_null() {
             webhook[name] = field(definition, name).clone();
         }
@@ -80,7 +77,7 @@ fn admission(
         // Operators find their configuration by this.
         metadata["labels"] = json!({"olm.webhook-description-generate-name": key.name});
     }
-    let body = json!({"apiVersion": format!("{GROUP}/v1"), "kind": key.kind.kind, "metadata": metadata, "webhooks": [webhook]});
+    let body = json!({"apiVersion": key.kind.api_version("v1"), "kind": key.kind.kind, "metadata": metadata, "webhooks": [webhook]});
     out.replace(body, &install.csv.origin).map(drop)
 }
 
@@ -112,7 +109,6 @@ fn conversion(install: &Install, definition: &Value, servers: &mut Servers, out:
 }
 
 fn api_services(install: &Install, servers: &mut Servers, out: &mut Output) -> Result<(), Error> {
-    const API_SERVICE: (&str, &str) = ("apiregistration.k8s.io", "APIService");
     let csv = &install.csv;
     for definition in csv.api_services("owned") {
         let (Some(group), Some(version)) = (text(definition, "group"), text(definition, "version")) else {
