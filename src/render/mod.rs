@@ -185,12 +185,7 @@ pub fn check(files: &Files, format: Option<Format>, limits: &Limits) -> Result<V
 
 /// Reads every document of a file, as kubectl would.
 pub fn read_documents(path: &str, data: &[u8], limits: &Limits) -> Result<Vec<Value>, Error> {
-    let mut values = Vec::new();
-    yaml::Reader::new(limits).read(path, data, &mut report::Warnings::default(), |document| {
-        values.push(document.value);
-        Ok(())
-    })?;
-    Ok(values)
+    yaml::Reader::new(limits).values(path, data, &mut report::Warnings::default())
 }
 
 /// Reads a file of settings: one document of YAML or JSON, or null if it is empty.

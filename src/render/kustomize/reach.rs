@@ -126,12 +126,7 @@ impl Walk<'_> {
     }
 
     fn documents(&mut self, place: &str, data: &[u8]) -> Result<Vec<Value>, Error> {
-        let mut documents = Vec::new();
-        self.reader.read(place, data, &mut Warnings::default(), |document| {
-            documents.push(document.value);
-            Ok(())
-        })?;
-        Ok(documents)
+        self.reader.values(place, data, &mut Warnings::default())
     }
 
     fn read(&mut self, path: &str) -> Result<Vec<Value>, Error> {

@@ -29,13 +29,8 @@ impl Metadata {
                 && [".yaml", ".yml", ".json"].iter().any(|extension| path.ends_with(extension))
         };
         for (path, data) in files.iter().filter(|(path, _)| is_metadata(path)) {
-            let mut documents = Vec::new();
-            let outcome = reader.read(path, data, warnings, |document| {
-                documents.push(document.value);
-                Ok(())
-            });
-            match outcome {
-                Ok(()) => documents.iter().for_each(|document| found.take(path, document)),
+            match reader.values(path, data, warnings) {
+                Ok(documents) => documents.iter().for_each(|document| found.take(path, document)),
                 Err(error) if path == ANNOTATIONS => return Err(error),
                 Err(error) => warnings.add(path, format_args!("ignored, with any requirements in it: {error}")),
             }

@@ -105,6 +105,16 @@ impl Reader {
         Self { budget: Budget::new(limits) }
     }
 
+    /// The documents that are not empty or null.
+    pub fn values(&mut self, path: &str, data: &[u8], warnings: &mut Warnings) -> Result<Vec<Value>, Error> {
+        let mut values = Vec::new();
+        self.read(path, data, warnings, |document| {
+            values.push(document.value);
+            Ok(())
+        })?;
+        Ok(values)
+    }
+
     /// Hands each document that is not empty or null to `each`.
     pub fn read(
         &mut self,
