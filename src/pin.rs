@@ -9,6 +9,7 @@ use crate::catalog::Version;
 use crate::json::{items, string};
 use crate::limits::Limits;
 use crate::render::read_documents;
+use crate::source::reference_parts;
 
 const REFERENCE: &str = "/spec/source/image/ref";
 const MARK: &str = "__davit_";
@@ -96,19 +97,10 @@ fn splice(text: &str, edits: impl Iterator<Item = (Range<usize>, String)>) -> St
     spliced + text.get(done..).unwrap_or_default()
 }
 
-/// The repository, and the tag if there is one.
-pub fn split(reference: &str) -> (&str, Option<&str>) {
-    let tagged = reference.split('@').next().unwrap_or_default();
-    tagged
-        .rsplit_once(':')
-        .filter(|(_, tag)| !tag.contains('/'))
-        .map_or((tagged, None), |(name, tag)| (name, Some(tag)))
-}
-
 /// `repository:tag@digest`, from a reference as the user wrote it and as a registry resolved it.
 pub fn pinned(asked: &str, resolved: &str) -> String {
-    let (repository, tag) = split(asked);
-    let tag = tag.or((!asked.contains('@')).then_some("latest")).map(|tag| format!(":{tag}")).unwrap_or_default();
+    let (repository, tag, digest) = reference_parts(asked);
+    let tag = tag.or(digest.is_none().then_some("latest")).map(|tag| format!(":{tag}")).unwrap_or_default();
     format!("{repository}{tag}@{}", resolved.rsplit('@').next().unwrap_or_default())
 }
 

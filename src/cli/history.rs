@@ -89,7 +89,7 @@ fn guarded_like(asked: &Source, pinned: &Source) -> Source {
 
 /// A stored source has lost its tag, which is what names the version of a bundle that declares none.
 fn tagged_like(asked: &Source, mut pinned: Source, version: &str) -> Source {
-    let has_tag = |image: &ImageSource| crate::pin::split(&image.reference).1.is_some();
+    let has_tag = |image: &ImageSource| crate::source::reference_parts(&image.reference).1.is_some();
     if let Some(image) =
         pinned.image.as_mut().filter(|image| !has_tag(image) && asked.image.as_ref().is_some_and(has_tag))
     {

@@ -109,7 +109,7 @@ fn is_template(reference: &str) -> bool {
 
 /// The reference that the site should have.
 async fn next(args: &Args, sources: &Sources, Site { image, reference, .. }: &Site) -> Fallible<String> {
-    let (repository, tag) = pin::split(reference);
+    let (repository, tag, _) = source::reference_parts(reference);
     let is_settled = match &args.update {
         None => args.check || source::is_pinned(reference),
         Some(range) => range.is_none() && tag.is_none() && source::is_pinned(reference),

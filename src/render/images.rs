@@ -7,6 +7,7 @@ use super::{Error, Object};
 use crate::api::ImageRule;
 use crate::api::kinds::CRD;
 use crate::json::string;
+use crate::source::reference_parts;
 
 pub fn apply(objects: &mut [Object], rules: &[ImageRule]) -> Result<(), Error> {
     if rules.is_empty() {
@@ -22,7 +23,9 @@ pub fn apply(objects: &mut [Object], rules: &[ImageRule]) -> Result<(), Error> {
     for (index, rule) in rules.iter().enumerate() {
         let cause = match (&rule.new_name, &rule.new_tag, &rule.digest) {
             (None, None, None) => "needs a newName, a newTag or a digest",
-            (Some(name), ..) if parts(name).0 != name => "has a tag or digest in its newName; use newTag or digest",
+            (Some(name), ..) if reference_parts(name).0 != name => {
+                "has a tag or digest in its newName; use newTag or digest"
+            }
             _ if !is_used[index] => "matches no image that an earlier rule does not; correct or remove it",
             _ => continue,
         };
@@ -50,22 +53,13 @@ fn visit(value: &mut Value, rewrite: &mut impl FnMut(&mut Value)) {
     }
 }
 
-/// The name, the tag and the digest.
-fn parts(image: &str) -> (&str, Option<&str>, Option<&str>) {
-    let (rest, digest) = image.split_once('@').map_or((image, None), |(rest, digest)| (rest, Some(digest)));
-    match rest.rsplit_once(':') {
-        Some((name, tag)) if !tag.contains('/') => (name, Some(tag), digest),
-        _ => (rest, None, digest),
-    }
-}
-
 fn matches(rule: &ImageRule, image: &str) -> bool {
-    let (wanted, found) = (parts(&rule.name), parts(image));
+    let (wanted, found) = (reference_parts(&rule.name), reference_parts(image));
     !image.is_empty() && wanted.0 == found.0 && wanted.1.or(found.1) == found.1 && wanted.2.or(found.2) == found.2
 }
 
 fn rewritten(rule: &ImageRule, image: &str) -> String {
-    let (name, tag, digest) = parts(image);
+    let (name, tag, digest) = reference_parts(image);
     let (tag, digest) = match (rule.new_tag.as_deref(), rule.digest.as_deref()) {
         (None, None) => (tag, digest),
         given => given,

@@ -21,7 +21,7 @@ pub use error::{Error, Retry};
 pub use files::{Files, folder_prefix};
 pub use folder::read_folder;
 pub use git::{Remote, Wanted};
-pub use image::{PublicKeys, is_pinned};
+pub use image::{PublicKeys, is_pinned, reference_parts};
 pub use registry::{Access, Login};
 pub use web::{Credentials, Download};
 

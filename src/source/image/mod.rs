@@ -9,5 +9,5 @@ mod tags;
 
 pub use manifest::{Content, content};
 pub use pull::{Unpackers, find_image};
-pub use reference::{ImageRef, is_pinned};
+pub use reference::{ImageRef, is_pinned, reference_parts};
 pub use signature::PublicKeys;

@@ -23,6 +23,15 @@ pub fn is_pinned(reference: &str) -> bool {
     ImageRef::parse(reference).is_ok_and(|image| image.digest.is_some())
 }
 
+/// The name, the tag and the digest, as written and unchecked.
+pub fn reference_parts(reference: &str) -> (&str, Option<&str>, Option<&str>) {
+    let (rest, digest) = reference.split_once('@').map_or((reference, None), |(rest, digest)| (rest, Some(digest)));
+    match rest.rsplit_once(':') {
+        Some((name, tag)) if !tag.contains('/') => (name, Some(tag), digest),
+        _ => (rest, None, digest),
+    }
+}
+
 impl ImageRef {
     pub fn parse(reference: &str) -> Result<Self, Error> {
         Self::split(reference).map_err(|error| match reference.split_once('@') {
@@ -37,11 +46,8 @@ impl ImageRef {
     fn split(reference: &str) -> Result<Self, Error> {
         let require = |met: bool, rule: &str| if met { Ok(()) } else { Err(Error::permanent(rule)) };
         require(!reference.contains("://"), "write it without a scheme, as registry/repository:tag")?;
-        let (tagged, digest) = match reference.split_once('@') {
-            Some((tagged, digest)) => (tagged, Some(Digest::parse(digest)?)),
-            None => (reference, None),
-        };
-        let (name, tag) = tagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((tagged, "latest"));
+        let (name, tag, digest) = reference_parts(reference);
+        let (tag, digest) = (tag.unwrap_or("latest"), digest.map(Digest::parse).transpose()?);
         let (registry, path) = match name.split_once('/') {
             Some(("index.docker.io", path)) => ("docker.io", path),
             Some((host, path)) if host.contains(['.', ':']) || host == "localhost" => (host, path),
