@@ -4,12 +4,13 @@
 //! holds any, which rules out deadlock: if it runs short it gives everything back, queues for a larger
 //! reservation and starts over. Small pulls have a pool that large ones cannot touch.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Error;
 use crate::limits::Limits;
+use crate::task::lock;
 
 const SMALL_PULL: u64 = 2 << 20;
 const SMALL_POOL: u64 = 16 << 20;
@@ -65,7 +66,7 @@ struct State {
 impl Lease {
     /// Takes more without waiting. After a failure, `wanted` says what to reserve for the next attempt.
     pub fn grow(&self, bytes: u64) -> Result<(), Error> {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         let used = state.used.saturating_add(bytes);
         let small = used <= SMALL_PULL && state.cover(&self.budget.small, used);
         if small || state.cover(&self.budget.large, used) {
@@ -78,13 +79,13 @@ impl Lease {
 
     /// Marks bytes as free for this pull to use again.
     pub fn reuse(&self, bytes: u64) {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         state.used = state.used.saturating_sub(bytes);
     }
 
     /// Gives back all but `bytes`.
     pub fn settle(&self, bytes: u64) {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         state.used = bytes;
         if let Some(held) = &mut state.held {
             drop(held.split(held.num_permits().saturating_sub(permits(bytes) as usize)));
@@ -93,13 +94,9 @@ impl Lease {
 
     /// The reservation to start over with, if this lease ran short of an amount that the budget can give.
     pub fn wanted(&self) -> Option<u64> {
-        let short_at = self.state().short_at.filter(|bytes| *bytes <= self.budget.large_bytes)?;
+        let short_at = lock(&self.state).short_at.filter(|bytes| *bytes <= self.budget.large_bytes)?;
         let most = if short_at <= SMALL_PULL { SMALL_PULL } else { self.budget.large_bytes };
         Some(short_at.saturating_mul(GROWTH).max(64 << 10).min(most))
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -14,7 +14,7 @@ pub use compression::decompress;
 pub use pack::pack;
 pub use quota::{ENTRY_BYTES, Quota, too_large};
 pub use read::{HEADER_BYTES, malformed, read_entries};
-pub use tree::Tree;
+pub use tree::{LONGEST_PATH, OPAQUE, Tree, WHITEOUT};
 
 use super::{Error, Files};
 

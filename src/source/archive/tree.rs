@@ -9,14 +9,14 @@ use crate::source::Files;
 use crate::source::error::{Error, quoted};
 
 pub const WHITEOUT: &str = ".wh.";
-const OPAQUE: &str = ".wh..wh..opq";
+pub const OPAQUE: &str = ".wh..wh..opq";
 
 /// Without files, this folder would vanish, and whatever lies beside it would be read as the bundle's manifests.
 const MANIFESTS: &str = "manifests";
 const PLACEHOLDER: &str = ".keep";
 
 /// As on Linux.
-const LONGEST_PATH: usize = 4096;
+pub const LONGEST_PATH: usize = 4096;
 const MOST_LINKS: u32 = 40;
 /// Listing recurses once for each level.
 const DEEPEST: usize = 128;

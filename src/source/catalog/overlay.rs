@@ -11,13 +11,10 @@ use super::download::BUFFER_BYTES;
 use super::ignores::{self, Ignores};
 use crate::catalog::{Catalog, File, Reader};
 use crate::limits::CatalogLimits;
-use crate::source::archive::{self, ENTRY_BYTES, HEADER_BYTES, malformed};
+use crate::source::archive::{self, ENTRY_BYTES, HEADER_BYTES, LONGEST_PATH, OPAQUE, WHITEOUT, malformed};
 use crate::source::error::{Error, quoted};
 
-const WHITEOUT: &str = ".wh.";
-const OPAQUE: &str = ".wh..wh..opq";
 const IGNORE_FILE_BYTES: u64 = 64 << 10;
-const LONGEST_PATH: usize = 4096;
 
 enum Node {
     File(File),

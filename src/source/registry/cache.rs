@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
+
+use crate::task::lock;
 
 /// Starts afresh when full. Whatever it holds can be made again, and it is sized so that this is rare.
 pub struct Cache<K, V> {
@@ -21,11 +23,11 @@ impl<K: Eq + Hash, V: Clone> Cache<K, V> {
     }
 
     pub fn get(&self, key: &K) -> Option<V> {
-        self.state().entries.get(key).map(|(value, _)| value.clone())
+        lock(&self.state).entries.get(key).map(|(value, _)| value.clone())
     }
 
     pub fn insert(&self, key: K, value: V, weight: usize) {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         state.remove(&key);
         if state.weight + weight > self.capacity {
             state.entries.clear();
@@ -36,11 +38,7 @@ impl<K: Eq + Hash, V: Clone> Cache<K, V> {
     }
 
     pub fn remove(&self, key: &K) {
-        self.state().remove(key);
-    }
-
-    fn state(&self) -> MutexGuard<'_, State<K, V>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state).remove(key);
     }
 }
 

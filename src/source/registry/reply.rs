@@ -90,17 +90,20 @@ impl Reply {
         tokio::time::timeout(Duration::from_secs(2), self.read(ERROR_BYTES, None)).await.ok()?.ok()?
     }
 
+    fn retry(&self) -> Retry {
+        self.header(&RETRY_AFTER).and_then(|value| pause(value, SystemTime::now())).map_or(Retry::Backoff, Retry::After)
+    }
+
     /// As `refusal`, for a server that is no registry. Its body is not quoted, since it may repeat the URL.
     pub fn bare_refusal(&self) -> Error {
         let remedy = if matches!(self.status().as_u16(), 401 | 403) { "; check the username and password" } else { "" };
-        let pause = self.header(&RETRY_AFTER).and_then(|value| pause(value, SystemTime::now()));
         let message = format!("{} answered {}{remedy}", host(self.url()), self.status());
-        Error::new(message, pause.map_or(Retry::Backoff, Retry::After))
+        Error::new(message, self.retry())
     }
 
     /// Describes an unwanted status. Only a registry's own error format is quoted, and none of `secrets`.
     pub async fn refusal(self, remedy: &str, secrets: &[String]) -> Error {
-        let pause = self.header(&RETRY_AFTER).and_then(|value| pause(value, SystemTime::now()));
+        let retry = self.retry();
         let mut message = format!("{} answered {}", host(self.url()), self.status());
         let complaints = self.aside().await.and_then(|body| serde_json::from_slice::<Complaints>(&body).ok());
         if let Some(Complaint { code, message: detail }) = complaints.and_then(|all| all.errors.into_iter().next()) {
@@ -111,7 +114,7 @@ impl Reply {
         if !remedy.is_empty() {
             message += &format!("; {remedy}");
         }
-        Error::new(message, pause.map_or(Retry::Backoff, Retry::After))
+        Error::new(message, retry)
     }
 }
 
