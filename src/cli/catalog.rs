@@ -1,11 +1,10 @@
 //! `davit catalog`
 
-use std::error::Error;
 use std::sync::Arc;
 
-use super::Outcome;
 use super::output::{during, table};
 use super::registry::RegistryArgs;
+use super::{Fallible, Outcome};
 use crate::catalog::{Bundle, Catalog, Follow, Installed, Range, Step, Version};
 use crate::limits::{CatalogLimits, Limits};
 use crate::source::Sources;
@@ -65,7 +64,7 @@ pub async fn run(command: Command) -> Outcome {
     outcome
 }
 
-async fn read(Image { reference, registry, limits }: &Image) -> Result<Arc<Catalog>, Box<dyn Error + Send + Sync>> {
+async fn read(Image { reference, registry, limits }: &Image) -> Fallible<Arc<Catalog>> {
     let (sources, access) = (Sources::new(Limits::default()).with_catalog_limits(*limits), registry.access(reference)?);
     let pinned = sources.resolve_catalog(reference, &access).await?;
     Ok(during(&format!("reading {reference}"), sources.catalog(&pinned, &access)).await?)
@@ -88,7 +87,7 @@ fn list(catalog: &Catalog) -> Listing {
 }
 
 /// What there is of a path is listed even if it leads nowhere.
-fn show(catalog: &Catalog, args: &Show) -> Result<(Listing, Outcome), Box<dyn Error + Send + Sync>> {
+fn show(catalog: &Catalog, args: &Show) -> Fallible<(Listing, Outcome)> {
     let (channel, version) = (args.channel.as_deref(), args.version.as_ref());
     let follow = Follow { package: &args.package, channel, version, starting_version: None };
     let from = args.from.as_ref().map(|version| Installed { name: None, version });

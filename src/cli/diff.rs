@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::cluster::{self, ClusterArgs, Deployed};
 use super::manifest::{self, Manifest};
 use super::output::{Data, Page, during};
-use super::render::Rendering;
+use super::rendering::Rendering;
 use super::report::Report;
 use super::{Differs, Fallible, Outcome, print};
 use crate::api::names;

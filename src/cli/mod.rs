@@ -15,6 +15,7 @@ mod push;
 mod rbac;
 mod registry;
 mod render;
+mod rendering;
 mod report;
 mod status;
 mod switches;

@@ -27,7 +27,7 @@ pub struct Args {
 pub async fn run(args: Args) -> super::Outcome {
     let files = source::read_folder(&args.folder, &args.limits)?;
     for warning in render::check(&files, args.format, &args.limits)? {
-        super::report(&format!("warning: {warning}"));
+        super::warn(&warning);
     }
     let access = args.registry.access(&args.reference)?;
     let (sources, activity) = (Sources::new(args.limits), format!("pushing {}", args.reference));

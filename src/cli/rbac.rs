@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Outcome;
 use super::cluster::{self, ClusterArgs};
-use super::render::{Bundle, Rendering};
+use super::rendering::{Bundle, Rendering};
 use crate::api::kinds::{NAMESPACE, RBAC};
 use crate::api::{DeletionPolicy, Recreate, StorageMigration};
 use crate::hash;

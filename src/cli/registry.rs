@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use super::Fallible;
 use crate::source::{Access, Login};
 
 const CA_FILE_BYTES: u64 = 4 << 20;
@@ -27,7 +28,7 @@ impl RegistryArgs {
     }
 
     /// These flags, and the user's Docker login for the reference's registry.
-    pub fn access(&self, reference: &str) -> Result<Access, Box<dyn std::error::Error + Send + Sync>> {
+    pub fn access(&self, reference: &str) -> Fallible<Access> {
         Ok(Access {
             login: Login::from_docker_config(reference)?,
             certificate_data: self.ca_file.as_deref().map(read_ca_file).transpose()?,

@@ -1,0 +1,198 @@
+//! The flags of the commands that render a bundle, and their way from a folder, an image or a file to its objects.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::Fallible;
+use super::cluster::ClusterArgs;
+use super::manifest::{self, Manifest};
+use super::output::during;
+use super::registry::RegistryArgs;
+use crate::api::Spec;
+use crate::cluster::Client;
+use crate::controller::preview::Preview;
+use crate::limits::Limits;
+use crate::preflight::least::Shipped;
+use crate::render::{self, Format, Options};
+use crate::source::{self, Files, Sources};
+
+/// How the commands that need no cluster get at a bundle's objects.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Rendering")]
+pub struct Rendering {
+    /// For a BundleDeployment file: read the Secrets and ConfigMaps that it names from the cluster
+    #[arg(long)]
+    pub from_cluster: bool,
+    /// The namespace of objects that name none, as spec.installNamespace [default: default]
+    #[arg(long, short)]
+    namespace: Option<String>,
+    /// The folder inside it that is the bundle, as the source's directory
+    #[arg(long, value_name = "FOLDER")]
+    directory: Option<String>,
+    /// Add that Namespace, as spec.createNamespace
+    #[arg(long)]
+    create_namespace: bool,
+    /// Add the owner labels of the BundleDeployment of this name
+    #[arg(long)]
+    name: Option<String>,
+    /// The bundle's format [default: detected from its content]
+    #[arg(long)]
+    format: Option<Format>,
+    /// A namespace for an operator to watch, as spec.config.watchNamespaces [default: all if supported, else its own]
+    #[arg(long = "watch-namespace", value_name = "NAMESPACE", value_delimiter = ',')]
+    watch_namespaces: Option<Vec<String>>,
+    /// A YAML file of changes to an operator's Deployments, as spec.config.deploymentConfig
+    #[arg(long, value_name = "FILE")]
+    deployment_config: Option<PathBuf>,
+    /// A YAML file of a chart's values, as spec.config.values; a later one wins
+    #[arg(long, value_name = "FILE")]
+    values: Vec<PathBuf>,
+    /// The Kubernetes version that a chart sees [default: Helm's]
+    #[arg(long, value_name = "VERSION")]
+    kube_version: Option<String>,
+    /// An API that a chart sees besides the built-in ones, such as monitoring.coreos.com/v1/ServiceMonitor
+    #[arg(long, value_name = "API", value_delimiter = ',')]
+    api_versions: Vec<String>,
+    /// A YAML file with a list of patches, as spec.patches
+    #[arg(long, value_name = "FILE")]
+    patches: Option<PathBuf>,
+    /// A YAML file with a list of image rules, as spec.images
+    #[arg(long, value_name = "FILE")]
+    images: Option<PathBuf>,
+    #[command(flatten)]
+    registry: RegistryArgs,
+    #[command(flatten)]
+    pub limits: Limits,
+}
+
+pub struct Bundle {
+    pub objects: Vec<Shipped>,
+    pub namespace: String,
+    /// If it came from a BundleDeployment.
+    pub spec: Option<Spec>,
+    /// Values from Secrets that objects of other kinds hold.
+    pub secrets: Vec<String>,
+}
+
+impl Rendering {
+    /// A BundleDeployment says all this itself.
+    pub fn refuse_for_a_spec(&self) -> super::Outcome {
+        let named = self.namespace.is_some() || self.create_namespace || self.name.is_some() || self.format.is_some();
+        let files = self.deployment_config.is_some() || self.patches.is_some() || self.images.is_some();
+        let chart = !self.values.is_empty() || self.kube_version.is_some() || !self.api_versions.is_empty();
+        if named
+            || files
+            || chart
+            || self.watch_namespaces.is_some()
+            || self.directory.is_some()
+            || self.registry.is_set()
+        {
+            return Err("the rendering and registry flags are for a folder or an image; \
+                a BundleDeployment has these settings in its spec"
+                .into());
+        }
+        Ok(())
+    }
+
+    pub async fn load(&self, bundle: &str, cluster: &ClusterArgs) -> Fallible<Vec<Bundle>> {
+        if cluster.is_set() && !self.from_cluster {
+            return Err("this reads no cluster; drop the cluster flags, or add --from-cluster".into());
+        }
+        if bundle == "-" || Path::new(bundle).metadata().is_ok_and(|found| !found.is_dir()) {
+            return self.load_file(bundle, cluster).await;
+        }
+        if self.from_cluster {
+            return Err(format!("--from-cluster is for a file of BundleDeployments, and {bundle} is none").into());
+        }
+        let deployment_config = self.deployment_config.as_deref().map(|path| settings(path, &self.limits));
+        let options = Options {
+            name: self.name.clone(),
+            namespace: self.namespace.clone().unwrap_or_else(|| "default".into()),
+            create_namespace: self.create_namespace,
+            format: self.format,
+            watch_namespaces: self.watch_namespaces.clone(),
+            deployment_config: deployment_config.transpose()?,
+            values: self.values.iter().map(|path| settings(path, &self.limits)).collect::<Result<_, _>>()?,
+            secret_values: Vec::new(),
+            cluster: render::Capabilities { version: self.kube_version.clone(), apis: self.api_versions.clone() },
+            patches: list(self.patches.as_deref(), &self.limits)?,
+            images: list(self.images.as_deref(), &self.limits)?,
+        };
+        let files = during(&format!("reading {bundle}"), fetch(bundle, self)).await?;
+        let files = files.within(self.directory.as_deref().unwrap_or_default())?;
+        let rendered = render::render(&files, &options, &self.limits)?;
+        rendered.warnings.iter().for_each(|warning| super::warn(warning));
+        let ship = |object: render::Object| Shipped { key: object.key, body: object.body, if_absent: object.if_absent };
+        let objects = rendered.objects.into_iter().map(ship).collect();
+        Ok(vec![Bundle { objects, namespace: options.namespace, spec: None, secrets: Vec::new() }])
+    }
+
+    async fn load_file(&self, path: &str, cluster: &ClusterArgs) -> Fallible<Vec<Bundle>> {
+        let manifests = manifest::read(path, &self.limits)?;
+        self.refuse_for_a_spec()?;
+        let client = if self.from_cluster { cluster.connect().await? } else { Client::offline()? };
+        let preview = Preview::start(cluster.settings(self.limits)?, &client);
+        let mut bundles = Vec::new();
+        for Manifest { name, object, spec } in manifests {
+            let rendered = during(&format!("reading the bundle of {name}"), preview.render(&object)).await;
+            let (objects, facts) = rendered.map_err(|error| format!("BundleDeployment {name}: {error}"))?;
+            facts.warnings.iter().for_each(|warning| super::warn(warning));
+            bundles.push(Bundle {
+                objects,
+                namespace: spec.install_namespace.clone(),
+                spec: Some(spec),
+                secrets: facts.secrets,
+            });
+        }
+        Ok(bundles)
+    }
+}
+
+fn settings(path: &Path, limits: &Limits) -> Fallible<Value> {
+    const LARGEST: u64 = 1 << 20;
+    let (name, mut data) = (path.display().to_string(), Vec::new());
+    let length = std::fs::File::open(path).and_then(|file| file.take(LARGEST + 1).read_to_end(&mut data));
+    if length.map_err(|error| format!("cannot read {name}: {error}"))? as u64 > LARGEST {
+        return Err(format!("{name} is larger than 1 MiB, which no BundleDeployment could hold").into());
+    }
+    Ok(render::read_value(&name, &data, limits)?)
+}
+
+fn list<T: DeserializeOwned>(path: Option<&Path>, limits: &Limits) -> Fallible<Vec<T>> {
+    let Some(path) = path else { return Ok(Vec::new()) };
+    Ok(serde_json::from_value(settings(path, limits)?).map_err(|error| format!("{}: {error}", path.display()))?)
+}
+
+async fn fetch(bundle: &str, Rendering { registry, limits, .. }: &Rendering) -> Fallible<Files> {
+    let path = Path::new(bundle);
+    if path.exists() || !looks_like_image(bundle) {
+        return Ok(source::read_folder(path, limits)?);
+    }
+    let (sources, access) = (Sources::new(*limits), registry.access(bundle)?);
+    let pinned = sources.resolve_image(bundle, &access).await?;
+    Ok(sources.pull_image(&pinned, &access).await?)
+}
+
+/// A mistyped folder such as `examples/shop` is a valid reference too, but must not be looked up on Docker Hub.
+fn looks_like_image(text: &str) -> bool {
+    let has_registry = text.split_once('/').is_some_and(|(host, _)| host.contains('.') || host == "localhost");
+    !text.starts_with(['.', '/']) && (has_registry || text.contains(':'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_names_a_registry_a_tag_or_a_digest() {
+        for image in ["registry.example/shop", "localhost/shop", "[::1]:5000/shop", "team/shop:v1", "shop@sha256:0a"] {
+            assert!(looks_like_image(image), "{image}");
+        }
+        for folder in ["shop", "shop.v1", "examples/shop", "./a.b/shop", "../shop:v1", "/srv/shop:v1", ""] {
+            assert!(!looks_like_image(folder), "{folder}");
+        }
+    }
+}
