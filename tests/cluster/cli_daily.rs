@@ -149,6 +149,20 @@ fn a_silent_cluster_or_a_wrong_context_is_one_sentence() {
 }
 
 #[test]
+fn a_cluster_that_is_down_is_told_in_plain_words() {
+    // Bound and not listening, so that no other test can take the port.
+    let (scratch, closed) = (Scratch::new(), tokio::net::TcpSocket::new_v4().unwrap());
+    closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let config = json!({
+        "current-context": "down",
+        "contexts": [{"name": "down", "context": {"cluster": "down"}}],
+        "clusters": [{"name": "down", "cluster": {"server": format!("http://{}", closed.local_addr().unwrap())}}],
+    });
+    let error = Run::of(&mut davit(&["status", "--kubeconfig", &scratch.write("config", config.to_string())])).error();
+    assert_mentions(&error, &["/: it refuses the connection; check that the cluster is up"]);
+}
+
+#[test]
 fn it_is_a_kubectl_plugin_and_completes() {
     let scratch = Scratch::new();
     std::os::unix::fs::symlink(davit(&[]).get_program(), scratch.join("kubectl-davit")).unwrap();
