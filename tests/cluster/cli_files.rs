@@ -1,6 +1,8 @@
 //! `davit pin`, `davit rbac`, and `davit render` of a BundleDeployment.
 
 use std::fs;
+use std::io::ErrorKind;
+use std::net::TcpListener;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -41,6 +43,29 @@ fn pin_changes_only_the_reference_and_only_if_all_resolve() {
     assert_eq!(content(), with(&newer));
     pin(&["--update=>=1"]).output();
     assert_eq!(content(), with(&major));
+}
+
+#[test]
+fn pin_leaves_templates_alone_and_asks_no_registry_about_them() {
+    let (scratch, registry) = (Scratch::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    registry.set_nonblocking(true).unwrap();
+    let with =
+        |tag: &str| manifest("shop", "").replace("REF", &format!("{}/shop:{tag}", registry.local_addr().unwrap()));
+    let templates = [
+        ("flux.yaml", with("${TAG}")),
+        ("quoted.yaml", with("{{ .Values.tag }}")),
+        ("no-yaml.yaml", format!("{{{{- if .Values.enabled }}}}\n{}{{{{- end }}}}\n", with("1.0.0"))),
+    ];
+    let files = templates.each_ref().map(|(name, text)| scratch.write(name, text));
+    for flags in [&[][..], &["--check"], &["--update"]] {
+        let run = Run::of(davit(&["pin", &scratch.join("")]).args(flags));
+        assert_eq!(run.code, Some(0), "{run:?}");
+        for (file, (name, text)) in files.iter().zip(&templates) {
+            assert!(run.stderr.lines().any(|line| line.contains(name) && line.contains("is a template")), "{run:?}");
+            assert_eq!(&fs::read_to_string(file).unwrap(), text);
+        }
+    }
+    assert_eq!(registry.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
 }
 
 #[test]

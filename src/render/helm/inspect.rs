@@ -91,3 +91,47 @@ fn is_local(schema: &Value) -> bool {
         _ => true,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use flate2::Compression;
+    use flate2::write::GzEncoder;
+
+    use super::*;
+
+    const REMOTE_SCHEMA: &[u8] = br#"{"$ref": "other.json"}"#;
+
+    /// Writes the name as it is, which the tar crate's own setter would clean or refuse.
+    fn packed(name: &str, data: &[u8]) -> Vec<u8> {
+        let mut header = tar::Header::new_gnu();
+        header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+        header.set_size(data.len() as u64);
+        header.set_cksum();
+        let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+        archive.append(&header, data).unwrap();
+        archive.into_inner().unwrap().finish().unwrap()
+    }
+
+    fn has_local_schemas(subchart: &[u8]) -> Result<bool, Error> {
+        let files = [("charts/sub.tgz", subchart)].into_iter();
+        Ok(inspect(files, &Limits::default(), &mut Warnings::default())?.has_local_schemas)
+    }
+
+    #[test]
+    fn an_odd_path_hides_no_schema_and_no_further_subchart() {
+        assert_eq!(has_local_schemas(&packed("sub/values.schema.json", b"{}")), Ok(true));
+        for name in ["sub/values.schema.json/.", "sub/values.schema.json/a/..", r"sub\values.schema.json\."] {
+            assert_eq!(has_local_schemas(&packed(name, REMOTE_SCHEMA)), Ok(false), "{name}");
+        }
+        let inner = packed("inner/values.schema.json", REMOTE_SCHEMA);
+        assert_eq!(has_local_schemas(&packed("sub/charts//inner.tgz/.", &inner)), Ok(false));
+    }
+
+    #[test]
+    fn a_path_that_leaves_a_subchart_is_refused() {
+        for name in ["/sub/Chart.yaml", "../Chart.yaml", "sub/../../Chart.yaml", r"sub\..\..\Chart.yaml"] {
+            let error = has_local_schemas(&packed(name, b"")).unwrap_err().to_string();
+            assert!(error.starts_with("charts/sub.tgz") && error.contains("absolute or leaves"), "{name}: {error}");
+        }
+    }
+}
