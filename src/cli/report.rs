@@ -10,6 +10,8 @@ use crate::text;
 /// GitHub takes comments of 65,536 characters.
 const MARKDOWN_BYTES: usize = 60_000;
 const SECTION_BYTES: usize = 8000;
+/// What a block takes besides its lines: its heading, its fences and the remark that it is cut.
+const FRAME_BYTES: usize = 130;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -86,7 +88,8 @@ impl Report {
         let head: Vec<_> = [self.title.clone()].into_iter().chain(self.summary()).collect();
         let mut text = format!("### davit diff\n\n{}", block("text", &head, SECTION_BYTES));
         let sections: Vec<_> = self.sections().into_iter().filter(|(.., lines)| !lines.is_empty()).collect();
-        let room = (MARKDOWN_BYTES / share.max(1) / (sections.len() + 1)).min(SECTION_BYTES);
+        let left = |text: &str| (MARKDOWN_BYTES / share.max(1)).saturating_sub(text.len());
+        let room = (left(&text) / (sections.len() + 1)).saturating_sub(FRAME_BYTES).min(SECTION_BYTES);
         for (heading, _, lines) in &sections {
             text += &format!("#### {heading}\n\n{}", block("text", lines, room));
         }
@@ -97,7 +100,7 @@ impl Report {
             .flat_map(|change| [format!("# {}", heading(change))].into_iter().chain(change.diff.clone()));
         let lines: Vec<_> = lines.collect();
         if !lines.is_empty() {
-            let diff = block("diff", &lines, (MARKDOWN_BYTES / share.max(1)).saturating_sub(text.len()));
+            let diff = block("diff", &lines, left(&text).saturating_sub(FRAME_BYTES));
             text += &format!("<details><summary>Objects</summary>\n\n{diff}</details>\n\n");
         }
         text
@@ -134,5 +137,27 @@ mod tests {
     fn nothing_breaks_out_of_a_block_and_a_long_one_is_cut() {
         assert_eq!(block("text", &["````\n@all".into()], 100), "`````text\n````\\n@all\n`````\n\n");
         assert!(block("diff", &vec!["+line".into(); 100], 20).contains("and 97 more lines"));
+    }
+
+    #[test]
+    fn the_reports_of_one_file_fit_one_comment() {
+        for line in ["+a".to_owned(), "é".repeat(40), "`".repeat(5000)] {
+            let lines = vec![line.clone(); 100_000 / line.len()];
+            let change =
+                Change { object: "ConfigMap a/b".into(), action: Action::Change, note: None, diff: lines.clone() };
+            let report = Report {
+                title: "shop: 1.0.0 → 1.1.0".into(),
+                revision: Some("0".repeat(32)),
+                holds: vec![Hold { reason: HoldReason::Rejected, message: line }],
+                unchecked: lines.clone(),
+                warnings: lines.clone(),
+                comparison: Comparison { rights_gained: lines.clone(), crd_losses: lines, changes: vec![change] },
+            };
+            for share in [60, 10, 2, 1] {
+                let text = report.markdown(share);
+                assert!(text.len() * share <= MARKDOWN_BYTES, "{share} reports of {} bytes", text.len());
+                assert!(text.contains("#### Holds") && text.contains("more lines") && text.ends_with("</details>\n\n"));
+            }
+        }
     }
 }
