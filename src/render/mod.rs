@@ -31,9 +31,10 @@ use crate::api::kinds::SECRET;
 use crate::limits::Limits;
 use crate::source::Files;
 
+pub use crate::catalog::Requirement;
 pub use format::Format;
 pub use helm::{Capabilities, Hook, Moment, SecretValues};
-pub use operator::{Certificate, Operator, Requirement};
+pub use operator::{Certificate, Operator};
 pub use options::Options;
 pub use report::Error;
 pub use yaml::{decode_base64, to_yaml};
@@ -184,12 +185,7 @@ pub fn check(files: &Files, format: Option<Format>, limits: &Limits) -> Result<V
 
 /// Reads every document of a file, as kubectl would.
 pub fn read_documents(path: &str, data: &[u8], limits: &Limits) -> Result<Vec<Value>, Error> {
-    let mut values = Vec::new();
-    yaml::Reader::new(limits).read(path, data, &mut report::Warnings::default(), |document| {
-        values.push(document.value);
-        Ok(())
-    })?;
-    Ok(values)
+    yaml::Reader::new(limits).values(path, data, &mut report::Warnings::default())
 }
 
 /// Reads a file of settings: one document of YAML or JSON, or null if it is empty.
