@@ -81,6 +81,12 @@ fn warns(bd: &BundleDeployment, words: &str) {
     eventually(&format!("a warning says {words:?}"), || bd.status()["warnings"].to_string().contains(words));
 }
 
+/// The versions that were started, newest first.
+#[track_caller]
+fn history(bd: &BundleDeployment) -> Vec<Value> {
+    items(&bd.status()["history"]).iter().map(|entry| entry["version"].clone()).collect()
+}
+
 #[test]
 fn edges_are_taken_one_at_a_time_and_each_must_turn_healthy() {
     let lab = Lab::shared();
@@ -99,8 +105,7 @@ fn edges_are_taken_one_at_a_time_and_each_must_turn_healthy() {
     eventually("its pod has joined the old one", || pods().len() == 2);
     lab.set_pods_ready(&slow.deployment(), true);
     runs(&bd, "1.2.0");
-    let history: Vec<_> = items(&bd.status()["history"]).iter().map(|entry| entry["version"].clone()).collect();
-    assert_eq!(history, ["1.2.0", "1.1.0", "1.0.0"]);
+    assert_eq!(history(&bd), ["1.2.0", "1.1.0", "1.0.0"]);
 }
 
 #[test]
@@ -302,4 +307,111 @@ fn an_offer_that_the_catalog_has_withdrawn_does_not_start() {
     publish(&lab, &[&first, &bad, &fix], &[]);
     bd.wait("Unpacked", false, "UnpackFailed");
     eventually_eq(|| bd.status()["pending"].clone(), Value::Null);
+}
+
+/// A first install would begin at `startingVersion` again.
+#[test]
+fn a_follower_that_has_lost_its_state_never_goes_backwards() {
+    let lab = Lab::private();
+    let cases = [
+        ("state", "davit.state.", false),
+        ("store", "davit.", false),
+        ("state-edited", "davit.state.", true),
+        ("store-edited", "davit.", true),
+    ];
+    let channels = cases.map(|(name, ..)| {
+        let step = |version, from| entry(&lab, name, version).replacing(from);
+        [entry(&lab, name, "1.0.0"), step("1.1.0", "1.0.0"), step("1.2.0", "1.1.0")]
+    });
+    let release = |count| publish(&lab, &Vec::from_iter(channels.iter().flat_map(|all| &all[..count])), &[]);
+    let catalog = release(2);
+    let followers =
+        cases.map(|(name, ..)| follow(&lab, &catalog, name, json!({"startingVersion": "1.0.0"}), json!({})));
+    followers.iter().for_each(|bd| runs(bd, "1.1.0"));
+
+    lab.kill_controller();
+    for (bd, (_, lost, is_edited)) in followers.iter().zip(cases) {
+        let secrets = bd.stored(lost);
+        assert!(!secrets.is_empty());
+        secrets.iter().for_each(|secret| lab.delete(secret));
+        if is_edited {
+            bd.edit(json!({"source": {"catalog": {"version": "^1"}}}));
+        }
+    }
+    release(3);
+    lab.start_controller(&[]);
+    for bd in &followers {
+        runs(bd, "1.2.0");
+        assert_eq!(history(bd), ["1.2.0", "1.1.0"], "{}", bd.name);
+    }
+}
+
+#[test]
+fn a_provider_stays_held_for_its_dependent_across_a_restart() {
+    let lab = Lab::private();
+    let (base, user) = (entry(&lab, "base", "1.0.0"), entry(&lab, "user", "1.0.0").requiring(&lab, "base", "<2.0.0"));
+    let catalog = publish(&lab, &[&base, &user], &[]);
+    let [provider, dependent] = ["base", "user"].map(|name| follow(&lab, &catalog, name, json!({}), json!({})));
+    [&provider, &dependent].iter().for_each(|bd| runs(bd, "1.0.0"));
+    let major = entry(&lab, "base", "2.0.0").replacing("1.0.0");
+    publish(&lab, &[&base, &major, &user], &[]);
+    provider.held("RequiredByOthers");
+
+    // Another offer tells the new controller's hold from the one that the old left in the status.
+    lab.kill_controller();
+    let newer = entry(&lab, "base", "2.1.0").replacing("2.0.0").edge(json!({"skipRange": "<2.1.0"}));
+    publish(&lab, &[&base, &major, &newer, &user], &[]);
+    lab.start_controller(&[]);
+    eventually_eq(|| provider.status()["pending"]["version"].clone(), "2.1.0");
+    assert_mentions(&provider.held("RequiredByOthers"), &[&dependent.name]);
+    assert_eq!(history(&provider), ["1.0.0"]);
+
+    dependent.uninstall();
+    runs(&provider, "2.1.0");
+}
+
+#[test]
+fn a_pinned_operator_joins_a_channel_at_its_own_version() {
+    let lab = Lab::shared();
+    let bd = lab.install_operator(&lab.operator("op", "1.1.0"));
+    let step = |version, from| entry(&lab, "op", version).replacing(from);
+    let all = [entry(&lab, "op", "1.0.0"), step("1.1.0", "1.0.0"), step("1.2.0", "1.1.0"), step("1.3.0", "1.2.0")];
+    let catalog = json!({"ref": publish(&lab, &[&all[0]], &[]), "package": all[0].package, "startingVersion": "1.0.0"});
+    bd.edit(json!({"source": {"image": null, "catalog": catalog}, "pollInterval": "1s"}));
+    warns(&bd, "no upgrade path");
+    runs(&bd, "1.1.0");
+
+    publish(&lab, &all.each_ref(), &[]);
+    runs(&bd, "1.3.0");
+    assert_eq!(history(&bd), ["1.3.0", "1.2.0", "1.1.0"]);
+}
+
+#[test]
+fn a_bundle_tag_that_is_pushed_again_mends_an_invalid_bundle_and_leaves_an_installed_one() {
+    let lab = Lab::shared();
+    let (operator, repository) = (lab.operator("op", "1.0.0"), lab.unique("bundle"));
+    let annotations = json!({"annotations": {"operators.operatorframework.io.bundle.package.v1": operator.package}});
+    let push = |extra: String| {
+        let files = [
+            ("metadata/annotations.yaml", annotations.to_string()),
+            ("manifests/csv.yaml", operator.csv.to_string()),
+            ("manifests/extra.yaml", extra),
+        ];
+        lab.registry.push(&repository, "v1", &[Layer::files(files)])
+    };
+    let mut tagged = listed(&lab, &operator);
+    tagged.bundle["image"] = format!("{}/{repository}:v1", lab.registry.host).into();
+    push("Not: [yaml".into());
+    let bd = follow(&lab, &publish(&lab, &[&tagged], &[]), "op", json!({}), json!({}));
+    assert_mentions(&bd.wait("Installed", false, "InstallFailed"), &["extra.yaml"]);
+    let mended = push(settings("1").to_string());
+    runs(&bd, "1.0.0");
+
+    // The notice shows that a poll has followed the push.
+    push(settings("2").to_string());
+    let notice = json!({"reference": {"schema": "olm.package"}, "message": "polled since"});
+    publish(&lab, &[&tagged], &[json!({"schema": "olm.deprecations", "package": tagged.package, "entries": [notice]})]);
+    warns(&bd, "polled since");
+    assert_eq!(bd.status()["resolvedSource"]["image"]["ref"], mended);
+    assert_eq!(lab.version(), "1");
 }
