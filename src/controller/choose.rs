@@ -50,9 +50,12 @@ impl Worker {
                 }
             }
         }
-        if self.seeker.candidate.is_some()
-            || !self.seeker.is_fetching() && (self.seeker.error.is_none() || !seen.was_held_for_an_object())
-        {
+        let is_decided = if self.inventory.has_lost_requirements(spec) && !spec.suspend {
+            self.seeker.has_asked_the_source()
+        } else {
+            !self.seeker.is_fetching() && (self.seeker.error.is_none() || !seen.was_held_for_an_object())
+        };
+        if self.seeker.candidate.is_some() || is_decided {
             let is_news = context
                 .shared
                 .fleet

@@ -67,8 +67,6 @@ pub struct Request {
     pub chosen: Option<Target>,
     /// Content whose outcome the caller has already.
     pub known: Option<Target>,
-    /// It was no valid bundle, so its tag may have been pushed again.
-    pub known_is_bad: bool,
     /// The revisions rendered with the same fields: where each came from, and its id.
     pub stored: Vec<(Source, String)>,
     pub current: Option<Arc<Revision>>,

@@ -62,6 +62,12 @@ impl Inventory {
         self.current().is_some() && self.state.current().is_some_and(|record| wish.is_met_by(&record.origin))
     }
 
+    /// Whether what it requires of others was lost with the store, and is known again only after a fetch.
+    pub fn has_lost_requirements(&self, spec: &Spec) -> bool {
+        let lacks_listing = |record: &Record| spec.source.catalog.is_some() && record.origin.listing.is_none();
+        self.state.current().is_some_and(|record| self.current().is_none() || lacks_listing(record))
+    }
+
     /// `None` unless it follows a catalog.
     pub fn position(&self, spec: &Spec, wish: &Wish) -> Option<Position> {
         let package = &spec.source.catalog.as_ref()?.package;

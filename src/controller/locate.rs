@@ -197,15 +197,13 @@ async fn in_catalog(context: &Context, request: &Request, source: &CatalogSource
     let (demands, coming) = (fleet.demands(&request.name), fleet.coming_demands(&request.name));
     let choice = follow::choose(&catalog, source, &request.position, &demands, &coming)
         .map_err(|cause| failure(cause, Retry::Never))?;
-    let target = match (choice.next, &request.known) {
-        (None, _) => {
+    let target = match choice.next {
+        None => {
             let running = request.running.clone().unwrap_or_default();
             Target { listing: running.listing.or(choice.running), ..running }
         }
-        (Some(listing), Some(known)) if known.listing.as_ref() == Some(&listing) && !request.known_is_bad => {
-            known.clone()
-        }
-        (Some(listing), _) => {
+        // Until it has started, pushing its tag again can mend it.
+        Some(listing) => {
             let image = ImageSource {
                 reference: listing.image.clone(),
                 registry: for_bundle(source, &listing.image),

@@ -20,7 +20,7 @@ pub async fn install(session: &Session, spec: &Spec, catalog: &Catalog, missing:
     let (fleet, mut obstacles, mut coming) = (&session.shared.fleet, Vec::new(), BTreeSet::new());
     let mut missing: Vec<_> = missing.iter().filter_map(follow::sought).collect();
     // A package that is asked for by name settles who provides its APIs.
-    missing.sort_by_key(|requirement| !matches!(requirement, crate::catalog::Requirement::Package { .. }));
+    missing.sort_by_key(|requirement| !matches!(requirement, Requirement::Package { .. }));
     for requirement in &missing {
         let is_coming = |package: &str| coming.contains(package) || fleet.follows(package);
         match catalog.provider(requirement) {

@@ -89,6 +89,11 @@ impl Seeker {
         self.job.is_some()
     }
 
+    /// Whether it knows where the source points, and not only the current revision's content.
+    pub fn has_asked_the_source(&self) -> bool {
+        self.resolved.is_some() && !self.used_current && self.job.is_none()
+    }
+
     /// Whether nothing has been learnt since the inputs changed.
     pub fn is_blank(&self) -> bool {
         self.resolved.is_none() && self.error.is_none()
@@ -178,7 +183,6 @@ impl Seeker {
         request.chosen.take_if(|_| self.forgo_current);
         let knows_outcome = self.candidate.is_some() || (self.problem.is_some() && self.misrenders == 0);
         request.known = self.resolved.clone().filter(|_| knows_outcome);
-        request.known_is_bad = self.problem.is_some();
         (self.used_current, self.read_catalog) = (request.chosen.is_some(), request.catalog.clone());
         let is_first = self.polled.is_none() && seen.status.observed_generation != seen.generation;
         let gate = if is_first { context.first_tries.clone() } else { context.retries.clone() };

@@ -347,7 +347,7 @@ fn a_follower_that_has_lost_its_state_never_goes_backwards() {
 }
 
 #[test]
-fn a_provider_stays_held_for_its_dependent_across_a_restart() {
+fn a_provider_stays_held_for_its_dependent_across_a_restart_and_the_loss_of_its_store() {
     let lab = Lab::private();
     let (base, user) = (entry(&lab, "base", "1.0.0"), entry(&lab, "user", "1.0.0").requiring(&lab, "base", "<2.0.0"));
     let catalog = publish(&lab, &[&base, &user], &[]);
@@ -357,17 +357,20 @@ fn a_provider_stays_held_for_its_dependent_across_a_restart() {
     publish(&lab, &[&base, &major, &user], &[]);
     provider.held("RequiredByOthers");
 
-    // Another offer tells the new controller's hold from the one that the old left in the status.
-    lab.kill_controller();
-    let newer = entry(&lab, "base", "2.1.0").replacing("2.0.0").edge(json!({"skipRange": "<2.1.0"}));
-    publish(&lab, &[&base, &major, &newer, &user], &[]);
-    lab.start_controller(&[]);
-    eventually_eq(|| provider.status()["pending"]["version"].clone(), "2.1.0");
-    assert_mentions(&provider.held("RequiredByOthers"), &[&dependent.name]);
-    assert_eq!(history(&provider), ["1.0.0"]);
+    for (version, lost) in [("2.1.0", "nothing"), ("2.2.0", "davit.state."), ("2.3.0", "davit.")] {
+        lab.kill_controller();
+        dependent.stored(lost).iter().for_each(|secret| lab.delete(secret));
+        // Another offer tells the new controller's hold from the one that the old left in the status.
+        let newer = entry(&lab, "base", version).replacing("2.0.0").edge(json!({"skipRange": format!("<{version}")}));
+        publish(&lab, &[&base, &major, &newer, &user], &[]);
+        lab.start_controller(&[]);
+        eventually_eq(|| provider.status()["pending"]["version"].clone(), version);
+        assert_mentions(&provider.held("RequiredByOthers"), &[&dependent.name]);
+        assert_eq!(history(&provider), ["1.0.0"]);
+    }
 
     dependent.uninstall();
-    runs(&provider, "2.1.0");
+    runs(&provider, "2.3.0");
 }
 
 #[test]
@@ -387,7 +390,7 @@ fn a_pinned_operator_joins_a_channel_at_its_own_version() {
 }
 
 #[test]
-fn a_bundle_tag_that_is_pushed_again_mends_an_invalid_bundle_and_leaves_an_installed_one() {
+fn a_bundle_tag_that_is_pushed_again_mends_an_invalid_or_held_bundle_and_leaves_an_installed_one() {
     let lab = Lab::shared();
     let (operator, repository) = (lab.operator("op", "1.0.0"), lab.unique("bundle"));
     let annotations = json!({"annotations": {"operators.operatorframework.io.bundle.package.v1": operator.package}});
@@ -404,6 +407,8 @@ fn a_bundle_tag_that_is_pushed_again_mends_an_invalid_bundle_and_leaves_an_insta
     push("Not: [yaml".into());
     let bd = follow(&lab, &publish(&lab, &[&tagged], &[]), "op", json!({}), json!({}));
     assert_mentions(&bd.wait("Installed", false, "InstallFailed"), &["extra.yaml"]);
+    push(config("refused", json!({"not a key": ""})).to_string());
+    bd.held("Rejected");
     let mended = push(settings("1").to_string());
     runs(&bd, "1.0.0");
 
