@@ -1,12 +1,9 @@
 //! The flags of the commands that talk to a registry.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::Fallible;
 use crate::source::{Access, Login};
-
-const CA_FILE_BYTES: u64 = 4 << 20;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Registry")]
@@ -39,13 +36,10 @@ impl RegistryArgs {
 }
 
 fn read_ca_file(path: &Path) -> Result<String, String> {
-    let mut pem = String::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(CA_FILE_BYTES + 1).read_to_string(&mut pem));
-    let fault = match read {
-        Ok(0) => "it is empty".to_owned(),
-        Ok(size) if size as u64 > CA_FILE_BYTES => format!("it is larger than {} MiB", CA_FILE_BYTES >> 20),
-        Ok(_) => return Ok(pem),
-        Err(error) => error.to_string(),
+    let fault = match crate::source::read_certificates(path) {
+        Ok(pem) if pem.is_empty() => "it is empty".to_owned(),
+        Ok(pem) => return Ok(pem),
+        Err(cause) => cause,
     };
     Err(format!("cannot read --ca-file {}: {fault}", path.display()))
 }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use rustls::pki_types::CertificateDer;
@@ -70,10 +70,7 @@ impl Defaults {
         let mut pem = own.to_owned();
         if let Some(path) = &self.ca_file {
             let unusable = |cause: &str| Error::transient(format!("cannot use --ca-file {}: {cause}", path.display()));
-            let mut shared = String::new();
-            File::open(path)
-                .and_then(|file| file.take(CA_FILE_BYTES).read_to_string(&mut shared))
-                .map_err(|error| unusable(&error.to_string()))?;
+            let shared = read_certificates(path).map_err(|cause| unusable(&cause))?;
             // Found later, this would count as a fault of the spec, and not be tried again.
             if !shared.trim().is_empty() && CertificateDer::from_pem_slice(shared.as_bytes()).is_err() {
                 return Err(unusable("it holds no PEM certificate"));
@@ -82,6 +79,15 @@ impl Defaults {
         }
         Ok(Some(pem).filter(|pem| !pem.trim().is_empty()))
     }
+}
+
+pub fn read_certificates(path: &Path) -> Result<String, String> {
+    let mut pem = String::new();
+    let read = File::open(path).and_then(|file| file.take(CA_FILE_BYTES + 1).read_to_string(&mut pem));
+    if read.map_err(|error| error.to_string())? as u64 > CA_FILE_BYTES {
+        return Err(format!("it is larger than {} MiB", CA_FILE_BYTES >> 20));
+    }
+    Ok(pem)
 }
 
 #[cfg(test)]

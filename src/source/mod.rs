@@ -16,7 +16,7 @@ mod registry;
 mod tests;
 mod web;
 
-pub use defaults::Defaults;
+pub use defaults::{Defaults, read_certificates};
 pub use error::{Error, Retry};
 pub use files::{Files, folder_prefix};
 pub use folder::read_folder;
