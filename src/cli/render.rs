@@ -17,6 +17,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> super::Outcome {
     let bundles = args.rendering.load(&args.bundle, &args.cluster).await?;
-    let mut objects = bundles.iter().flat_map(|bundle| &bundle.objects);
+    // The process is about to end, and freeing every value would only delay that.
+    let mut objects = bundles.leak().iter().flat_map(|bundle| &bundle.objects);
     objects.try_for_each(|object| super::print(&format!("---\n{}", to_yaml(&object.body))))
 }

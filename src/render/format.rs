@@ -40,7 +40,7 @@ impl Format {
 
 /// Plain bundles may have the annotations too, so they count only beside a ClusterServiceVersion, or all alone.
 fn is_operator(files: &Files) -> bool {
-    let mentions = |data: &[u8], word: &str| String::from_utf8_lossy(data).contains(word);
+    let mentions = |data: &[u8], word: &str| memchr::memmem::find(data, word.as_bytes()).is_some();
     let has_csv =
         || files.iter().any(|(path, data)| path.starts_with("manifests/") && mentions(data, "ClusterServiceVersion"));
     let is_alone = || files.iter().all(|(path, _)| path.starts_with("metadata/"));

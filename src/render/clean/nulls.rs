@@ -20,7 +20,9 @@ pub fn remove(kind: (&str, &str), value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| remove(kind, item)),
         Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
+            if fields.values().any(Value::is_null) {
+                fields.retain(|_, field| !field.is_null());
+            }
             for (name, field) in fields {
                 match (kind, name.as_str()) {
                     // Free-form JSON, in which null is a value.

@@ -10,7 +10,8 @@ use super::{Fault, Piece};
 pub fn prepare(piece: Piece<'_>) -> Result<Cow<'_, str>, Fault> {
     let mut text = Cow::Borrowed(piece.text.strip_prefix('\u{feff}').unwrap_or(piece.text));
     let is_ordinary = |byte: u8| matches!(byte, b' '..=b'~' | b'\n' | b'\r' | b'\t');
-    if !text.bytes().all(is_ordinary) {
+    // Without a way out after each byte, many are checked at once.
+    if !text.bytes().fold(true, |all, byte| all & is_ordinary(byte)) {
         check_characters(Piece { text: &text, ..piece })?;
         if text.contains('\u{85}') {
             text = text.replace('\u{85}', "\n").into();
@@ -23,7 +24,7 @@ pub fn prepare(piece: Piece<'_>) -> Result<Cow<'_, str>, Fault> {
 }
 
 fn check_characters(piece: Piece) -> Result<(), Fault> {
-    for (offset, c) in piece.text.char_indices() {
+    for (offset, c) in piece.text.char_indices().filter(|(_, c)| !matches!(c, ' '..='~')) {
         let (before, after) = piece.text.split_at(offset);
         let cause = match c {
             '\t' | '\n' | '\r' | '\u{85}' => continue,

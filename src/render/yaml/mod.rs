@@ -71,19 +71,19 @@ impl<'a> Piece<'a> {
 
     /// Takes the text up to the next `---` line, and that line.
     fn take_document(&mut self) -> Result<Piece<'a>, Fault> {
-        let mut length = 0;
-        for line in self.text.split_inclusive('\n') {
-            if let Some(after) = line.strip_prefix("---") {
-                if !after.trim().is_empty() && !after.trim().starts_with('#') {
-                    return Err(Fault::new(self.line_at(length), "only a comment may follow `---` on its line"));
-                }
-                let document = Self { text: self.text.get(..length).unwrap_or_default(), ..*self };
-                *self = self.skip(length + line.len());
-                return Ok(document);
-            }
-            length += line.len();
+        let marker = || memchr::memmem::find(self.text.as_bytes(), b"\n---").map(|offset| offset + 1);
+        let Some(length) = self.text.starts_with("---").then_some(0).or_else(marker) else {
+            return Ok(Self { text: std::mem::take(&mut self.text), ..*self });
+        };
+        let (text, rest) = self.text.split_at(length);
+        let line = rest.split_inclusive('\n').next().unwrap_or_default();
+        let after = line.strip_prefix("---").unwrap_or_default().trim();
+        if !after.is_empty() && !after.starts_with('#') {
+            return Err(Fault::new(self.line_at(length), "only a comment may follow `---` on its line"));
         }
-        Ok(Self { text: std::mem::take(&mut self.text), ..*self })
+        let document = Self { text, ..*self };
+        *self = self.skip(length + line.len());
+        Ok(document)
     }
 
     /// Malformed bytes do no harm in a comment. In a value, kubectl would silently replace them.

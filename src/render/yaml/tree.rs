@@ -55,7 +55,7 @@ struct Builder<'a> {
     open: Vec<Open>,
     anchors: HashMap<usize, Anchored>,
     document: Document,
-    /// The offset up to which the text has been checked for tabs.
+    /// The offset up to which the text has been checked for tabs. Most texts have none, and start at their end.
     checked: usize,
     /// The line of the event in hand.
     line: usize,
@@ -74,14 +74,15 @@ pub fn read(piece: Piece, budget: &mut Budget, warn: &mut dyn FnMut(usize, &str)
     };
     let document = Document { value: Value::Null, line: piece.line, item_lines: Vec::new() };
     let (open, anchors) = (Vec::new(), HashMap::new());
-    let mut builder = Builder { piece, budget, open, anchors, document, checked: 0, line: piece.line, warn };
+    let checked = if memchr::memchr(b'\t', text.as_bytes()).is_some() { 0 } else { text.len() };
+    let mut builder = Builder { piece, budget, open, anchors, document, checked, line: piece.line, warn };
     let mut parser = Parser::new_from_str_with_options(&text, options);
     while let Some(event) = parser.next() {
         let (event, span) = event.map_err(|error| builder.syntax_fault(&error))?;
         let line = builder.line(span.start.line());
         builder.line = line;
         builder.check_tabs(&event, span)?;
-        if event == Event::DocumentEnd {
+        if matches!(event, Event::DocumentEnd) {
             match parser.next() {
                 None | Some(Ok((Event::StreamEnd, _))) => break,
                 _ if span.slice(&text) == Some("...") => {
@@ -125,7 +126,7 @@ impl Builder<'_> {
     }
 
     fn check_tabs(&mut self, event: &Event, span: Span) -> Result<(), Fault> {
-        let Some(range) = span.byte_range() else { return Ok(()) };
+        let Some(range) = span.byte_range().filter(|_| self.checked < self.piece.text.len()) else { return Ok(()) };
         let between = self.piece.text.get(self.checked..range.start).filter(|_| !self.in_flow());
         if let Some(offset) = between.and_then(dialect::leading_tab) {
             return Err(Fault::new(self.piece.line_at(self.checked + offset), TAB));

@@ -75,7 +75,9 @@ fn mapping(out: &mut String, fields: &Map<String, Value>, indent: usize) {
 }
 
 fn pad(out: &mut String, width: usize) {
-    out.extend(std::iter::repeat_n(' ', width));
+    const BLANKS: &str = "                                                                ";
+    (0..width / BLANKS.len()).for_each(|_| out.push_str(BLANKS));
+    out.push_str(&BLANKS[..width % BLANKS.len()]);
 }
 
 /// Control characters, and those that parsers take for line breaks or that reorder a terminal's text.
@@ -84,11 +86,16 @@ fn needs_escape(c: char) -> bool {
         || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}' | '\u{fffd}'..='\u{ffff}')
 }
 
+/// Whether it has only line feeds and printable ASCII. Most text does, and this is quick to tell.
+fn is_simple(text: &str) -> bool {
+    text.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~' | b'\n'))
+}
+
 fn suits_literal(text: &str) -> bool {
     text.contains('\n')
         && !text.trim().is_empty()
         && !text.trim_start_matches('\n').starts_with([' ', '\t'])
-        && !text.contains(|c| c != '\n' && c != '\t' && needs_escape(c))
+        && (is_simple(text) || !text.contains(|c| c != '\n' && c != '\t' && needs_escape(c)))
 }
 
 fn literal(out: &mut String, text: &str, indent: usize) {
@@ -120,9 +127,11 @@ fn suits_plain(text: &str) -> bool {
         && !looks_numeric
         && resolve(text).is_none()
         && !text.ends_with([' ', ':'])
-        && !text.contains(": ")
-        && !text.contains(" #")
-        && !text.contains(needs_escape)
+        && !text
+            .bytes()
+            .zip(text.bytes().skip(1))
+            .fold(false, |any, pair| any | matches!(pair, (b':', b' ') | (b' ', b'#')))
+        && if is_simple(text) { !text.contains('\n') } else { !text.contains(needs_escape) }
 }
 
 fn quote(out: &mut String, text: &str) {
