@@ -8,6 +8,7 @@ use crate::tools::*;
 
 const OPERATORS: usize = 100;
 const SAMPLES: u32 = 5;
+const LONGEST_INSTALL: Duration = Duration::from_secs(20);
 
 /// Two releases of an operator with five CRDs of about 100 kB each.
 fn generated(lab: &Lab, index: usize) -> [String; 2] {
@@ -53,11 +54,13 @@ pub fn soak() -> Figures {
         Some(folder) => pushed(&lab, Path::new(&folder)),
         None => (0..OPERATORS).map(|index| generated(&lab, index)).collect(),
     };
-    // Real operators can conflict or lack a requirement. Those are passed over.
+    // Real operators can conflict, lack a requirement, or wait for something that only their code creates. Those are passed over.
     let settled = |(index, images): (usize, &[String; 2])| {
         let bd =
             lab.deploy_with(&images[0], json!({"installNamespace": format!("op{index}"), "createNamespace": true}));
-        eventually("it is installed or held", || bd.is("Installed") || bd.is("Held") || bd.is("Stalled"));
+        let began = Instant::now();
+        let is_over = || ["Installed", "Held", "Stalled"].iter().any(|kind| bd.is(kind));
+        eventually("it is installed or given up", || is_over() || began.elapsed() > LONGEST_INSTALL);
         if !bd.is("Installed") {
             bd.uninstall();
             return None;
