@@ -1,5 +1,7 @@
 //! Where a bundle comes from.
 
+use std::sync::Arc;
+
 use kube::KubeSchema;
 use reqwest::Url;
 use schemars::JsonSchema;
@@ -20,7 +22,7 @@ pub struct Source {
     pub kind: Option<SourceType>,
     /// An image in an OCI registry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub image: Option<ImageSource>,
+    pub image: Option<Arc<ImageSource>>,
     /// A git repository.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub git: Option<Box<GitSource>>,
@@ -204,13 +206,13 @@ pub struct RegistryOptions {
 
 impl Source {
     pub fn of_image(image: ImageSource) -> Self {
-        Self { kind: Some(SourceType::Image), image: Some(image), ..Self::default() }
+        Self { kind: Some(SourceType::Image), image: Some(image.into()), ..Self::default() }
     }
 
     /// What is asked for, apart from how it is reached: a new login or certificate selects no other content.
     /// Its hash is stored, so a later field joins it only when it is set.
     pub fn identity(&self) -> String {
-        if let Some(ImageSource { reference, version, directory, verify, .. }) = &self.image {
+        if let Some(ImageSource { reference, version, directory, verify, .. }) = self.image.as_deref() {
             let is_bare = version.is_none() && directory.is_empty() && verify.is_none();
             let rest = if is_bare { String::new() } else { format!(" {}", json!([version, directory, self.keys()])) };
             format!("image {reference}{rest}")
@@ -259,8 +261,8 @@ impl Source {
     /// The same source without its certificates, which are too large to repeat for every revision.
     pub fn brief(&self) -> Self {
         let mut brief = self.clone();
-        if let Some(image) = &mut brief.image {
-            image.registry.certificate_data.clear();
+        if let Some(image) = brief.image.as_mut().filter(|image| !image.registry.certificate_data.is_empty()) {
+            Arc::make_mut(image).registry.certificate_data.clear();
         }
         brief
     }

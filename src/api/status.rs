@@ -185,6 +185,19 @@ impl Status {
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }
+
+    /// Takes less memory afterwards: a status names one image up to four times, and lists are read with room to spare.
+    pub fn compact(&mut self) {
+        self.conditions.shrink_to_fit();
+        self.history.shrink_to_fit();
+        let Some(resolved) = self.resolved_source.as_ref() else { return };
+        let past = self.history.iter_mut().map(|entry| &mut entry.revision);
+        let sources =
+            past.chain(&mut self.installed).chain(&mut self.current).filter_map(|revision| revision.source.as_mut());
+        sources
+            .filter(|source| source.image == resolved.image)
+            .for_each(|source| source.image.clone_from(&resolved.image));
+    }
 }
 
 impl Condition {
@@ -224,4 +237,24 @@ pub mod reason {
     pub const FIGHT: &str = "Fight";
     pub const REPAIR_FAILED: &str = "RepairFailed";
     pub const WATCH_FAILED: &str = "WatchFailed";
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn compacting_shares_equal_images_and_changes_no_value() {
+        let source = |image| json!({"image": {"ref": image}});
+        let json = json!({"resolvedSource": source("a"), "current": {"source": source("a")}, "installed": {"source": source("b")}});
+        let read = || serde_json::from_value::<Status>(json.clone()).unwrap();
+        let mut status = read();
+        status.compact();
+        assert_eq!(Arc::strong_count(status.resolved_source.as_ref().unwrap().image.as_ref().unwrap()), 2);
+        assert_eq!(status, read());
+    }
 }

@@ -1,5 +1,7 @@
 //! `davit history` and `davit rollback`
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::cluster::{self, Connection, Deployed};
@@ -78,7 +80,11 @@ pub async fn roll_back(args: Rollback) -> Outcome {
 /// With the logins and the signature check that the spec has now. The status shows addresses without credentials.
 fn guarded_like(asked: &Source, pinned: &Source) -> Source {
     let mut pinned = reached_by(asked, pinned);
-    pinned.image.iter_mut().zip(&asked.image).for_each(|(image, asked)| image.verify = asked.verify.clone());
+    pinned
+        .image
+        .iter_mut()
+        .zip(&asked.image)
+        .for_each(|(image, asked)| Arc::make_mut(image).verify = asked.verify.clone());
     let git = pinned.git.iter_mut().zip(&asked.git).map(|(git, asked)| (&mut git.repository, &asked.repository));
     let http = pinned.http.iter_mut().zip(&asked.http).map(|(http, asked)| (&mut http.url, &asked.url));
     for (address, asked) in git.chain(http).filter(|(address, asked)| **address == public_address(asked)) {
@@ -90,8 +96,11 @@ fn guarded_like(asked: &Source, pinned: &Source) -> Source {
 /// A stored source has lost its tag, which is what names the version of a bundle that declares none.
 fn tagged_like(asked: &Source, mut pinned: Source, version: &str) -> Source {
     let has_tag = |image: &ImageSource| crate::source::reference_parts(&image.reference).1.is_some();
-    if let Some(image) =
-        pinned.image.as_mut().filter(|image| !has_tag(image) && asked.image.as_ref().is_some_and(has_tag))
+    if let Some(image) = pinned
+        .image
+        .as_mut()
+        .filter(|image| !has_tag(image) && asked.image.as_deref().is_some_and(has_tag))
+        .map(Arc::make_mut)
     {
         let tagged = image.reference.replacen('@', &format!(":{version}@"), 1);
         if crate::source::is_pinned(&tagged) && !(version.len() == 12 && image.reference.contains(version)) {

@@ -68,7 +68,7 @@ pub struct Request {
     /// Content whose outcome the caller has already.
     pub known: Option<Target>,
     /// The revisions rendered with the same fields: where each came from, and its id.
-    pub stored: Vec<(Source, String)>,
+    pub stored: Box<[(Source, String)]>,
     pub current: Option<Arc<Revision>>,
     /// The current revision's content, and its place in a catalog.
     pub running: Option<Target>,

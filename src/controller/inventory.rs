@@ -83,7 +83,9 @@ impl Inventory {
         for record in self.state.records.iter_mut().filter(|record| is_lost(record)) {
             (record.pruned, record.proven, self.suspects_strays, self.unsaved) = (true, false, true, true);
         }
-        self.loaded.retain(|id, _| self.state.is_live(id));
+        for (_, revision) in self.loaded.extract_if(.., |id, _| !self.state.is_live(id)) {
+            context.shared.store.uncache(&revision);
+        }
         self.plan = Arc::new(Plan::new(&self.state, &self.loaded));
         context.shared.fleet.set_current(name, self.release());
         context.shared.cluster.signals.publish(&Topic::Deployment(name.into()));

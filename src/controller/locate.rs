@@ -78,7 +78,10 @@ pub fn reached_by(asked: &Source, pinned: &Source) -> Source {
         (_, Some(catalog)) => for_bundle(catalog, &image.reference),
         _ => image.registry.clone(),
     };
-    Source::of_image(ImageSource { registry, ..image.clone() })
+    if registry == image.registry && pinned.kind == Some(SourceType::Image) {
+        return pinned;
+    }
+    Source::of_image(ImageSource { registry, ..ImageSource::clone(image) })
 }
 
 /// Trust in a catalog's registry is no reason to drop the checks for another host that the catalog names.

@@ -53,9 +53,7 @@ impl Seen {
         let Object { mut metadata, spec, status } = parse(json)?;
         let spec = serde_json::from_str(spec.map_or("{}", RawValue::get));
         let mut status: Status = status.and_then(|status| serde_json::from_str(status.get()).ok()).unwrap_or_default();
-        // Lists grow by doubling as they are read, and these are kept for every BundleDeployment.
-        status.conditions.shrink_to_fit();
-        status.history.shrink_to_fit();
+        status.compact();
         metadata.finalizers.shrink_to_fit();
         Ok(Self {
             refresh: metadata.annotations.remove(names::REFRESH).unwrap_or_default(),

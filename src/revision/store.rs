@@ -273,6 +273,11 @@ impl Store {
         Ok(true)
     }
 
+    /// Frees what is cached of a revision that nothing is applied or pruned from.
+    pub fn uncache(&self, Revision { owner, id, layout, .. }: &Revision) {
+        parts(0..layout.header.size).for_each(|(part, _)| lock(&self.cache).remove(&part_name(owner, id, part)));
+    }
+
     /// Leaves the owner reference of an existing Secret alone: its absence is how an orphaning deletion shows.
     pub async fn save_state(&self, owner: Owner<'_>, state: &State, due: &HashMap<u64, u64>) -> Result<(), ApiError> {
         let (name, mut json) = (state_name(owner.name), json!(state));
