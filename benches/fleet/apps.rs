@@ -25,6 +25,8 @@ fn roll(lab: &Lab, watch: &Watch, manifests: &[Value], generation: u64) -> f64 {
 /// Milliseconds from sending the deletion of an account to seeing its successor.
 fn repair(lab: &Lab, accounts: &Watch, name: &str) -> f64 {
     let (uid, path) = (lab.uid(&account(name)), lab.path(&account(name)));
+    // Each meets a controller and an API server that are done with the last.
+    std::thread::sleep(Duration::from_millis(300));
     let began = Instant::now();
     lab.call("DELETE", &path, None).ok();
     (accounts.until(|seen| seen.name() == name && seen["metadata"]["uid"] != *uid) - began).as_secs_f64() * 1000.0
@@ -94,12 +96,8 @@ fn repair_under_load(count: usize) -> [(&'static str, f64); 3] {
     let victims: Vec<_> = (0..9).map(|index| account(&format!("victim-{index}"))).collect();
     lab.install(&victims);
     let accounts = Watch::of(&lab, &lab.collection(&account("")));
-    apply_all(&lab, &bundle_deployments(&lab, count * 3 / 2 + 100, 1));
-    let spaced = |victim: &Value| {
-        std::thread::sleep(Duration::from_millis(200));
-        repair(&lab, &accounts, victim.name())
-    };
-    let times: Vec<_> = victims.iter().map(spaced).collect();
+    apply_all(&lab, &bundle_deployments(&lab, count * 3 / 2 + 200, 1));
+    let times: Vec<_> = victims.iter().map(|victim| repair(&lab, &accounts, victim.name())).collect();
     [
         ("installs still queued after nine repairs", lab.controller().metric("davit_queue_depth")),
         ("the slowest of those repairs, ms", times.iter().copied().fold(0.0, f64::max)),

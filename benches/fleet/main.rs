@@ -24,7 +24,7 @@ fn main() {
     }
     let is_chosen = |part: &str| chosen.is_empty() || chosen.iter().any(|word| word == part);
     let runs = setting("BENCH_RUNS", 3).max(1);
-    println!("| Figure | Median | Each run |\n|---|---|---|");
+    println!("| Figure | Median of the runs | Each run |\n|---|---|---|");
     if is_chosen("fleet") {
         let counts = if std::env::var_os("BENCH_APPS").is_some() {
             vec![setting("BENCH_APPS", 0).max(1)]

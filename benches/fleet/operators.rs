@@ -50,9 +50,9 @@ fn pushed(lab: &Lab, folder: &Path) -> Vec<[String; 2]> {
 
 pub fn soak() -> Figures {
     let lab = new_lab();
-    let releases = match std::env::var_os("BENCH_OPERATORS") {
-        Some(folder) => pushed(&lab, Path::new(&folder)),
-        None => (0..OPERATORS).map(|index| generated(&lab, index)).collect(),
+    let (origin, releases) = match std::env::var_os("BENCH_OPERATORS") {
+        Some(folder) => ("given", pushed(&lab, Path::new(&folder))),
+        None => ("generated", (0..OPERATORS).map(|index| generated(&lab, index)).collect()),
     };
     // Real operators can conflict, lack a requirement, or wait for something that only their code creates. Those are passed over.
     let settled = |(index, images): (usize, &[String; 2])| {
@@ -68,10 +68,12 @@ pub fn soak() -> Figures {
         Some((index, bd))
     };
     let installed: Vec<_> = releases.iter().enumerate().filter_map(settled).take(OPERATORS).collect();
-    let subject = format!("{} operators", installed.len());
+    let subject = format!("{} {origin} operators", installed.len());
     let memory = || mebibytes(lab.controller().memory("VmRSS:"));
     let mut figures = named(&subject, [("memory once installed, MiB", memory())]);
 
+    let started = || lab.controller_log().matches("revision started").count();
+    let started_before = started();
     let (period, mut turn) = (Duration::from_secs(setting("BENCH_MINUTES", 20) * 60) / SAMPLES, 0);
     for sample in 1..=SAMPLES {
         let (end, mut sizes) = (Instant::now() + period, vec![memory()]);
@@ -88,9 +90,9 @@ pub fn soak() -> Figures {
         figures.extend(named(&subject, [(&name, median(sizes))]));
     }
     let totals = [
-        ("changes of version", turn as f64),
+        ("edits of the image", turn as f64),
+        ("revisions started", (started() - started_before) as f64),
         ("objects repaired", lab.controller().metric("davit_repairs_total")),
-        ("held at the end", installed.iter().filter(|(_, bd)| bd.is("Held")).count() as f64),
         ("peak memory, MiB", mebibytes(lab.controller().peak_memory())),
     ];
     [figures, named(&subject, totals)].concat()

@@ -28,8 +28,8 @@ pub fn report(runs: u64, measure: impl Fn() -> Figures) {
     let runs: Vec<_> = (0..runs).map(|_| measure()).collect();
     for (index, (name, _)) in runs[0].iter().enumerate() {
         let values: Vec<_> = runs.iter().map(|figures| figures[index].1).collect();
-        let each: Vec<_> = values.iter().map(|value| format!("{value:.1}")).collect();
-        println!("| {name} | {:.1} | {} |", median(values), each.join(", "));
+        let each: Vec<_> = values.iter().map(|value| format!("{value:.2}")).collect();
+        println!("| {name} | {:.2} | {} |", median(values), each.join(", "));
     }
 }
 
