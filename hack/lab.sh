@@ -26,6 +26,12 @@ open_lab() {
 
 close_lab() {
     trap '' HUP INT PIPE TERM
+    # Its log is about to go, and is all that can explain the failures that followed.
+    if [[ ${started[api-server]:-} ]] && ! kill -0 "${started[api-server]}" 2>/dev/null; then
+        echo "the API server ended by itself:" >&2
+        grep -E -m 1 -A 30 '^(panic|fatal error|F[0-9]{4} )' "$lab/api-server.log" >&2 ||
+            tail -n 20 "$lab/api-server.log" >&2 || true
+    fi
     exec 8>&-
     wait 2>/dev/null
     rm -rf "$lab"
