@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
-
 use super::seen::Seen;
 use super::vetting::Candidate;
 use super::worker::{Scene, Worker};
@@ -50,11 +48,15 @@ impl Worker {
                 }
             }
         }
-        let is_decided = if self.inventory.has_lost_requirements(spec) && !spec.suspend {
-            self.seeker.has_asked_the_source()
-        } else {
-            !self.seeker.is_fetching() && (self.seeker.error.is_none() || !seen.was_held_for_an_object())
-        };
+        self.tell_the_fleet(seen, spec);
+    }
+
+    fn tell_the_fleet(&mut self, seen: &Seen, spec: &Spec) {
+        let context = &self.context;
+        if let Some(listing) = self.seeker.running.take() {
+            self.inventory.relist(context, &seen.name, *listing);
+        }
+        let is_decided = !self.seeker.is_fetching() && (self.seeker.error.is_none() || !seen.was_held_for_an_object());
         if self.seeker.candidate.is_some() || is_decided {
             let is_news = context
                 .shared
@@ -64,15 +66,16 @@ impl Worker {
                 context.shared.cluster.signals.publish(&Topic::Fleet);
             }
         }
+        if spec.suspend || self.seeker.has_an_answer() || self.inventory.knows_requirements(spec) {
+            context.shared.fleet.set_recovering(&seen.name, None);
+        }
     }
 
     /// False if it has to be checked again first.
     async fn start(&mut self, seen: &Seen, spec: &Spec, candidate: &mut Candidate) -> Result<bool, ApiError> {
-        // A dependent that waits to be installed has a say, and after a restart it has yet to be fetched.
+        // A dependent has a say even if it waits to be installed or has lost its store, and so has yet to be fetched.
         let is_operator = self.inventory.current().is_some_and(|current| current.facts.operator.is_some());
-        if is_operator
-            && self.context.shared.fleet.undecided_until(&seen.name).is_some_and(|until| until > Instant::now())
-        {
+        if is_operator && self.context.shared.fleet.may_demand_more(&seen.name) {
             return Ok(false);
         }
         let may_strand = spec.upgrade.waives(HoldReason::RequiredByOthers, &candidate.revision.id);

@@ -13,7 +13,7 @@ use crate::api::{ObjectKey, Spec, condition};
 use crate::cluster::{ApiError, Topic};
 use crate::converge::Plan;
 use crate::fleet::Release;
-use crate::revision::{Ledger, Origin, Record, Revision, RolledBack, State};
+use crate::revision::{Ledger, Listing, Origin, Record, Revision, RolledBack, State};
 
 pub struct Inventory {
     pub state: State,
@@ -62,10 +62,23 @@ impl Inventory {
         self.current().is_some() && self.state.current().is_some_and(|record| wish.is_met_by(&record.origin))
     }
 
-    /// Whether what it requires of others was lost with the store, and is known again only after a fetch.
-    pub fn has_lost_requirements(&self, spec: &Spec) -> bool {
-        let lacks_listing = |record: &Record| spec.source.catalog.is_some() && record.origin.listing.is_none();
-        self.state.current().is_some_and(|record| self.current().is_none() || lacks_listing(record))
+    /// Whether it has what tells its requirements: the current revision, and for a follower its catalog's record.
+    pub fn knows_requirements(&self, spec: &Spec) -> bool {
+        let is_listed = |record: &Record| spec.source.catalog.is_none() || record.origin.listing.is_some();
+        self.state.current().is_none_or(|record| self.current().is_some() && is_listed(record))
+    }
+
+    /// Takes in a catalog's record of the current revision, unless it has one.
+    pub fn relist(&mut self, context: &Context, name: &str, listing: Listing) {
+        if let Some(record) = self.state.current_mut().filter(|record| record.origin.listing.is_none()) {
+            (record.origin.listing, self.unsaved) = (Some(listing), true);
+            self.announce(context, name);
+        }
+    }
+
+    fn announce(&self, context: &Context, name: &str) {
+        context.shared.fleet.set_current(name, self.release());
+        context.shared.cluster.signals.publish(&Topic::Fleet);
     }
 
     /// `None` unless it follows a catalog.
@@ -87,9 +100,8 @@ impl Inventory {
             context.shared.store.uncache(&revision);
         }
         self.plan = Arc::new(Plan::new(&self.state, &self.loaded));
-        context.shared.fleet.set_current(name, self.release());
+        self.announce(context, name);
         context.shared.cluster.signals.publish(&Topic::Deployment(name.into()));
-        context.shared.cluster.signals.publish(&Topic::Fleet);
     }
 
     /// Stores again what has gone from the store, as far as it is still in memory.
@@ -172,8 +184,7 @@ impl Inventory {
         if let Some(record) = self.state.current_mut().filter(|record| record.origin != origin) {
             (record.origin, self.unsaved) = (origin, true);
             // A listing brings requirements of its own.
-            context.shared.fleet.set_current(&seen.name, self.release());
-            context.shared.cluster.signals.publish(&Topic::Fleet);
+            self.announce(context, &seen.name);
         }
         Ok(())
     }

@@ -21,6 +21,8 @@ pub struct Target {
 pub struct Located {
     pub target: Target,
     pub notes: Vec<String>,
+    /// The catalog's record of the current revision.
+    pub running: Option<Listing>,
     /// The content, if it took that to pin it.
     pub files: Option<Files>,
 }
@@ -203,7 +205,7 @@ async fn in_catalog(context: &Context, request: &Request, source: &CatalogSource
     let target = match choice.next {
         None => {
             let running = request.running.clone().unwrap_or_default();
-            Target { listing: running.listing.or(choice.running), ..running }
+            Target { listing: running.listing.or(choice.running.clone()), ..running }
         }
         // Until it has started, pushing its tag again can mend it.
         Some(listing) => {
@@ -215,5 +217,5 @@ async fn in_catalog(context: &Context, request: &Request, source: &CatalogSource
             Target { pinned: pin(context, &image).await?, listing: Some(listing) }
         }
     };
-    Ok(Located { target, notes: choice.notes, files: None })
+    Ok(Located { target, notes: choice.notes, running: choice.running, files: None })
 }

@@ -201,16 +201,16 @@ async fn check_crd(client: &Client) -> Result<(), ApiError> {
 async fn open_all(context: &Arc<Context>) -> HashMap<String, Inventory> {
     let mut opened = HashMap::new();
     for (_, seen) in context.deployments.starting_with("", "").into_iter().filter(|(_, seen)| seen.needs_worker()) {
-        // Its worker tries again, and reports a failure.
-        let inventory = Inventory::open(context, &seen).await.ok();
-        let awaits_install = seen.status.pending.is_some() && seen.status.current.is_none();
-        let spec = seen.spec.as_deref().ok();
-        let has_lost =
-            inventory.as_ref().zip(spec).is_some_and(|(inventory, spec)| inventory.has_lost_requirements(spec));
-        if !seen.deleting && (seen.was_held_for_an_object() || awaits_install || has_lost) {
+        let awaits_install = !seen.deleting && seen.status.pending.is_some() && seen.status.current.is_none();
+        if seen.was_held_for_an_object() || awaits_install {
             context.shared.fleet.set_undecided(&seen.name, Instant::now() + backoff::LONGEST);
         }
-        opened.extend(inventory.map(|inventory| (seen.uid.clone(), inventory)));
+        // Its worker tries again, and reports a failure.
+        let Ok(inventory) = Inventory::open(context, &seen).await else { continue };
+        if !seen.deleting && seen.spec.as_ref().is_ok_and(|spec| !inventory.knows_requirements(spec)) {
+            context.shared.fleet.set_recovering(&seen.name, Some(Instant::now() + backoff::LONGEST));
+        }
+        opened.insert(seen.uid.clone(), inventory);
     }
     context.shared.store.end_preload();
     opened

@@ -18,6 +18,7 @@ use crate::backoff;
 use crate::catalog::Catalog;
 use crate::cluster::{Interest, Topic};
 use crate::render::Requirement;
+use crate::revision::Listing;
 use crate::source::{self, Retry};
 use crate::task::{Alarm, Job, Seat, Wake};
 
@@ -65,6 +66,8 @@ pub struct Seeker {
     /// What the last fetch that worked was pinned to.
     pub resolved: Option<Target>,
     pub notes: Vec<String>,
+    /// The catalog's record of what runs, until the worker has taken it.
+    pub running: Option<Box<Listing>>,
     /// Holding it spares the next poll a pull.
     catalog: Option<Arc<Catalog>>,
     read_catalog: Arc<OnceLock<Arc<Catalog>>>,
@@ -89,9 +92,9 @@ impl Seeker {
         self.job.is_some()
     }
 
-    /// Whether it knows where the source points, and not only the current revision's content.
-    pub fn has_asked_the_source(&self) -> bool {
-        self.resolved.is_some() && !self.used_current && self.job.is_none()
+    /// Whether a fetch has failed, or has told where the source points.
+    pub fn has_an_answer(&self) -> bool {
+        self.error.is_some() || (self.resolved.is_some() && !self.used_current && self.job.is_none())
     }
 
     /// Whether nothing has been learnt since the inputs changed.
@@ -208,11 +211,11 @@ impl Seeker {
         if is_new && outcome.is_err() {
             self.candidate = None;
         }
-        let Fetched { located: Located { target, notes, .. }, content } = match outcome {
+        let Fetched { located: Located { target, notes, running, .. }, content } = match outcome {
             Ok(fetched) => fetched,
             Err(error) => return self.fail(context, error, spec, wake),
         };
-        (self.failures, self.error, self.notes) = (0, None, notes);
+        (self.failures, self.error, self.notes, self.running) = (0, None, notes, running.map(Box::new));
         self.misrenders = if matches!(content, Content::Unrendered(_)) { self.misrenders.saturating_add(1) } else { 0 };
         match content {
             Content::Unrendered(cause) => {

@@ -43,6 +43,8 @@ struct Members {
     claims: HashMap<u64, Arc<Revision>>,
     /// Those whose candidate is not known yet, and how long that is worth waiting for.
     undecided: HashMap<String, Instant>,
+    /// Those whose requirements were lost and are being fetched again, and how long that is worth waiting for.
+    recovering: HashMap<String, Instant>,
 }
 
 #[derive(Default)]
@@ -161,6 +163,7 @@ impl Fleet {
         let mut members = lock(&self.0);
         members.set_current(name, None);
         members.by_name.remove(name);
+        members.recovering.remove(name);
         members.undecided.remove(name);
     }
 
@@ -200,6 +203,20 @@ impl Fleet {
     /// Until when another BundleDeployment may yet turn out to want an object.
     pub fn undecided_until(&self, asker: &str) -> Option<Instant> {
         lock(&self.0).undecided.iter().filter(|(name, _)| *name != asker).map(|(_, until)| *until).max()
+    }
+
+    pub fn set_recovering(&self, name: &str, until: Option<Instant>) {
+        let recovering = &mut lock(&self.0).recovering;
+        match until {
+            Some(until) => recovering.insert(name.into(), until),
+            None => recovering.remove(name),
+        };
+    }
+
+    /// Whether another BundleDeployment may yet turn out to require something.
+    pub fn may_demand_more(&self, asker: &str) -> bool {
+        let (members, now) = (lock(&self.0), Instant::now());
+        members.undecided.iter().chain(&members.recovering).any(|(name, until)| name != asker && *until > now)
     }
 
     pub fn profile(&self, name: &str) -> Option<Profile> {

@@ -353,16 +353,22 @@ fn a_provider_stays_held_for_its_dependent_across_a_restart_and_the_loss_of_its_
     let catalog = publish(&lab, &[&base, &user], &[]);
     let [provider, dependent] = ["base", "user"].map(|name| follow(&lab, &catalog, name, json!({}), json!({})));
     [&provider, &dependent].iter().for_each(|bd| runs(bd, "1.0.0"));
+    // An offer of its own must not keep it from learning again what it requires now.
+    dependent.set_upgrade(json!({"approval": "Manual"}));
+    let offer = entry(&lab, "user", "1.1.0").replacing("1.0.0").requiring(&lab, "base", "<2.0.0");
     let major = entry(&lab, "base", "2.0.0").replacing("1.0.0");
     publish(&lab, &[&base, &major, &user], &[]);
     provider.held("RequiredByOthers");
 
-    for (version, lost) in [("2.1.0", "nothing"), ("2.2.0", "davit.state."), ("2.3.0", "davit.")] {
+    let (state, store) = ("davit.state.", "davit.");
+    let rounds = [("nothing", false), (state, false), (store, false), (state, true), (store, true)];
+    for (minor, (lost, has_offer)) in (1..).zip(rounds) {
+        let version = &*format!("2.{minor}.0");
         lab.kill_controller();
         dependent.stored(lost).iter().for_each(|secret| lab.delete(secret));
         // Another offer tells the new controller's hold from the one that the old left in the status.
         let newer = entry(&lab, "base", version).replacing("2.0.0").edge(json!({"skipRange": format!("<{version}")}));
-        publish(&lab, &[&base, &major, &newer, &user], &[]);
+        publish(&lab, &[&base, &major, &newer, &user, &offer][..4 + usize::from(has_offer)], &[]);
         lab.start_controller(&[]);
         eventually_eq(|| provider.status()["pending"]["version"].clone(), version);
         assert_mentions(&provider.held("RequiredByOthers"), &[&dependent.name]);
@@ -370,7 +376,7 @@ fn a_provider_stays_held_for_its_dependent_across_a_restart_and_the_loss_of_its_
     }
 
     dependent.uninstall();
-    runs(&provider, "2.3.0");
+    runs(&provider, "2.5.0");
 }
 
 #[test]
