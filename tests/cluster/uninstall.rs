@@ -96,7 +96,7 @@ fn an_operator_outlives_the_resources_that_it_must_finalize() {
     let uids = (lab.uid(&operator), lab.uid(&role));
 
     lab.delete(&bd.manifest);
-    assert_mentions(&bd.wait_for_message("Ready", "slow").to_string(), &["example.com/cleanup"]);
+    assert_mentions(&bd.wait_for_message("Ready", "example.com/cleanup").to_string(), &["slow"]);
     assert_eq!((lab.uid(&operator), lab.uid(&role)), uids);
 
     lab.patch(&widget, json!({"metadata": {"finalizers": null}}));
