@@ -37,9 +37,15 @@ fn requests(lab: &Lab) -> usize {
     lab.requests().iter().filter(|request| request.verb != "watch").count()
 }
 
+/// The apps are spread over namespaces, since the Deployment controller's work in one grows with the square of its size.
 pub fn install_seconds(count: usize) -> f64 {
-    let lab = new_lab();
-    roll(&lab, &Watch::of(&lab, BUNDLE_DEPLOYMENTS), &bundle_deployments(&lab, count, 1), 1)
+    let (lab, size) = (new_lab(), setting("BENCH_PER_NAMESPACE", 100).max(1) as usize);
+    let mut manifests = bundle_deployments(&lab, count, 1);
+    for (index, neighbours) in manifests.chunks_mut(size).enumerate() {
+        let home = lab.apply(&namespace(&format!("apps-{index}")));
+        neighbours.iter_mut().for_each(|manifest| manifest["spec"]["installNamespace"] = home.name().into());
+    }
+    roll(&lab, &Watch::of(&lab, BUNDLE_DEPLOYMENTS), &manifests, 1)
 }
 
 fn floor_seconds(count: usize) -> f64 {
