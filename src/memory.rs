@@ -1,11 +1,18 @@
-//! Keeps glibc's allocator from holding on to what davit has freed.
-//!
-//! By default it has eight arenas for each core, and learns to keep large blocks. A burst of installs would then set the
-//! controller's size for good.
+//! Tunes glibc's allocator. Call one of the `favour` functions, before any thread starts.
 #![expect(unsafe_code, reason = "glibc's settings have no safe binding")]
 
-/// To be called before any thread starts.
-pub fn tune() {
+/// For a short run on several threads, whose heaps would otherwise grow by one system call for each page.
+pub fn favour_speed() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: the call takes plain integers, and no other thread is allocating.
+    unsafe {
+        libc::mallopt(libc::M_TOP_PAD, 32 << 20);
+    }
+}
+
+/// By default there are eight arenas for each core, which learn to keep large blocks. A burst of installs would then set
+/// the controller's size for good.
+pub fn favour_size() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: these calls take plain integers, and no other thread is allocating.
     unsafe {

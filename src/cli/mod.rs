@@ -102,8 +102,14 @@ pub fn run() -> ExitCode {
 }
 
 fn execute(command: Command) -> Outcome {
-    crate::memory::tune();
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(8 << 20).build()?;
+    match command {
+        Command::Render(_) | Command::Rbac(_) | Command::Diff(_) => crate::memory::favour_speed(),
+        _ => crate::memory::favour_size(),
+    }
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(crate::parallel::STACK_BYTES)
+        .build()?;
     let work: std::pin::Pin<Box<dyn Future<Output = Outcome>>> = match command {
         Command::Status(args) => Box::pin(status::run(args)),
         Command::Install(args) => Box::pin(install::run(args)),

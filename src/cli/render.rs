@@ -2,6 +2,8 @@
 
 use super::cluster::ClusterArgs;
 use super::rendering::Rendering;
+use crate::parallel;
+use crate::preflight::least::Shipped;
 use crate::render::to_yaml;
 
 #[derive(clap::Args)]
@@ -18,6 +20,9 @@ pub struct Args {
 pub async fn run(args: Args) -> super::Outcome {
     let bundles = args.rendering.load(&args.bundle, &args.cluster).await?;
     // The process is about to end, and freeing every value would only delay that.
-    let mut objects = bundles.leak().iter().flat_map(|bundle| &bundle.objects);
-    objects.try_for_each(|object| super::print(&format!("---\n{}", to_yaml(&object.body))))
+    for bundle in bundles.leak() {
+        let texts = parallel::map(&bundle.objects, parallel::threads(), || |object: &Shipped| to_yaml(&object.body));
+        texts.iter().flat_map(|text| ["---\n", text]).try_for_each(super::print)?;
+    }
+    Ok(())
 }

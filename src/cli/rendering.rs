@@ -15,6 +15,7 @@ use crate::api::Spec;
 use crate::cluster::Client;
 use crate::controller::preview::Preview;
 use crate::limits::Limits;
+use crate::parallel;
 use crate::preflight::least::Shipped;
 use crate::render::{self, Format, Options};
 use crate::source::{self, Files, Sources};
@@ -120,6 +121,7 @@ impl Rendering {
             cluster: render::Capabilities { version: self.kube_version.clone(), apis: self.api_versions.clone() },
             patches: list(self.patches.as_deref(), &self.limits)?,
             images: list(self.images.as_deref(), &self.limits)?,
+            threads: parallel::threads(),
         };
         let files = during(&format!("reading {bundle}"), fetch(bundle, self)).await?;
         let files = files.within(self.directory.as_deref().unwrap_or_default())?;

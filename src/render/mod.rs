@@ -5,6 +5,7 @@
 mod clean;
 mod finish;
 mod format;
+mod gather;
 mod helm;
 mod images;
 mod kustomize;
@@ -91,8 +92,12 @@ pub fn render(files: &Files, options: &Options, limits: &Limits) -> Result<Rende
     let (mut operator, mut secrets) = (None, Vec::new());
     let (objects, version) = match format {
         Format::Plain | Format::Kustomize => {
-            let read = if format == Format::Plain { plain::read } else { kustomize::read };
-            let objects = complete(read(files, limits, &mut warnings)?, format, options, limits, &mut warnings)?;
+            let objects = if format == Format::Plain {
+                plain::read(files, options.threads, limits, &mut warnings)?
+            } else {
+                kustomize::read(files, limits, &mut warnings)?
+            };
+            let objects = complete(objects, format, options, limits, &mut warnings)?;
             let version = plain::version(&objects);
             (objects, version)
         }

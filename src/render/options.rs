@@ -27,6 +27,8 @@ pub struct Options {
     pub cluster: Capabilities,
     pub patches: Vec<Patch>,
     pub images: Vec<ImageRule>,
+    /// How many files may be read at a time. The controller leaves it unset, and works on many bundles instead.
+    pub threads: usize,
 }
 
 impl Options {

@@ -56,7 +56,7 @@ pub fn read(
     let namespace = options.namespace.as_str();
     let config = config::Config::read(options.deployment_config.as_ref(), warnings)?;
     let mut out = Output::new(namespace, limits, warnings);
-    let csv = shipped::read(files, limits, &mut out)?;
+    let csv = shipped::read(files, options.threads, limits, &mut out)?;
     let metadata = Metadata::read(files, &csv, limits, out.warnings)?;
     let targets = Targets::choose(&csv, namespace, options.watch_namespaces.as_deref())?;
     steps.note_url(csv::field(&csv.spec, "manualStepsUrl").as_str(), &csv.origin)?;

@@ -9,15 +9,15 @@ use super::kinds::{self, Verdict};
 use super::output::{Output, items, maps_in};
 use crate::api::kinds::CRD;
 use crate::limits::Limits;
-use crate::render::manifest::{Collector, Manifest};
+use crate::render::manifest::Manifest;
 use crate::render::report::{Warnings, quoted};
-use crate::render::{Error, Object, plain};
+use crate::render::{Error, Object, gather, plain};
 use crate::source::Files;
 
 /// Adds them to the output, all but the ClusterServiceVersion.
-pub fn read(files: &Files, limits: &Limits, out: &mut Output) -> Result<Csv, Error> {
+pub fn read(files: &Files, threads: usize, limits: &Limits, out: &mut Output) -> Result<Csv, Error> {
     let mut csv: Option<Manifest> = None;
-    for mut manifest in manifests(files, limits, out.warnings)? {
+    for mut manifest in manifests(files, threads, limits, out.warnings)? {
         if manifest.fields.get("kind").is_some_and(|kind| kind == "ClusterServiceVersion") {
             if let Some(earlier) = csv.replace(manifest) {
                 out.warnings.add(&earlier.origin, "skipped, since a later ClusterServiceVersion takes its place");
@@ -38,18 +38,18 @@ pub fn read(files: &Files, limits: &Limits, out: &mut Output) -> Result<Csv, Err
     Csv::new(csv.ok_or_else(missing)?, out.warnings)
 }
 
-fn manifests(files: &Files, limits: &Limits, warnings: &mut Warnings) -> Result<Vec<Manifest>, Error> {
-    let mut collector = Collector::new(limits);
+fn manifests(files: &Files, threads: usize, limits: &Limits, warnings: &mut Warnings) -> Result<Vec<Manifest>, Error> {
+    let mut wanted = Vec::new();
     for (path, data) in files.iter().filter(|(path, _)| !plain::is_hidden(path) && !plain::is_companion(path)) {
         match path.strip_prefix("manifests/") {
             Some(name) if name.contains('/') => {
                 warnings.add(path, "skipped, since OLM reads no subfolder of manifests/")
             }
-            Some(_) => collector.add(path, data, warnings)?,
+            Some(_) => wanted.push((path, &data[..])),
             None => {}
         }
     }
-    Ok(collector.into_manifests())
+    gather::manifests(&wanted, threads, limits, warnings, |_, error| error)
 }
 
 fn is_default_account(Manifest { fields, origin }: &Manifest, warnings: &mut Warnings) -> bool {

@@ -54,11 +54,19 @@ pub struct Budget {
     spent: Cost,
     alias_nodes: u64,
     anchor_memory: u64,
+    most_memory: u64,
 }
 
 impl Budget {
     pub fn new(limits: &Limits) -> Self {
-        Self { limits: *limits, spent: Cost::default(), alias_nodes: 0, anchor_memory: 0 }
+        let most_memory = 2 * limits.bundle_bytes() + SPARE_MEMORY;
+        Self { limits: *limits, spent: Cost::default(), alias_nodes: 0, anchor_memory: 0, most_memory }
+    }
+
+    /// An even share of the memory. It allows no aliases, whose limit depends on all the text before them.
+    pub fn one_of(count: usize, limits: &Limits) -> Self {
+        let whole = Self::new(&Limits { max_yaml_alias_nodes: 0, ..*limits });
+        Self { most_memory: whole.most_memory / count.max(1) as u64, ..whole }
     }
 
     pub fn spent(&self) -> Cost {
@@ -79,9 +87,8 @@ impl Budget {
 
     pub fn spend(&mut self, cost: Cost) -> Result<(), String> {
         self.spent = self.spent + cost;
-        let most = 2 * self.limits.bundle_bytes() + SPARE_MEMORY;
-        if self.spent.memory + self.anchor_memory > most {
-            let mib = most >> 20;
+        if self.spent.memory + self.anchor_memory > self.most_memory {
+            let mib = self.most_memory >> 20;
             return Err(format!(
                 "the bundle's values need more than {mib} MiB of memory; split it, or raise --max-bundle-mib"
             ));

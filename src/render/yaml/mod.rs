@@ -105,6 +105,11 @@ impl Reader {
         Self { budget: Budget::new(limits) }
     }
 
+    /// Whatever `count` of these accept between them, one [`Reader::new`] accepts too.
+    pub fn one_of(count: usize, limits: &Limits) -> Self {
+        Self { budget: Budget::one_of(count, limits) }
+    }
+
     /// The documents that are not empty or null.
     pub fn values(&mut self, path: &str, data: &[u8], warnings: &mut Warnings) -> Result<Vec<Value>, Error> {
         let mut values = Vec::new();
