@@ -22,14 +22,16 @@ fn roll(lab: &Lab, watch: &Watch, manifests: &[Value], generation: u64) -> f64 {
     (watch.until_all(manifests, "Installed", generation) - began).as_secs_f64()
 }
 
-/// Milliseconds from sending the deletion of an account to seeing its successor.
-fn repair(lab: &Lab, accounts: &Watch, name: &str) -> f64 {
+/// Milliseconds from sending the deletion of an account to seeing its successor, and to the answer to that request.
+fn repair(lab: &Lab, accounts: &Watch, name: &str) -> (f64, f64) {
     let (uid, path) = (lab.uid(&account(name)), lab.path(&account(name)));
     // Each meets a controller and an API server that are done with the last.
     std::thread::sleep(Duration::from_millis(300));
     let began = Instant::now();
     lab.call("DELETE", &path, None).ok();
-    (accounts.until(|seen| seen.name() == name && seen["metadata"]["uid"] != *uid) - began).as_secs_f64() * 1000.0
+    let deleted = began.elapsed();
+    let repaired = accounts.until(|seen| seen.name() == name && seen["metadata"]["uid"] != *uid) - began;
+    (repaired.as_secs_f64() * 1000.0, deleted.as_secs_f64() * 1000.0)
 }
 
 fn requests(lab: &Lab) -> usize {
@@ -68,7 +70,7 @@ pub fn fleet(count: usize) -> Figures {
         figures.extend(named(&format!("{subject}, {step}"), measured));
     }
     let accounts = Watch::of(&lab, &lab.collection(&account("")));
-    let times: Vec<_> = (0..count.min(REPAIRS)).map(|index| repair(&lab, &accounts, &name(index))).collect();
+    let times: Vec<_> = (0..count.min(REPAIRS)).map(|index| repair(&lab, &accounts, &name(index)).0).collect();
     let (per_repair, peak, written) = (since_last(times.len()), lab.controller().peak_memory(), lab.writes().len());
     lab.start_controller(&[]);
     let measured = [
@@ -97,16 +99,18 @@ fn edit_while_down(lab: &Lab, name: &str) -> f64 {
 }
 
 /// It asks for more than `count` installs, so that as many are still queued at the last repair.
-fn repair_under_load(count: usize) -> [(&'static str, f64); 3] {
+fn repair_under_load(count: usize) -> [(&'static str, f64); 4] {
     let lab = new_lab();
     let victims: Vec<_> = (0..9).map(|index| account(&format!("victim-{index}"))).collect();
     lab.install(&victims);
     let accounts = Watch::of(&lab, &lab.collection(&account("")));
     apply_all(&lab, &bundle_deployments(&lab, count * 3 / 2 + 200, 1));
-    let times: Vec<_> = victims.iter().map(|victim| repair(&lab, &accounts, victim.name())).collect();
+    let (times, deletions): (Vec<_>, Vec<_>) =
+        victims.iter().map(|victim| repair(&lab, &accounts, victim.name())).unzip();
     [
         ("installs still queued after nine repairs", lab.controller().metric("davit_queue_depth")),
         ("the slowest of those repairs, ms", times.iter().copied().fold(0.0, f64::max)),
         ("their median, ms", median(times)),
+        ("the median of the deletions alone, ms", median(deletions)),
     ]
 }

@@ -4,11 +4,13 @@ use std::collections::HashSet;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 use std::sync::mpsc::{Receiver, channel};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::lab::*;
 
 const CONNECTIONS: usize = 16;
+const MOST_WATCHES: usize = 100;
 const PATIENCE: Duration = Duration::from_secs(600);
 pub const BUNDLE_DEPLOYMENTS: &str = "/apis/core.rukpak.io/v1alpha2/bundledeployments";
 
@@ -62,21 +64,31 @@ pub fn bundle_deployment(name: &str, namespace: &str, image: &str) -> Value {
 
 /// The objects of a collection as they change, each with the moment at which it arrived.
 pub struct Watch {
-    kubectl: Child,
+    kubectl: Arc<Mutex<Option<Child>>>,
     objects: Receiver<(Instant, Value)>,
 }
 
 impl Watch {
     pub fn of(lab: &Lab, collection: &str) -> Self {
         let mut command = lab.as_administrator(tool("kubectl"));
-        let mut kubectl =
-            command.args(["get", "--raw", &format!("{collection}?watch=true")]).stdout(Stdio::piped()).spawn().unwrap();
-        let (lines, (sender, objects)) = (BufReader::new(kubectl.stdout.take().unwrap()).lines(), channel());
+        command.args(["get", "--raw", &format!("{collection}?watch=true")]).stdout(Stdio::piped());
+        let (kubectl, (sender, objects)) = (Arc::new(Mutex::new(Some(command.spawn().unwrap()))), channel());
+        let running = kubectl.clone();
         std::thread::spawn(move || {
-            for line in lines.map_while(Result::ok) {
-                let arrived = Instant::now();
-                let _ =
-                    sender.send((arrived, serde_json::from_str::<Value>(&line).unwrap_or_default()["object"].take()));
+            // A busy API server ends a watch that falls behind. The next one starts with every object as it is.
+            for _ in 0..MOST_WATCHES {
+                let Some(output) = running.lock().unwrap().as_mut().and_then(|child| child.stdout.take()) else {
+                    return;
+                };
+                for line in BufReader::new(output).lines().map_while(Result::ok) {
+                    let arrived = Instant::now();
+                    let mut event = serde_json::from_str::<Value>(&line).unwrap_or_default();
+                    let _ = sender.send((arrived, event["object"].take()));
+                }
+                if let Some(child) = running.lock().unwrap().as_mut() {
+                    child.wait().unwrap();
+                    *child = command.spawn().unwrap();
+                }
             }
         });
         Self { kubectl, objects }
@@ -105,7 +117,9 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let _ = self.kubectl.kill();
-        let _ = self.kubectl.wait();
+        if let Some(mut kubectl) = self.kubectl.lock().unwrap().take() {
+            let _ = kubectl.kill();
+            let _ = kubectl.wait();
+        }
     }
 }
