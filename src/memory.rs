@@ -4,9 +4,15 @@
 /// For a short run on several threads, whose heaps would otherwise grow by one system call for each page.
 pub fn favour_speed() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: the call takes plain integers, and no other thread is allocating.
+    // SAFETY: the calls take plain integers and a pointer to a live value, and no other thread is allocating.
     unsafe {
-        libc::mallopt(libc::M_TOP_PAD, 32 << 20);
+        // Each thread's heap reserves 64 MiB of address space, which `ulimit -v` may not allow.
+        let mut space = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        if libc::getrlimit(libc::RLIMIT_AS, &raw mut space) == 0 && space.rlim_cur == libc::RLIM_INFINITY {
+            libc::mallopt(libc::M_TOP_PAD, 32 << 20);
+        } else {
+            favour_size();
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Reads many files of manifests. The outcome is the same on any number of threads.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use super::Error;
 use super::manifest::{Collector, Manifest};
 use super::report::Warnings;
@@ -27,16 +29,20 @@ pub fn manifests(
 /// Gives up where the order of the files could matter: at an error, a warning, an alias or a limit.
 fn at_once(files: &[(&str, &[u8])], threads: usize, limits: &Limits) -> Option<Vec<Manifest>> {
     let threads = Some(threads.min(files.len())).filter(|threads| *threads > 1)?;
+    let count = &AtomicUsize::new(0);
+    let has_room = || count.load(Ordering::Relaxed) <= limits.max_objects;
     let read = parallel::map(files, threads, || {
         let mut collector = Some(Collector::one_of(threads, limits));
         move |(path, data): &(&str, &[u8])| {
-            let (mut sound, mut warnings) = (collector.take()?, Warnings::default());
+            let (mut sound, mut warnings) = (collector.take().filter(|_| has_room())?, Warnings::default());
             sound.add(path, data, &mut warnings).ok().filter(|()| warnings.into_lines().is_empty())?;
-            Some(collector.insert(sound).take_manifests())
+            let manifests = collector.insert(sound).take_manifests();
+            count.fetch_add(manifests.len(), Ordering::Relaxed);
+            Some(manifests)
         }
     });
-    let manifests = Vec::from_iter(read.into_iter().collect::<Option<Vec<_>>>()?.into_iter().flatten());
-    (manifests.len() <= limits.max_objects).then_some(manifests)
+    let read: Vec<_> = read.into_iter().collect::<Option<_>>()?;
+    has_room().then(|| read.into_iter().flatten().collect())
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! `davit render` and kubectl agree on what YAML means.
+//! `davit render` agrees with kubectl on what YAML means, and keeps its memory bounded.
 
 #[path = "../../src/render/yaml/tests/random.rs"]
 mod random;
@@ -49,4 +49,26 @@ fn unquoted_values_and_keys_mean_the_same_to_both() {
     let scalars = words.into_iter().chain(numeric).enumerate();
     let manifest = |(index, text)| format!("---\n{HEAD}  name: s{index}\nspec:\n  {text}: {text}\n");
     assert_agree(&Vec::from_iter(scalars.map(manifest)));
+}
+
+#[test]
+fn files_that_expand_are_rendered_or_refused_in_bounded_memory() {
+    let render_copies = |text: &dyn Fn(usize) -> String| {
+        let folder = Scratch::new();
+        (0..60).for_each(|index| drop(folder.write(&format!("{index}.json"), text(index))));
+        let mut shell = Command::new("/bin/sh");
+        // Each thread's stack counts, so their number must not depend on the machine.
+        shell.env("TOKIO_WORKER_THREADS", "1").args(["-c", r#"ulimit -v 350000 && exec "$0" render "$1" >/dev/null"#]);
+        Run::of(shell.arg(davit(&[]).get_program()).arg(folder.join("")))
+    };
+    // Each prints as 8 MB.
+    let indented = (0..100).fold(json!("a\n".repeat(40_000)), |inner, _| json!({"a": inner}));
+    let deep = |index| object("example.com/v1", "Deep", &format!("n{index}")).with(json!({"spec": indented}));
+    render_copies(&|index| deep(index).to_string()).output();
+
+    // Each item gets a copy of the type.
+    let list =
+        json!({"apiVersion": format!("{}/v1", "x".repeat(490)), "kind": "ItemList", "items": vec![json!({}); 9000]});
+    let error = render_copies(&|_| list.to_string()).error();
+    assert!(error.contains("more than 10000 objects"), "{error}");
 }
