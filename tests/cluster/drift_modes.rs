@@ -78,6 +78,8 @@ fn report_names_what_has_drifted_and_changes_nothing() {
 
     lab.patch(&settings(""), settings("edited"));
     lab.delete(&deleted);
+    // An edit is reported only after a dry run, so the later deletion can show first.
+    bd.wait_for_message("Drifted", "settings");
     bd.wait_for_message("Drifted", "vanished");
     let message = bd.wait("Drifted", true, "Report");
     assert!(message.contains("settings") && !message.contains("intact"), "{message}");
