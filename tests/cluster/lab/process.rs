@@ -1,12 +1,14 @@
 //! Programs, ports and folders.
 
 use std::fs::{self, File};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{LazyLock, Mutex};
+
+use tokio::net::TcpSocket;
 
 use super::eventually;
 
@@ -131,7 +133,10 @@ pub fn free_address() -> SocketAddr {
     loop {
         let port = 20_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 12_000) as u16;
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-        if TcpListener::bind(address).is_ok() {
+        // It must not listen: a child that another thread is starting holds a copy, which would keep the port taken.
+        let probe = TcpSocket::new_v4().unwrap();
+        probe.set_reuseaddr(true).unwrap();
+        if probe.bind(address).is_ok() {
             return address;
         }
     }
