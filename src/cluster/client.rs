@@ -14,15 +14,13 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
 use super::election::Term;
+use super::traffic::{Lane, Traffic};
 use super::{ApiError, proxy};
-use crate::task::Gate;
 use crate::text;
 
 /// A little over the 30 s that the slowest admission webhook may take.
 pub(super) const DEADLINE: Duration = Duration::from_secs(35);
 pub(super) const LARGEST_REPLY: usize = 256 << 20;
-/// Enough to keep an API server busy, and too few to flood it.
-const REQUESTS_AT_ONCE: usize = 24;
 const THROTTLED_TRIES: u32 = 3;
 const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -30,8 +28,8 @@ const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove
 pub struct Client {
     inner: kube::Client,
     impersonated: Option<Arc<str>>,
-    gate: Gate,
-    urgent_gate: Gate,
+    traffic: Arc<Traffic>,
+    lane: Lane,
     term: Option<Term>,
     reach: Reach,
 }
@@ -164,14 +162,18 @@ impl Client {
             .headers
             .push((header::USER_AGENT, http::HeaderValue::from_static(concat!("davit/", env!("CARGO_PKG_VERSION")))));
         let inner = kube::Client::try_from(config).map_err(|error| unusable(&error))?;
-        Ok(Self { inner, impersonated: None, gate: gate(), urgent_gate: gate(), term: None, reach: Reach::Everything })
+        Ok(Self::over(inner, Reach::Everything))
     }
 
     /// A client that sends nothing, for work that needs a cluster only now and then.
     pub fn offline() -> Result<Self, ApiError> {
         let config = kube::Config::new(http::Uri::from_static("http://offline.invalid"));
         let inner = kube::Client::try_from(config).map_err(|error| unusable(&error))?;
-        Ok(Self { inner, impersonated: None, gate: gate(), urgent_gate: gate(), term: None, reach: Reach::Nothing })
+        Ok(Self::over(inner, Reach::Nothing))
+    }
+
+    fn over(inner: kube::Client, reach: Reach) -> Self {
+        Self { inner, impersonated: None, traffic: Traffic::new().into(), lane: Lane::Rollouts, term: None, reach }
     }
 
     pub fn is_offline(&self) -> bool {
@@ -184,9 +186,14 @@ impl Client {
         Self { reach, ..self.clone() }
     }
 
-    /// A client that sends nothing outside `term`. Its requests never delay this one's, which renew the term.
+    /// A client that sends nothing outside `term`.
     pub fn during(&self, term: Term) -> Self {
-        Self { gate: gate(), urgent_gate: gate(), term: Some(term), ..self.clone() }
+        Self { term: Some(term), ..self.clone() }
+    }
+
+    /// A client that leaves the API server time for repairs. Its requests never delay this one's, which renew the term.
+    pub fn paced(&self) -> Self {
+        Self { traffic: Traffic::paced().into(), ..self.clone() }
     }
 
     /// A client that shares this one's connections and has only `user`'s rights.
@@ -194,9 +201,8 @@ impl Client {
         Self { impersonated: user.map(Arc::from), ..self.clone() }
     }
 
-    /// A client whose requests do not queue behind those of installs.
-    pub fn urgent(&self) -> Self {
-        Self { gate: self.urgent_gate.clone(), ..self.clone() }
+    pub fn in_lane(&self, lane: Lane) -> Self {
+        Self { lane, ..self.clone() }
     }
 
     pub fn impersonated(&self) -> Option<&str> {
@@ -205,7 +211,7 @@ impl Client {
 
     /// Sends a request and reads its whole reply.
     pub(super) async fn call(&self, request: Request) -> Result<Reply, ApiError> {
-        let _seat = self.gate.enter().await;
+        let _seats = self.traffic.enter(self.lane).await;
         // Boxed: every caller's future would otherwise hold room for this one.
         let exchange = Box::pin(async {
             let (head, body) = self.open(request).await?.into_parts();
@@ -263,10 +269,6 @@ impl Client {
 
 fn unusable(error: &dyn std::error::Error) -> ApiError {
     ApiError::other(format!("no usable cluster configuration; set KUBECONFIG: {}", text::with_causes(error)))
-}
-
-fn gate() -> Gate {
-    Gate::new(REQUESTS_AT_ONCE, Duration::from_secs(1))
 }
 
 pub(super) fn no_answer() -> ApiError {

@@ -7,6 +7,7 @@ mod error;
 mod mirror;
 mod proxy;
 mod signals;
+mod traffic;
 mod verbs;
 mod watch;
 
@@ -18,6 +19,7 @@ pub use election::Election;
 pub use error::{ApiError, redact};
 pub use mirror::{Mirror, Name, Observer, WatchState};
 pub use signals::{Interest, Signals, Topic};
+pub use traffic::Lane;
 pub use verbs::{Apply, List, Precondition};
 pub use watch::{Query, Timing, Watcher};
 
@@ -34,8 +36,8 @@ pub struct Cluster {
 impl Cluster {
     /// Starts the watches that keep discovery current.
     pub fn start(client: Client, timing: Timing) -> Self {
-        let discovery = Arc::new(Discovery::new(client.urgent()));
-        let watcher = Watcher::new(client.urgent(), discovery.clone(), timing);
+        let discovery = Arc::new(Discovery::new(client.in_lane(Lane::Urgent)));
+        let watcher = Watcher::new(client.in_lane(Lane::Urgent), discovery.clone(), timing);
         let signals = Signals::start(watcher.clone(), discovery.clone());
         Self { client, discovery, watcher, signals }
     }

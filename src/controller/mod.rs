@@ -162,7 +162,7 @@ fn start(
 
 /// Nothing is read before this, so all that an earlier leader wrote is seen.
 async fn lead(settings: Settings, client: Client, standing: &Standing, metrics: Arc<metrics::Metrics>) {
-    let (context, mut changes) = start(settings, client, metrics);
+    let (context, mut changes) = start(settings, client.paced(), metrics);
     standing.lead(&context);
     persist("cannot read the stored revisions", || context.shared.store.preload()).await;
     context.shared.watches.settled().await;

@@ -6,7 +6,7 @@ use super::retry::Retry;
 use super::seen::Seen;
 use super::{Context, events};
 use crate::api::Status;
-use crate::cluster::{Apply, View};
+use crate::cluster::{Apply, Lane, View};
 use crate::hash;
 use crate::task::Alarm;
 
@@ -28,7 +28,8 @@ impl Reporter {
             return;
         }
         let path = format!("{}/status", seen.path());
-        let outcome = context.shared.cluster.client.urgent().patch(path, &patch, Apply::write(View::Full)).await;
+        let client = context.shared.cluster.client.in_lane(Lane::Records);
+        let outcome = client.patch(path, &patch, Apply::write(View::Full)).await;
         match self.retry.note(outcome.and_then(|reply| context.deployments.absorb(&reply.body)), alarm) {
             Some(written) => {
                 self.sent = Some((digest, written.resource_version.clone()));

@@ -23,6 +23,7 @@ impl Worker {
     pub async fn converge(&mut self, seen: &Seen, spec: &Arc<Spec>) -> Option<Outlook> {
         self.keep_books(seen).await;
         self.choose(seen, spec).await;
+        let was_applied = self.is_applied();
         let (mut session, mut progress) = self.roll_out(seen, spec).await;
         self.seat = None;
         let mut timed_out = self.is_overdue(spec);
@@ -38,7 +39,7 @@ impl Worker {
 
         let satisfied = self.inventory.satisfies(&self.seeker.wish(spec));
         let next = self.next(spec);
-        let applied = self.inventory.state.current().is_some_and(|record| record.applied);
+        let applied = self.is_applied();
         let is_under_way =
             matches!(next, Next::Working(_)) && !satisfied || (satisfied && !applied && progress.failures.is_empty());
         let is_new = seen.status.observed_generation != seen.generation;
@@ -47,6 +48,11 @@ impl Worker {
             && self.seeker.began().map_or(self.seeker.is_fetching(), |began| !self.alarm.due(began + QUIET));
         // Health is about to change again, and the end of the repair starts another pass.
         if is_quiet || (progress.repairing && !is_new) {
+            return None;
+        }
+        // Health may have come while the end of the rollout was stored. A second look can save a write of status.
+        if applied && !was_applied && !progress.unhealthy.is_empty() {
+            self.wake.notify_one();
             return None;
         }
         Some(Outlook {
@@ -63,6 +69,10 @@ impl Worker {
             warnings: self.warnings(spec),
             strays,
         })
+    }
+
+    fn is_applied(&self) -> bool {
+        self.inventory.state.current().is_some_and(|record| record.applied)
     }
 
     async fn keep_books(&mut self, seen: &Seen) {
@@ -82,7 +92,7 @@ impl Worker {
     }
 
     async fn save(&mut self, seen: &Seen) {
-        let applied = self.inventory.state.current().is_some_and(|record| record.applied);
+        let applied = self.is_applied();
         // During a rollout the ledger changes all the time, and its loss would cost only some applies.
         self.inventory.unsaved |=
             std::mem::take(&mut self.rollout.must_store) | (applied && std::mem::take(&mut self.rollout.should_store));

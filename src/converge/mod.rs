@@ -47,7 +47,7 @@ pub use write::{Effect, Failure, Purpose};
 use self::live::Live;
 use crate::api::{Drift, DriftMode, GroupKind, ObjectKey, Recreate};
 use crate::certificate::Keyring;
-use crate::cluster::{ApiError, Client, Cluster, Topic};
+use crate::cluster::{ApiError, Client, Cluster, Lane, Topic};
 use crate::fleet::Fleet;
 use crate::hash;
 use crate::revision::{Entry, Store};
@@ -87,7 +87,7 @@ pub struct Session {
 impl Session {
     pub fn new(shared: &Arc<Shared>, policy: Policy, views: Views, keyring: Keyring) -> Self {
         let client = shared.cluster.client.acting_as(policy.user.clone());
-        Self { shared: shared.clone(), policy, urgent: client.urgent(), client, views, keyring }
+        Self { shared: shared.clone(), policy, urgent: client.in_lane(Lane::Urgent), client, views, keyring }
     }
 
     pub fn owner(&self) -> &str {

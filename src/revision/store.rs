@@ -15,7 +15,7 @@ use crate::api::ObjectKey;
 use crate::api::kinds::SECRET;
 use crate::api::names::{DEPLOYMENT_LABEL, REVISION_LABEL, STORE_LABEL, STORE_NAME_PREFIXES, STORE_TYPE_PREFIX};
 use crate::cluster::{
-    self, ApiError, Apply, Client, Cluster, List, Mirror, Name, Observer, Query, Resource, Signals, Topic, View,
+    self, ApiError, Apply, Client, Cluster, Lane, List, Mirror, Name, Observer, Query, Resource, Signals, Topic, View,
 };
 use crate::json::{items, string};
 use crate::task::lock;
@@ -35,7 +35,8 @@ pub struct Owner<'a> {
 }
 
 pub struct Store {
-    client: Client,
+    reader: Client,
+    writer: Client,
     namespace: String,
     secrets: Mirror<Secrets>,
     cache: Mutex<Cache>,
@@ -118,7 +119,8 @@ impl Store {
         let query = Query { namespace: namespace.into(), ..Query::all(SECRET, Some("v1"), View::Metadata) };
         let secrets = Mirror::start(&cluster.watcher, query, Secrets(cluster.signals.clone()));
         Self {
-            client: cluster.client.urgent(),
+            reader: cluster.client.in_lane(Lane::Urgent),
+            writer: cluster.client.in_lane(Lane::Records),
             namespace: namespace.into(),
             secrets,
             cache: Mutex::default(),
@@ -144,7 +146,7 @@ impl Store {
         for kind in ["state", "revision"] {
             let selector = format!("{STORE_LABEL}={kind}");
             let mut list = List::new(&resource, View::Full, 100).within(&self.namespace).labelled(&selector);
-            while let Some(page) = list.page(&self.client, |json| cluster::parse::<Secret>(json)).await? {
+            while let Some(page) = list.page(&self.reader, |json| cluster::parse::<Secret>(json)).await? {
                 for secret in page.into_iter().flatten() {
                     let name = secret.metadata.name.clone().unwrap_or_default();
                     let data = data_of(secret);
@@ -174,7 +176,7 @@ impl Store {
         if let Some(data) = listed.as_ref().and_then(|listed| listed.data.get()) {
             return Ok(Some((**data).clone()));
         }
-        let secret: Option<Secret> = self.client.get_path(Resource::secrets().path(&self.key(name))).await?;
+        let secret: Option<Secret> = self.reader.get_path(Resource::secrets().path(&self.key(name))).await?;
         if secret
             .as_ref()
             .and_then(|secret| secret.type_.as_ref())
@@ -262,7 +264,7 @@ impl Store {
             match self.create(&secret).await {
                 // Left by an attempt that was cut short.
                 Err(error) if error.is_conflict() => {
-                    self.client.delete(&Resource::secrets(), &self.key(&name), None, "Background").await?;
+                    self.writer.delete(&Resource::secrets(), &self.key(&name), None, "Background").await?;
                     self.create(&secret).await?;
                 }
                 outcome => outcome?,
@@ -306,7 +308,7 @@ impl Store {
 
     /// Asks the server whether the state has an owner reference; `None` if there is no state.
     pub async fn state_has_owner(&self, owner: &str) -> Result<Option<bool>, ApiError> {
-        let reply = self.client.get(&Resource::secrets(), &self.key(&state_name(owner)), View::Metadata).await?;
+        let reply = self.reader.get(&Resource::secrets(), &self.key(&state_name(owner)), View::Metadata).await?;
         reply.map(|reply| Ok(!self.secrets.observer().read(&reply.body)?.owner.is_empty())).transpose()
     }
 
@@ -315,7 +317,7 @@ impl Store {
             self.secrets.starting_with(&self.namespace, &format!("{}{owner}.{id}.", STORE_NAME_PREFIXES[0]))
         {
             let (_, name) = name.parts();
-            self.client.delete(&Resource::secrets(), &self.key(name), None, "Background").await?;
+            self.writer.delete(&Resource::secrets(), &self.key(name), None, "Background").await?;
             lock(&self.cache).remove(name);
         }
         Ok(())
@@ -326,7 +328,7 @@ impl Store {
         for id in self.ids(owner) {
             self.delete_revision(owner, &id).await?;
         }
-        self.client.delete(&Resource::secrets(), &self.key(&state_name(owner)), None, "Background").await
+        self.writer.delete(&Resource::secrets(), &self.key(&state_name(owner)), None, "Background").await
     }
 
     fn key(&self, name: &str) -> ObjectKey {
@@ -343,13 +345,13 @@ impl Store {
     }
 
     async fn create(&self, secret: &Value) -> Result<(), ApiError> {
-        let reply = self.client.create(&Resource::secrets(), &self.namespace, secret, false).await?;
+        let reply = self.writer.create(&Resource::secrets(), &self.namespace, secret, false).await?;
         self.secrets.absorb(&reply.body).map(drop)
     }
 
     async fn patch(&self, name: &str, patch: Value) -> Result<(), ApiError> {
         let reply =
-            self.client.patch(Resource::secrets().path(&self.key(name)), &patch, Apply::write(View::Metadata)).await?;
+            self.writer.patch(Resource::secrets().path(&self.key(name)), &patch, Apply::write(View::Metadata)).await?;
         self.secrets.absorb(&reply.body).map(drop)
     }
 
@@ -360,7 +362,7 @@ impl Store {
         if self.listed(name).is_none() {
             return Ok(None);
         }
-        Ok(self.client.get_path(Resource::secrets().path(&self.key(name))).await?.map(data_of))
+        Ok(self.reader.get_path(Resource::secrets().path(&self.key(name))).await?.map(data_of))
     }
 
     async fn bytes(&self, owner: &str, id: &str, wanted: Range<usize>) -> Result<Option<Vec<u8>>, ApiError> {
