@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use crate::task::{Gate, Seat};
 
-/// Of each lane, so that requests which hang in one delay no other.
+/// Of each lane, so that requests which hang in one cannot fill another.
 const REQUESTS_AT_ONCE: usize = 24;
 const REQUEST_LEASE: Duration = Duration::from_secs(1);
 /// More would only queue up inside a busy API server, where a repair cannot overtake them.
 const PACED_AT_ONCE: usize = 4;
-/// So short that a distant server, or a slow webhook, still gets 100 requests a second.
+/// So short that the pace allows 100 requests a second however slow the replies are.
 const PACED_LEASE: Duration = Duration::from_millis(40);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,7 +18,7 @@ pub enum Lane {
     Rollouts,
     /// Writes of status and of stored revisions.
     Records,
-    /// Repairs, and the reads that they depend on. Never paced.
+    /// Repairs, and the reads and dry runs that they depend on. Never paced.
     Urgent,
 }
 

@@ -53,7 +53,7 @@ pub async fn load(session: &Session, plan: &Plan, lifetime: Duration) -> Result<
     session.keyring.retain(|secret| certificates.contains_key(secret));
     for (key, certificate) in certificates.into_iter().filter(|(key, _)| session.keyring.get(key).is_none()) {
         let host = format!("{}.{}", certificate.service, key.namespace);
-        let stored = session.client.get_value(&Resource::secrets(), key).await?;
+        let stored = session.urgent.get_value(&Resource::secrets(), key).await?;
         let material = match stored.and_then(|secret| Material::read(&secret, &host)) {
             Some(material) => material,
             None => Material::issue(&host, &trusted_now(session, certificate).await?, now() / 1000, lifetime)
@@ -68,7 +68,7 @@ async fn trusted_now(session: &Session, certificate: &Certificate) -> Result<Vec
     let mut bundles = Vec::new();
     for key in &certificate.trusted_by {
         let Some(resource) = session.shared.cluster.discovery.resolve(&key.kind, "v1").await? else { continue };
-        let caller = session.client.get_value(&resource, key).await?.unwrap_or(Value::Null);
+        let caller = session.urgent.get_value(&resource, key).await?.unwrap_or(Value::Null);
         let admission = items(&caller["webhooks"]).map(|webhook| &webhook["clientConfig"]);
         let holders = admission.chain([&caller["spec"], &caller["spec"]["conversion"]["webhook"]["clientConfig"]]);
         bundles.extend(holders.filter_map(|holder| holder["caBundle"].as_str()).map(String::from));

@@ -79,7 +79,8 @@ pub struct Session {
     pub policy: Policy,
     /// Acts with the owner's rights.
     pub client: Client,
-    urgent: Client,
+    /// The same, for repairs and what they wait for.
+    pub urgent: Client,
     pub views: Views,
     pub keyring: Keyring,
 }

@@ -1,4 +1,7 @@
-//! How many requests the everyday work takes. The benchmark has the times.
+//! How many requests the everyday work takes, and in which order they go. The benchmark has the times.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::lab::*;
 
@@ -30,4 +33,41 @@ fn install_upgrade_and_repair_stay_within_their_budgets() {
     let restart = caused(&lab, || lab.start_controller(&[]));
     let is_per_object = |request: &&String| !request.starts_with("list") && request.contains("/namespaces/");
     assert_eq!(restart.iter().find(is_per_object), None);
+}
+
+#[test]
+fn repairs_overtake_the_requests_of_other_bundles() {
+    let lab = Lab::private();
+    lab.discard_cluster_afterwards();
+    let (victim, login) = (account("victim"), secret("login", json!({"key": "right"})));
+    lab.install([&victim, &login]);
+    let right = lab.field(&login, "/data");
+
+    let calls = Arc::new(AtomicUsize::new(0));
+    let counter = calls.clone();
+    let silent = Listener::serve(move |connection| {
+        counter.fetch_add(1, Ordering::Relaxed);
+        async move {
+            let _open = connection;
+            std::future::pending().await
+        }
+    });
+    let mut webhook = lab.webhook();
+    webhook["webhooks"][0]["clientConfig"] = json!({"url": format!("https://{}", silent.address)});
+    webhook["webhooks"][0]["rules"][0]["resources"] = json!(["configmaps"]);
+    lab.apply(&webhook);
+    lab.patch(&namespace(&lab.namespace), json!({"metadata": {"labels": {"guarded-by": lab.namespace}}}));
+    for bundle in 0..32 {
+        let objects: Vec<_> = (0..16).map(|index| marker(&format!("stuck-{bundle}-{index}"))).collect();
+        lab.deploy(&lab.push(&objects));
+    }
+    eventually("the checks queue up", || calls.load(Ordering::Relaxed) > 100);
+
+    let before = calls.load(Ordering::Relaxed);
+    lab.assert_repaired(&victim);
+    // This edit is settled by a dry run before it is repaired.
+    lab.apply_as("editor", &secret("login", json!({"key": "wrong"})));
+    eventually_eq(|| lab.field(&login, "/data"), right);
+    let went_first = calls.load(Ordering::Relaxed) - before;
+    assert!(went_first < 300, "{went_first} of the 512 checks went first");
 }

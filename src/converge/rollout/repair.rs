@@ -105,7 +105,7 @@ impl Rollout {
         let is_current = last.is_some_and(|last| last.seen == *live);
         let may_ask = !self.in_flight.is_busy(slot) && self.setbacks.may_try(slot, alarm);
         if !is_current && may_ask && last.is_none_or(|last| alarm.due(last.at + COMPARE_INTERVAL)) {
-            survey.upgrades.push((slot, Action::Write(item.clone(), Purpose::Compare)));
+            survey.repairs.push((slot, Action::Write(item.clone(), Purpose::Compare)));
         }
         last.is_some_and(|last| last.differs)
     }

@@ -48,7 +48,7 @@ impl Session {
         let (resource, mut body) = self.manifest(item).await?;
         let addition = self.keyring.add_to(&mut body, item).or((purpose == Purpose::Check).then_some(0));
         let addition = addition.ok_or_else(|| ApiError::other("its certificate cannot be loaded"))?;
-        let client = if purpose == Purpose::Repair { &self.urgent } else { &self.client };
+        let client = if matches!(purpose, Purpose::Repair | Purpose::Compare) { &self.urgent } else { &self.client };
         let mut write = Write { session: self, client, item, resource, purpose, body };
         let (mut outcome, mut dropped) = (write.run(known_uid).await, Vec::new());
         // An integration is written for some version of another project's CRD, and not always for this cluster's.

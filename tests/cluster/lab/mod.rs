@@ -41,6 +41,7 @@ pub use serde_json::{Value, json};
 pub use bundle_deployment::BundleDeployment;
 pub use front::{Front, Reply};
 pub use layer::Layer;
+pub use link::Listener;
 pub use manifests::*;
 #[cfg(feature = "e2e")]
 pub use node::Node;
