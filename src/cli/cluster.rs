@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Fallible, Outcome};
 use crate::api::kinds::BUNDLE_DEPLOYMENT;
 use crate::api::{Condition, ObjectKey, Status};
-use crate::cluster::{Apply, Client, List, Resource, View};
+use crate::cluster::{Apply, Client, List, Resource, UNREACHABLE, View};
 use crate::controller::Settings;
 use crate::json::{items, string};
 use crate::limits::Limits;
@@ -54,7 +54,7 @@ impl Connection {
                 return Err(format!("{server} serves no BundleDeployments; install davit there first").into());
             }
             Ok(Err(error)) if error.code == 401 => return Err(format!("{server} refuses your login; renew it").into()),
-            Ok(Err(error)) => in_plain_words(&error.to_string()),
+            Ok(Err(error)) => error.to_string().trim_start_matches(UNREACHABLE).into(),
             Err(_) => format!("no answer within {} s", FIRST_ANSWER.as_secs()),
         };
         Err(format!("{server}: {cause}; check that the cluster is up, and that the context is the right one").into())
@@ -69,31 +69,6 @@ impl Connection {
                 config => config?,
             },
         })
-    }
-}
-
-/// Why there was no answer, without the names of the layers that the failure passed through.
-fn in_plain_words(message: &str) -> String {
-    const LAYERS: [&str; 5] = ["ServiceError", "HyperError", "client error", "tcp connect error", "connection error"];
-    const CAUSES: [(&str, &str); 8] = [
-        ("Connection refused", "it refuses the connection"),
-        ("dns error", "its host name cannot be resolved"),
-        ("invalid peer certificate", "its TLS certificate is not trusted"),
-        ("received corrupt message", "it does not speak TLS"),
-        ("Connection reset", "it closed the connection"),
-        ("connection closed", "it closed the connection"),
-        ("tls handshake eof", "it closed the connection"),
-        ("deadline has elapsed", "the connection timed out"),
-    ];
-    let Some(chain) = message.strip_prefix("cannot reach the API server: ") else { return message.into() };
-    let is_layer = |part: &&str| LAYERS.iter().any(|layer| part.starts_with(layer));
-    let rest = chain.split(": ").skip_while(is_layer).collect::<Vec<_>>().join(": ");
-    match CAUSES.iter().find(|(sign, _)| rest.starts_with(sign)) {
-        // The detail tells an expired certificate from one for another name.
-        Some((sign, cause)) if sign.contains("certificate") => format!("{cause}{}", &rest[sign.len()..]),
-        Some((_, cause)) => (*cause).into(),
-        None if rest.is_empty() => message.into(),
-        None => rest.split(" (os error ").take(1).collect(),
     }
 }
 
@@ -215,23 +190,5 @@ impl Deployed {
         {
             super::warn(&format!("{tool} manages {} and may undo this; make the same change in Git", self.name));
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_failure_to_connect_loses_its_layers_and_keeps_its_cause() {
-        for (cause, plain) in [
-            ("dns error: failed to lookup address information: Try again", "its host name cannot be resolved"),
-            ("tcp connect error: No route to host (os error 113)", "No route to host"),
-            ("invalid peer certificate: UnknownIssuer", "its TLS certificate is not trusted: UnknownIssuer"),
-        ] {
-            let message = format!("cannot reach the API server: ServiceError: client error (Connect): {cause}");
-            assert_eq!(in_plain_words(&message), plain);
-        }
-        assert_eq!(in_plain_words("HTTP 502: connection error"), "HTTP 502: connection error");
     }
 }

@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 
 use super::election::Term;
 use super::traffic::{Lane, Traffic};
+use super::unreachable::unreachable;
 use super::{ApiError, proxy};
 use crate::text;
 
@@ -237,9 +238,7 @@ impl Client {
             if self.term.as_ref().is_some_and(|term| !term.is_running()) {
                 return Err(ApiError::other("this process is not the leader"));
             }
-            let response = self.inner.send(self.build(request.clone())?).await.map_err(|error| {
-                ApiError::other(format!("cannot reach the API server: {}", text::with_causes(&error)))
-            })?;
+            let response = self.inner.send(self.build(request.clone())?).await.map_err(|error| unreachable(&error))?;
             let status = response.status();
             if status.is_success() {
                 return Ok(response);

@@ -8,6 +8,7 @@ mod mirror;
 mod proxy;
 mod signals;
 mod traffic;
+mod unreachable;
 mod verbs;
 mod watch;
 
@@ -20,6 +21,7 @@ pub use error::{ApiError, redact};
 pub use mirror::{Mirror, Name, Observer, WatchState};
 pub use signals::{Interest, Signals, Topic};
 pub use traffic::Lane;
+pub use unreachable::UNREACHABLE;
 pub use verbs::{Apply, List, Precondition};
 pub use watch::{Query, Timing, Watcher};
 
