@@ -6,7 +6,7 @@ use super::cluster::{self, ClusterArgs, Deployed};
 use super::manifest::{self, Manifest};
 use super::output::{Data, Page, during};
 use super::rendering::Rendering;
-use super::report::Report;
+use super::report::{self, Report};
 use super::{Differs, Fallible, Outcome, print};
 use crate::api::names;
 use crate::cluster::{Client, Resource};
@@ -50,7 +50,7 @@ pub async fn run(args: Args) -> Outcome {
         _ => return Err("name one BundleDeployment or two bundles".into()),
     };
     print(&match args.output {
-        Some(Format::Markdown) => reports.iter().map(|report| report.markdown(reports.len())).collect(),
+        Some(Format::Markdown) => report::comment(&reports),
         Some(Format::Json) => Data::Json.of(&json!(reports)),
         Some(Format::Yaml) => Data::Yaml.of(&json!(reports)),
         None => {

@@ -84,7 +84,7 @@ impl Report {
     }
 
     /// Every word that is not davit's own stands in a code block. `share` says how many reports share the comment.
-    pub fn markdown(&self, share: usize) -> String {
+    fn markdown(&self, share: usize) -> String {
         let head: Vec<_> = [self.title.clone()].into_iter().chain(self.summary()).collect();
         let mut text = format!("### davit diff\n\n{}", block("text", &head, SECTION_BYTES));
         let sections: Vec<_> = self.sections().into_iter().filter(|(.., lines)| !lines.is_empty()).collect();
@@ -105,6 +105,26 @@ impl Report {
         }
         text
     }
+}
+
+/// One Markdown comment. If even the headings do not fit, reports are left out: the unchanged first, the held last.
+pub fn comment(reports: &[Report]) -> String {
+    let mut text: String = reports.iter().map(|report| report.markdown(reports.len())).collect();
+    let mut ranked: Vec<_> = reports.iter().collect();
+    ranked.sort_by_key(|report| (report.holds.is_empty(), !report.differs()));
+    let mut shown = reports.len();
+    while text.len() > MARKDOWN_BYTES && shown > 1 {
+        shown = shown * 3 / 4;
+        let (kept, rest) = ranked.split_at(shown);
+        // The closing remark takes a share too.
+        text = kept.iter().map(|report| report.markdown(shown + 1)).collect();
+        text += &format!(
+            "Left out: {} BundleDeployments, of which {} differ or are held; run davit diff without -o for all.\n",
+            rest.len(),
+            rest.iter().filter(|report| report.differs()).count()
+        );
+    }
+    text
 }
 
 fn heading(Change { object, action, note, .. }: &Change) -> String {
@@ -137,6 +157,18 @@ mod tests {
     fn nothing_breaks_out_of_a_block_and_a_long_one_is_cut() {
         assert_eq!(block("text", &["````\n@all".into()], 100), "`````text\n````\\n@all\n`````\n\n");
         assert!(block("diff", &vec!["+line".into(); 100], 20).contains("and 97 more lines"));
+    }
+
+    #[test]
+    fn a_file_too_long_for_one_comment_keeps_what_is_held_and_counts_the_rest() {
+        let mut reports: Vec<_> =
+            (0..2000).map(|index| Report { title: format!("app-{index}: 1.0.0"), ..Report::default() }).collect();
+        reports[1999].holds.push(Hold { reason: HoldReason::Rejected, message: "no".into() });
+        let text = comment(&reports);
+        let left_out = reports.len() - text.matches("### davit diff").count();
+        assert!(text.len() <= MARKDOWN_BYTES && text.contains("app-1999:"), "{} bytes", text.len());
+        assert!(text.contains(&format!("Left out: {left_out} BundleDeployments, of which 0 differ")));
+        assert!(!comment(&reports[..100]).contains("Left out"));
     }
 
     #[test]
