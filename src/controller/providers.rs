@@ -36,6 +36,11 @@ pub async fn install(session: &Session, spec: &Spec, catalog: &Catalog, missing:
                 bundle.package
             )),
             Provider::One { bundle, channel } => {
+                coming.insert(bundle.package.as_str());
+                if let Some(obstacle) = left_to_olm(session, &bundle.package).await {
+                    obstacles.push(obstacle);
+                    continue;
+                }
                 // It has to meet all that is asked of this package, since it cannot go back later.
                 let listed = catalog.package(&bundle.package).and_then(|package| package.channel(channel));
                 let all: Vec<_> = listed.iter().flat_map(|&listed| listed.bundles()).collect();
@@ -44,7 +49,6 @@ pub async fn install(session: &Session, spec: &Spec, catalog: &Catalog, missing:
                 let head = listed.map(|channel| &channel.head);
                 let is_head = head.is_ok_and(|head| head.name == bundle.name);
                 let body = manifest(session.owner(), spec, source, bundle, channel, is_head);
-                coming.insert(bundle.package.as_str());
                 // As the service account, if there is one: a catalog must not get more rights than its follower.
                 match session.client.create(&Resource::bundle_deployments(), "", &body, false).await {
                     Err(error) if !error.is_conflict() => obstacles.push(format!("cannot create BundleDeployment {}: {error}", bundle.package)),
@@ -54,6 +58,17 @@ pub async fn install(session: &Session, spec: &Spec, catalog: &Catalog, missing:
         }
     }
     obstacles
+}
+
+/// A second copy of an operator would fight the first over the same resources.
+async fn left_to_olm(session: &Session, package: &str) -> Option<String> {
+    match session.installed_by_olm(package).await {
+        Ok(installs) if installs.is_empty() => None,
+        Ok(_) => {
+            Some(format!("OLM has the package {package}, so davit adds no second copy; upgrade or remove it there"))
+        }
+        Err(error) => Some(format!("cannot tell whether OLM has the package {package}: {error}")),
+    }
 }
 
 fn manifest(

@@ -1,14 +1,19 @@
-//! Recognises what OLM owns. It deletes those objects with their ClusterServiceVersion, whoever has them by then.
+//! Recognises what OLM runs and owns. It deletes objects with their ClusterServiceVersion, whoever has them by then.
 
 use serde_json::Value;
 
 use super::Session;
 use crate::api::ObjectKey;
 use crate::api::kinds::Kind;
-use crate::cluster::{ApiError, View};
-use crate::json::{items, string};
+use crate::cluster::{ApiError, List, View};
+use crate::json::{items, members, string};
 
 pub const CLUSTER_SERVICE_VERSION: Kind = ("operators.coreos.com", "ClusterServiceVersion");
+
+pub struct OlmInstall {
+    pub version: String,
+    pub has_succeeded: bool,
+}
 
 fn named_owners(object: &Value) -> Vec<ObjectKey> {
     let (metadata, labels) = (&object["metadata"], &object["metadata"]["labels"]);
@@ -28,6 +33,29 @@ fn named_owners(object: &Value) -> Vec<ObjectKey> {
 }
 
 impl Session {
+    /// OLM labels a ClusterServiceVersion `operators.coreos.com/<package>.<namespace>`.
+    pub async fn installed_by_olm(&self, package: &str) -> Result<Vec<OlmInstall>, ApiError> {
+        let cluster = &self.shared.cluster;
+        let Some(resource) = cluster.discovery.resolve_any(&CLUSTER_SERVICE_VERSION.into(), None).await? else {
+            return Ok(Vec::new());
+        };
+        let prefix = format!("operators.coreos.com/{package}.");
+        // A package's name may have dots, and a namespace's may not.
+        let names_it = |label: &str| label.strip_prefix(&prefix).is_some_and(|namespace| !namespace.contains('.'));
+        let read = |json: &[u8]| {
+            let csv: Value = crate::cluster::parse(json).ok()?;
+            members(&csv["metadata"]["labels"]).any(|(label, _)| names_it(label)).then(|| OlmInstall {
+                version: string(&csv["spec"]["version"]).into(),
+                has_succeeded: csv["status"]["phase"] == "Succeeded",
+            })
+        };
+        let (mut list, mut found) = (List::new(&resource, View::Full, 20).labelled("!olm.copiedFrom"), Vec::new());
+        while let Some(page) = list.page(&cluster.client, read).await? {
+            found.extend(page.into_iter().flatten());
+        }
+        Ok(found)
+    }
+
     /// The ClusterServiceVersion that owns the object, if that still exists.
     pub(super) async fn olm_owner(&self, object: &Value) -> Result<Option<ObjectKey>, ApiError> {
         let cluster = &self.shared.cluster;

@@ -5,10 +5,10 @@ use serde_json::Value;
 use super::{Case, Findings};
 use crate::api::{GroupKind, HoldReason};
 use crate::catalog::{Range, Version};
-use crate::cluster::{ApiError, List, Topic, View};
+use crate::cluster::{ApiError, Topic};
 use crate::converge::CLUSTER_SERVICE_VERSION;
 use crate::fleet::Provider;
-use crate::json::{members, string};
+use crate::json::string;
 use crate::render::Requirement;
 use crate::text;
 
@@ -35,7 +35,7 @@ pub async fn check(case: &Case, found: &mut Findings) -> Result<(), ApiError> {
         }
     }
     if !found.missing.is_empty() {
-        found.topics.insert(Topic::Fleet);
+        found.topics.extend([Topic::Fleet, Topic::Kind(CLUSTER_SERVICE_VERSION.into())]);
         let owner = case.session.owner();
         if let Some(chain) = case.session.shared.fleet.requirement_cycle(owner, &found.missing) {
             let remedy = "list RequirementsNotMet in the spec.upgrade.waive of one of them";
@@ -91,38 +91,26 @@ async fn package(case: &Case, name: &str, range: &str, found: &mut Findings) -> 
     let providers = case.session.shared.fleet.providers(name);
     let mut installed =
         providers.iter().filter(|provider| provider.is_installed).filter_map(|provider| provider.running.clone());
-    if installed.any(|version| accepted.contains(&version))
-        || installed_by_olm(case, name).await?.iter().any(|version| accepted.contains(version))
-    {
+    if installed.any(|version| accepted.contains(&version)) {
         return Ok(None);
     }
-    found.topics.extend([Topic::Fleet, Topic::Kind(CLUSTER_SERVICE_VERSION.into())]);
+    let by_olm = case.session.installed_by_olm(name).await?;
+    let is_accepted = |version: &str| Version::parse(version).is_ok_and(|version| accepted.contains(&version));
+    if by_olm.iter().any(|install| install.has_succeeded && is_accepted(&install.version)) {
+        return Ok(None);
+    }
     found.topics.extend(providers.iter().map(|provider| Topic::Deployment(provider.name.clone())));
     let state = match providers.first() {
-        None => "nothing installs it".into(),
+        None if by_olm.is_empty() => "nothing installs it".into(),
+        None if by_olm.iter().any(|install| is_accepted(&install.version)) => "OLM has not installed it yet".into(),
+        None => {
+            let versions = by_olm.iter().map(|install| text::bounded(&install.version, 100));
+            format!("OLM runs {}", text::some_of(versions, 3, ", "))
+        }
         Some(Provider { name, running: Some(running), .. }) if !accepted.contains(running) => {
             format!("BundleDeployment {name} runs {running}")
         }
         Some(Provider { name, .. }) => format!("BundleDeployment {name} has not installed it yet"),
     };
     Ok(Some(format!("it requires the package {name} {range}; {state}")))
-}
-
-/// OLM labels a ClusterServiceVersion `operators.coreos.com/<package>.<namespace>`.
-async fn installed_by_olm(case: &Case, package: &str) -> Result<Vec<Version>, ApiError> {
-    let cluster = &case.session.shared.cluster;
-    let Some(resource) = cluster.discovery.resolve_any(&CLUSTER_SERVICE_VERSION.into(), None).await? else {
-        return Ok(Vec::new());
-    };
-    let prefix = format!("operators.coreos.com/{package}.");
-    let read = |json: &[u8]| {
-        let csv: Value = crate::cluster::parse(json).ok()?;
-        let is_it = members(&csv["metadata"]["labels"]).any(|(label, _)| label.starts_with(&prefix));
-        Version::parse(string(&csv["spec"]["version"])).ok().filter(|_| is_it && csv["status"]["phase"] == "Succeeded")
-    };
-    let (mut list, mut versions) = (List::new(&resource, View::Full, 20).labelled("!olm.copiedFrom"), Vec::new());
-    while let Some(page) = list.page(&cluster.client, read).await? {
-        versions.extend(page.into_iter().flatten());
-    }
-    Ok(versions)
 }

@@ -237,6 +237,34 @@ fn dependencies_are_installed_transitively_and_leave_one_version_of_each() {
 }
 
 #[test]
+fn a_provider_that_olm_has_gets_no_second_copy() {
+    let lab = Lab::shared();
+    let base = entry(&lab, "base", "2.0.0").property("olm.gvk", widget_api(&lab));
+    let by_name = entry(&lab, "by-name", "1.0.0").requiring(&lab, "base", ">=2.0.0");
+    let by_api = entry(&lab, "by-api", "1.0.0").property("olm.gvk.required", widget_api(&lab));
+    let catalog = publish(&lab, &[&base, &by_name, &by_api], &[]);
+    let olms = |version: &str, phase: &str| {
+        let labels = json!({format!("operators.coreos.com/{}.{}", base.package, lab.namespace): ""});
+        let state = json!({"metadata": {"labels": labels}, "spec": {"version": version}, "status": {"phase": phase}});
+        lab.apply(&lab.cluster_service_version("base").with(state))
+    };
+    olms("1.0.0", "Succeeded");
+    let [by_name, by_api] =
+        ["by-name", "by-api"].map(|name| follow(&lab, &catalog, name, json!({"installDependencies": true}), json!({})));
+    assert_mentions(&by_name.held("RequirementsNotMet"), &["no second copy", "OLM runs 1.0.0"]);
+    assert_mentions(&by_api.held("RequirementsNotMet"), &["no second copy"]);
+
+    olms("2.0.0", "Installing");
+    by_name.wait_for_message("Held", "OLM has not installed it yet");
+    let csv = olms("2.0.0", "Succeeded");
+    runs(&by_name, "1.0.0");
+    assert!(!lab.exists(&object("core.rukpak.io/v1alpha2", "BundleDeployment", &base.package)));
+
+    lab.delete(&csv);
+    runs(&lab.created(&base.package), "2.0.0");
+}
+
+#[test]
 fn ambiguity_cycles_and_constraints_are_reported_and_not_guessed() {
     let lab = Lab::shared();
     let offering = |name| entry(&lab, name, "1.0.0").property("olm.gvk", widget_api(&lab));

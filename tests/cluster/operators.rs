@@ -186,16 +186,6 @@ fn an_upgrade_that_drops_a_stored_version_waits_for_the_manual_steps() {
     assert_eq!(lab.image(&new.deployment()), "operator:2.0.0");
 }
 
-fn loose_crd(group: &str, version: &str, kind: &str, schema: Value) -> Value {
-    let plural = format!("{}s", kind.to_lowercase());
-    object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("{plural}.{group}")).with(json!({"spec": {
-        "group": group,
-        "scope": "Namespaced",
-        "names": {"kind": kind, "plural": plural},
-        "versions": [{"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
-    }}))
-}
-
 #[test]
 fn an_optional_integration_is_skipped_until_its_crd_arrives() {
     let lab = Lab::shared();
@@ -225,9 +215,7 @@ fn an_optional_integration_is_skipped_until_its_crd_arrives() {
 #[test]
 fn what_a_live_cluster_service_version_owns_is_never_adopted() {
     let lab = Lab::shared();
-    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    lab.apply(&loose_crd("operators.coreos.com", "v1alpha1", "ClusterServiceVersion", schema));
-    let csv = lab.apply(&object("operators.coreos.com/v1alpha1", "ClusterServiceVersion", "olms"));
+    let csv = lab.apply(&lab.cluster_service_version("olms"));
     let labels =
         json!({"olm.owner": "olms", "olm.owner.kind": "ClusterServiceVersion", "olm.owner.namespace": lab.namespace});
     let theirs = lab.apply(&marker("theirs").with(json!({"metadata": {"labels": labels}})));

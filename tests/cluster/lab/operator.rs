@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{BundleDeployment, Lab, Layer, Manifest, deployment, object, read_rules};
+use super::{BundleDeployment, Lab, Layer, Manifest, deployment, loose_crd, object, read_rules};
 
 #[derive(Clone)]
 pub struct Operator {
@@ -29,6 +29,13 @@ impl Lab {
             }}));
         let annotations = json!({"annotations": {"operators.operatorframework.io.bundle.package.v1": package}});
         Operator { package, csv, files: Vec::new() }.file("metadata/annotations.yaml", &annotations)
+    }
+
+    /// The manifest of one of OLM's records. The cluster serves that kind from now on.
+    pub fn cluster_service_version(&self, name: &str) -> Value {
+        let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+        self.apply(&loose_crd("operators.coreos.com", "v1alpha1", "ClusterServiceVersion", schema));
+        object("operators.coreos.com/v1alpha1", "ClusterServiceVersion", name)
     }
 
     pub fn push_operator(&self, operator: &Operator) -> String {
