@@ -9,6 +9,9 @@ use crate::text;
 
 /// GitHub takes comments of 65,536 characters.
 const MARKDOWN_BYTES: usize = 60_000;
+const REMARK_BYTES: usize = 130;
+/// How many shares of a comment a held report gets, where another gets one.
+const HELD_SHARES: usize = 8;
 const SECTION_BYTES: usize = 8000;
 /// What a block takes besides its lines: its heading, its fences and the remark that it is cut.
 const FRAME_BYTES: usize = 130;
@@ -83,12 +86,12 @@ impl Report {
         }
     }
 
-    /// Every word that is not davit's own stands in a code block. `share` says how many reports share the comment.
-    fn markdown(&self, share: usize) -> String {
+    /// Every word that is not davit's own stands in a code block. The blocks are cut to fit `bytes`.
+    fn markdown(&self, bytes: usize) -> String {
         let head: Vec<_> = [self.title.clone()].into_iter().chain(self.summary()).collect();
         let mut text = format!("### davit diff\n\n{}", block("text", &head, SECTION_BYTES));
         let sections: Vec<_> = self.sections().into_iter().filter(|(.., lines)| !lines.is_empty()).collect();
-        let left = |text: &str| (MARKDOWN_BYTES / share.max(1)).saturating_sub(text.len());
+        let left = |text: &str| bytes.saturating_sub(text.len());
         let room = (left(&text) / (sections.len() + 1)).saturating_sub(FRAME_BYTES).min(SECTION_BYTES);
         for (heading, _, lines) in &sections {
             text += &format!("#### {heading}\n\n{}", block("text", lines, room));
@@ -109,15 +112,13 @@ impl Report {
 
 /// One Markdown comment. If even the headings do not fit, reports are left out: the unchanged first, the held last.
 pub fn comment(reports: &[Report]) -> String {
-    let mut text: String = reports.iter().map(|report| report.markdown(reports.len())).collect();
     let mut ranked: Vec<_> = reports.iter().collect();
+    let (mut text, mut shown) = (fitted(&ranked, MARKDOWN_BYTES), reports.len());
     ranked.sort_by_key(|report| (report.holds.is_empty(), !report.differs()));
-    let mut shown = reports.len();
     while text.len() > MARKDOWN_BYTES && shown > 1 {
         shown = shown * 3 / 4;
         let (kept, rest) = ranked.split_at(shown);
-        // The closing remark takes a share too.
-        text = kept.iter().map(|report| report.markdown(shown + 1)).collect();
+        text = fitted(kept, MARKDOWN_BYTES - REMARK_BYTES);
         text += &format!(
             "Left out: {} BundleDeployments, of which {} differ or are held; run davit diff without -o for all.\n",
             rest.len(),
@@ -125,6 +126,23 @@ pub fn comment(reports: &[Report]) -> String {
         );
     }
     text
+}
+
+/// The short reports take their room first, so that the long ones get what those leave.
+fn fitted(reports: &[&Report], mut bytes: usize) -> String {
+    let shares = |report: &Report| if report.holds.is_empty() { 1 } else { HELD_SHARES };
+    let mut texts: Vec<_> = reports.iter().map(|report| report.markdown(bytes)).collect();
+    let mut open: usize = reports.iter().map(|report| shares(report)).sum();
+    let mut by_need: Vec<_> = reports.iter().zip(&mut texts).collect();
+    by_need.sort_by_key(|(report, text)| text.len() / shares(report));
+    for (report, text) in by_need {
+        let room = bytes * shares(report) / open;
+        if text.len() > room {
+            *text = report.markdown(room);
+        }
+        (bytes, open) = (bytes.saturating_sub(text.len()), open - shares(report));
+    }
+    texts.concat()
 }
 
 fn heading(Change { object, action, note, .. }: &Change) -> String {
@@ -163,12 +181,15 @@ mod tests {
     fn a_file_too_long_for_one_comment_keeps_what_is_held_and_counts_the_rest() {
         let mut reports: Vec<_> =
             (0..2000).map(|index| Report { title: format!("app-{index}: 1.0.0"), ..Report::default() }).collect();
-        reports[1999].holds.push(Hold { reason: HoldReason::Rejected, message: "no".into() });
+        reports[1999].holds.push(Hold { reason: HoldReason::Rejected, message: "no way ".repeat(100) });
         let text = comment(&reports);
         let left_out = reports.len() - text.matches("### davit diff").count();
-        assert!(text.len() <= MARKDOWN_BYTES && text.contains("app-1999:"), "{} bytes", text.len());
+        assert!(text.len() <= MARKDOWN_BYTES && text.contains("Rejected: no way"), "{} bytes", text.len());
         assert!(text.contains(&format!("Left out: {left_out} BundleDeployments, of which 0 differ")));
-        assert!(!comment(&reports[..100]).contains("Left out"));
+
+        reports[1998].comparison.rights_gained = vec!["all on secrets".into(); 200];
+        let text = comment(&reports[1900..]);
+        assert!(text.contains("Rejected: no way") && !text.contains("Left out") && !text.contains("more lines"));
     }
 
     #[test]
@@ -186,7 +207,7 @@ mod tests {
                 comparison: Comparison { rights_gained: lines.clone(), crd_losses: lines, changes: vec![change] },
             };
             for share in [60, 10, 2, 1] {
-                let text = report.markdown(share);
+                let text = report.markdown(MARKDOWN_BYTES / share);
                 assert!(text.len() * share <= MARKDOWN_BYTES, "{share} reports of {} bytes", text.len());
                 assert!(text.contains("#### Holds") && text.contains("more lines") && text.ends_with("</details>\n\n"));
             }
