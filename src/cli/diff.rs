@@ -86,18 +86,18 @@ async fn connect(args: &Args) -> Fallible<(Client, Preview)> {
 async fn of_pending(args: &Args, name: &str) -> Fallible<Report> {
     cluster::name(name)
         .map_err(|_| format!("{name} is no BundleDeployment's name; use -f for a file, or name two bundles"))?;
-    let (client, preview) = connect(args).await?;
+    let (client, mut preview) = connect(args).await?;
     let hint = if std::path::Path::new(name).is_file() { "; for the file of that name, use -f" } else { "" };
     let found = Deployed::get(&client, name).await.map_err(|error| format!("{error}{hint}"))?;
     if found.is_deleting() {
         return Err(format!("{name} is being uninstalled; see: davit uninstall {name} --dry-run").into());
     }
-    propose(&preview, name, &found.object, found.is_observed()).await
+    propose(&mut preview, name, &found.object, found.is_observed()).await
 }
 
 async fn of_file(args: &Args, path: &str) -> Fallible<Vec<Report>> {
     let manifests = manifest::read(path, &args.rendering.limits)?;
-    let ((client, preview), mut reports) = (connect(args).await?, Vec::new());
+    let ((client, mut preview), mut reports) = (connect(args).await?, Vec::new());
     for Manifest { name, mut object, .. } in manifests {
         validate(&client, &object).await.map_err(|error| format!("{path}: {error}"))?;
         if let Some(mut live) = Deployed::find(&client, &name).await?.map(|found| found.object) {
@@ -107,7 +107,7 @@ async fn of_file(args: &Args, path: &str) -> Fallible<Vec<Report>> {
             }
             object = live;
         }
-        reports.push(propose(&preview, &name, &object, false).await?);
+        reports.push(propose(&mut preview, &name, &object, false).await?);
     }
     Ok(reports)
 }
@@ -120,7 +120,7 @@ async fn validate(client: &Client, object: &Value) -> Outcome {
     }
 }
 
-async fn propose(preview: &Preview, name: &str, object: &Value, pending: bool) -> Fallible<Report> {
+async fn propose(preview: &mut Preview, name: &str, object: &Value, pending: bool) -> Fallible<Report> {
     let proposal = during(&format!("fetching and checking {name}"), preview.propose(object, pending)).await;
     let Proposal { id, version, running, is_current, mut verdict, sides } =
         proposal.map_err(|error| format!("BundleDeployment {name}: {error}"))?;

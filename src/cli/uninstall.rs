@@ -32,7 +32,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Outcome {
     let (name, client) = (&args.name, args.cluster.connect().await?);
     let found = Deployed::get(&client, name).await?;
-    let preview = Preview::start(args.cluster.settings(Limits::default())?, &client);
+    let mut preview = Preview::start(args.cluster.settings(Limits::default())?, &client);
     let (fates, holds) = during(&format!("looking at the objects of {name}"), preview.uninstall(&found.object)).await?;
     drop(preview);
 

@@ -33,6 +33,7 @@ pub struct Preview {
     context: Arc<Context>,
     /// Keeps the watches running from one look at the objects to the next.
     views: Views,
+    knows_the_fleet: bool,
 }
 
 /// The revision that a BundleDeployment asks for.
@@ -58,7 +59,7 @@ pub enum Shape {
 impl Preview {
     pub fn start(settings: Settings, client: &Client) -> Self {
         let (context, _) = super::start(settings, client.read_only(), Arc::new(Metrics::new(Arc::default())));
-        Self { context, views: Views::default() }
+        Self { context, views: Views::default(), knows_the_fleet: false }
     }
 
     /// The objects of a BundleDeployment's bundle in the order of their phases, and what is known of the bundle.
@@ -77,7 +78,7 @@ impl Preview {
     }
 
     /// `manifest` has the spec to judge, and the live status if there is one. `pending` is the revision to prefer.
-    pub async fn propose(&self, manifest: &Value, pending: bool) -> Fallible<Proposal> {
+    pub async fn propose(&mut self, manifest: &Value, pending: bool) -> Fallible<Proposal> {
         let (seen, spec) = read(manifest)?;
         self.learn_the_fleet().await?;
         let inventory = self.inventory(&seen).await?;
@@ -103,6 +104,7 @@ impl Preview {
         };
         let entries = revision.entries.iter().chain(inventory.plan.all().map(|want| &*want.item));
         let views = self.watch(entries).await;
+        self.views.keep(&views);
         let session = Arc::new(self.session(&seen, &spec, &views, true));
         let revision = match preflight::in_cluster_scope(&session, &revision).await {
             Ok(revision) => revision,
@@ -133,7 +135,7 @@ impl Preview {
     }
 
     /// What deleting the BundleDeployment would do to each object, and what would hold that.
-    pub async fn uninstall(&self, manifest: &Value) -> Fallible<(BTreeMap<ObjectKey, Fate>, Vec<Hold>)> {
+    pub async fn uninstall(&mut self, manifest: &Value) -> Fallible<(BTreeMap<ObjectKey, Fate>, Vec<Hold>)> {
         let (seen, spec) = read(manifest)?;
         self.learn_the_fleet().await?;
         let Inventory { plan, state, .. } = self.inventory(&seen).await?;
@@ -197,7 +199,11 @@ impl Preview {
         Ok(())
     }
 
-    async fn learn_the_fleet(&self) -> Fallible<()> {
+    /// Only once, or a file of many BundleDeployments would read every revision again for each.
+    async fn learn_the_fleet(&mut self) -> Fallible<()> {
+        if self.knows_the_fleet {
+            return Ok(());
+        }
         self.open_store().await?;
         let deployments = &self.context.deployments;
         let _ = tokio::time::timeout(WATCH_PATIENCE, deployments.settled()).await;
@@ -206,6 +212,7 @@ impl Preview {
             return Err(format!("cannot list the BundleDeployments: {cause}").into());
         }
         super::open_all(&self.context).await;
+        self.knows_the_fleet = true;
         Ok(())
     }
 

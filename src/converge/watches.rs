@@ -205,6 +205,10 @@ impl Views {
         Self(views)
     }
 
+    pub fn keep(&mut self, others: &Self) {
+        self.0.extend(others.0.clone());
+    }
+
     pub fn watch(&self, kind: &GroupKind) -> Option<&Arc<KindWatch>> {
         self.0.get(kind)
     }

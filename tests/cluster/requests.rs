@@ -36,6 +36,17 @@ fn install_upgrade_and_repair_stay_within_their_budgets() {
 }
 
 #[test]
+fn a_diff_of_many_bundle_deployments_reads_the_fleet_once() {
+    let (lab, scratch) = (Lab::private(), Scratch::new());
+    let fleet: Vec<_> = (0..12).map(|index| lab.install([&marker(&format!("app-{index}"))])).collect();
+    let text: String = fleet.iter().map(|bd| format!("---\n{}\n", bd.manifest)).collect();
+    let file = scratch.write("fleet.yaml", text);
+    let diff = caused(&lab, || drop(lab.audited_davit(&["diff", "-f", &file]).output()));
+    assert!((fleet.len()..10 * fleet.len()).contains(&diff.len()), "{diff:#?}");
+    assert_eq!(diff.iter().filter(|request| request.starts_with("list /api/v1/configmaps")).count(), 1, "{diff:#?}");
+}
+
+#[test]
 fn repairs_overtake_the_requests_of_other_bundles() {
     let lab = Lab::private();
     lab.discard_cluster_afterwards();

@@ -159,6 +159,11 @@ impl Lab {
         Run::of(&mut self.cli(args))
     }
 
+    /// As the controller's user, so that its requests count among [`Lab::requests`].
+    pub fn audited_davit(&self, args: &[&str]) -> Run {
+        Run::of(self.cli(args).env("KUBECONFIG", self.cluster.folder.join("controller.kubeconfig")))
+    }
+
     /// A command line as the administrator would paste it.
     pub fn shell(&self, line: &str) -> Run {
         Run::of(self.as_administrator("/bin/sh".into()).env("PATH", tool("")).args(["-c", line]))
