@@ -18,7 +18,7 @@ pub enum Lane {
     Rollouts,
     /// Writes of status and of stored revisions.
     Records,
-    /// Repairs, and the reads and dry runs that they depend on. Never paced.
+    /// Repairs, their reads, and the dry runs that look for drift. Never paced.
     Urgent,
 }
 

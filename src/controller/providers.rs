@@ -12,17 +12,39 @@ use crate::converge::Session;
 use crate::render::Requirement;
 use crate::text;
 
-/// Returns what stands in the way of each provider that it could not create.
-pub async fn install(session: &Session, spec: &Spec, catalog: &Catalog, missing: &[Requirement]) -> Vec<String> {
-    let Some(source) = spec.source.catalog.as_ref().filter(|source| source.install_dependencies) else {
-        return Vec::new();
+/// What stands in the way of the providers that were not created.
+#[derive(Default)]
+pub struct Obstacles {
+    pub for_a_person: Vec<String>,
+    /// OLM may end these by itself.
+    pub of_olm: BTreeSet<String>,
+}
+
+pub async fn install(session: &Session, spec: &Spec, catalog: &Catalog, missing: &[Requirement]) -> Obstacles {
+    let mut missing: Vec<_> = missing.iter().filter_map(follow::sought).collect();
+    let Some(source) = spec.source.catalog.as_ref().filter(|it| it.install_dependencies && !missing.is_empty()) else {
+        return Obstacles::default();
+    };
+    let olms: BTreeSet<_> = match session.installed_by_olm().await {
+        Ok(installs) => installs.into_iter().map(|install| install.package).collect(),
+        Err(error) => {
+            let of_olm = [format!("cannot tell which providers OLM has: {error}")].into();
+            return Obstacles { of_olm, ..Obstacles::default() };
+        }
+    };
+    let mut of_olm = BTreeSet::new();
+    // A second copy of an operator would fight the first over the same resources.
+    let mut is_left_to_olm = |package: &str| {
+        let has_it = olms.contains(package);
+        of_olm.extend(has_it.then(|| format!("OLM has the package {package}, so davit adds no second copy")));
+        has_it
     };
     let (fleet, mut obstacles, mut coming) = (&session.shared.fleet, Vec::new(), BTreeSet::new());
-    let mut missing: Vec<_> = missing.iter().filter_map(follow::sought).collect();
     // A package that is asked for by name settles who provides its APIs.
     missing.sort_by_key(|requirement| !matches!(requirement, Requirement::Package { .. }));
     for requirement in &missing {
-        let is_coming = |package: &str| coming.contains(package) || fleet.follows(package);
+        let mut is_coming =
+            |package: &str| coming.contains(package) || fleet.follows(package) || is_left_to_olm(package);
         match catalog.provider(requirement) {
             Provider::None => obstacles.push(format!("no package of the catalog provides {requirement}")),
             Provider::Ambiguous(packages) if packages.iter().any(|package| is_coming(package)) => {}
@@ -36,11 +58,6 @@ pub async fn install(session: &Session, spec: &Spec, catalog: &Catalog, missing:
                 bundle.package
             )),
             Provider::One { bundle, channel } => {
-                coming.insert(bundle.package.as_str());
-                if let Some(obstacle) = left_to_olm(session, &bundle.package).await {
-                    obstacles.push(obstacle);
-                    continue;
-                }
                 // It has to meet all that is asked of this package, since it cannot go back later.
                 let listed = catalog.package(&bundle.package).and_then(|package| package.channel(channel));
                 let all: Vec<_> = listed.iter().flat_map(|&listed| listed.bundles()).collect();
@@ -49,6 +66,7 @@ pub async fn install(session: &Session, spec: &Spec, catalog: &Catalog, missing:
                 let head = listed.map(|channel| &channel.head);
                 let is_head = head.is_ok_and(|head| head.name == bundle.name);
                 let body = manifest(session.owner(), spec, source, bundle, channel, is_head);
+                coming.insert(bundle.package.as_str());
                 // As the service account, if there is one: a catalog must not get more rights than its follower.
                 match session.client.create(&Resource::bundle_deployments(), "", &body, false).await {
                     Err(error) if !error.is_conflict() => obstacles.push(format!("cannot create BundleDeployment {}: {error}", bundle.package)),
@@ -57,18 +75,7 @@ pub async fn install(session: &Session, spec: &Spec, catalog: &Catalog, missing:
             }
         }
     }
-    obstacles
-}
-
-/// A second copy of an operator would fight the first over the same resources.
-async fn left_to_olm(session: &Session, package: &str) -> Option<String> {
-    match session.installed_by_olm(package).await {
-        Ok(installs) if installs.is_empty() => None,
-        Ok(_) => {
-            Some(format!("OLM has the package {package}, so davit adds no second copy; upgrade or remove it there"))
-        }
-        Err(error) => Some(format!("cannot tell whether OLM has the package {package}: {error}")),
-    }
+    Obstacles { for_a_person: obstacles, of_olm }
 }
 
 fn manifest(

@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::Context;
+use super::providers::{self, Obstacles};
 use super::retry::Recheck;
 use super::seen::Seen;
 use super::worker::Scene;
-use super::{Context, providers};
 use crate::api::{Hold, HoldReason, Spec};
 use crate::catalog::Catalog;
 use crate::certificate::Keyring;
-use crate::cluster::ApiError;
-use crate::converge::{Session, Views};
+use crate::cluster::{ApiError, Topic};
+use crate::converge::{CLUSTER_SERVICE_VERSION, Session, Views};
 use crate::fleet::Release;
 use crate::preflight::{self, Case, Verdict};
 use crate::render::Requirement;
@@ -202,9 +203,12 @@ impl Candidate {
             let unmet =
                 verdict.holds.iter_mut().find(|hold| hold.reason == HoldReason::RequirementsNotMet && has_account);
             if let Some((hold, catalog)) = unmet.zip(catalog) {
-                let obstacles = providers::install(&case.session, &case.spec, &catalog, &verdict.missing).await;
-                verdict.needs_person |= !obstacles.is_empty();
-                hold.message = crate::text::bounded(&[obstacles, vec![hold.message.clone()]].concat().join("; "), 6000);
+                let Obstacles { for_a_person, of_olm } =
+                    providers::install(&case.session, &case.spec, &catalog, &verdict.missing).await;
+                verdict.needs_person |= !for_a_person.is_empty();
+                verdict.topics.extend((!of_olm.is_empty()).then(|| Topic::Kind(CLUSTER_SERVICE_VERSION.into())));
+                let lines: Vec<_> = for_a_person.into_iter().chain(of_olm).chain([hold.message.clone()]).collect();
+                hold.message = crate::text::bounded(&lines.join("; "), 6000);
             }
             Ok(Outcome::Checked(case.revision, Box::new(verdict)))
         });

@@ -11,8 +11,21 @@ use crate::json::{items, members, string};
 pub const CLUSTER_SERVICE_VERSION: Kind = ("operators.coreos.com", "ClusterServiceVersion");
 
 pub struct OlmInstall {
+    pub package: String,
     pub version: String,
-    pub has_succeeded: bool,
+    pub phase: String,
+}
+
+/// OLM labels a ClusterServiceVersion `operators.coreos.com/<package>.<namespace>`. Only a package may have dots.
+fn installs_of(csv: &Value) -> Vec<OlmInstall> {
+    let install = |label: &str| {
+        Some(OlmInstall {
+            package: label.strip_prefix("operators.coreos.com/")?.rsplit_once('.')?.0.into(),
+            version: string(&csv["spec"]["version"]).into(),
+            phase: csv["status"]["phase"].as_str().unwrap_or("Pending").into(),
+        })
+    };
+    members(&csv["metadata"]["labels"]).filter_map(|(label, _)| install(label)).collect()
 }
 
 fn named_owners(object: &Value) -> Vec<ObjectKey> {
@@ -33,22 +46,12 @@ fn named_owners(object: &Value) -> Vec<ObjectKey> {
 }
 
 impl Session {
-    /// OLM labels a ClusterServiceVersion `operators.coreos.com/<package>.<namespace>`.
-    pub async fn installed_by_olm(&self, package: &str) -> Result<Vec<OlmInstall>, ApiError> {
+    pub async fn installed_by_olm(&self) -> Result<Vec<OlmInstall>, ApiError> {
         let cluster = &self.shared.cluster;
         let Some(resource) = cluster.discovery.resolve_any(&CLUSTER_SERVICE_VERSION.into(), None).await? else {
             return Ok(Vec::new());
         };
-        let prefix = format!("operators.coreos.com/{package}.");
-        // A package's name may have dots, and a namespace's may not.
-        let names_it = |label: &str| label.strip_prefix(&prefix).is_some_and(|namespace| !namespace.contains('.'));
-        let read = |json: &[u8]| {
-            let csv: Value = crate::cluster::parse(json).ok()?;
-            members(&csv["metadata"]["labels"]).any(|(label, _)| names_it(label)).then(|| OlmInstall {
-                version: string(&csv["spec"]["version"]).into(),
-                has_succeeded: csv["status"]["phase"] == "Succeeded",
-            })
-        };
+        let read = |json: &[u8]| installs_of(&crate::cluster::parse(json).unwrap_or_default());
         let (mut list, mut found) = (List::new(&resource, View::Full, 20).labelled("!olm.copiedFrom"), Vec::new());
         while let Some(page) = list.page(&cluster.client, read).await? {
             found.extend(page.into_iter().flatten());

@@ -35,7 +35,7 @@ pub async fn check(case: &Case, found: &mut Findings) -> Result<(), ApiError> {
         }
     }
     if !found.missing.is_empty() {
-        found.topics.extend([Topic::Fleet, Topic::Kind(CLUSTER_SERVICE_VERSION.into())]);
+        found.topics.insert(Topic::Fleet);
         let owner = case.session.owner();
         if let Some(chain) = case.session.shared.fleet.requirement_cycle(owner, &found.missing) {
             let remedy = "list RequirementsNotMet in the spec.upgrade.waive of one of them";
@@ -94,18 +94,19 @@ async fn package(case: &Case, name: &str, range: &str, found: &mut Findings) -> 
     if installed.any(|version| accepted.contains(&version)) {
         return Ok(None);
     }
-    let by_olm = case.session.installed_by_olm(name).await?;
+    let mut by_olm = case.session.installed_by_olm().await?;
+    by_olm.retain(|install| install.package == name);
     let is_accepted = |version: &str| Version::parse(version).is_ok_and(|version| accepted.contains(&version));
-    if by_olm.iter().any(|install| install.has_succeeded && is_accepted(&install.version)) {
+    if by_olm.iter().any(|install| install.phase == "Succeeded" && is_accepted(&install.version)) {
         return Ok(None);
     }
+    found.topics.extend([Topic::Fleet, Topic::Kind(CLUSTER_SERVICE_VERSION.into())]);
     found.topics.extend(providers.iter().map(|provider| Topic::Deployment(provider.name.clone())));
     let state = match providers.first() {
         None if by_olm.is_empty() => "nothing installs it".into(),
-        None if by_olm.iter().any(|install| is_accepted(&install.version)) => "OLM has not installed it yet".into(),
         None => {
-            let versions = by_olm.iter().map(|install| text::bounded(&install.version, 100));
-            format!("OLM runs {}", text::some_of(versions, 3, ", "))
+            let installs = by_olm.iter().map(|it| text::bounded(&format!("{} ({})", it.version, it.phase), 100));
+            format!("OLM has {}", text::some_of(installs, 3, ", "))
         }
         Some(Provider { name, running: Some(running), .. }) if !accepted.contains(running) => {
             format!("BundleDeployment {name} runs {running}")

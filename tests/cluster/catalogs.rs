@@ -251,11 +251,12 @@ fn a_provider_that_olm_has_gets_no_second_copy() {
     olms("1.0.0", "Succeeded");
     let [by_name, by_api] =
         ["by-name", "by-api"].map(|name| follow(&lab, &catalog, name, json!({"installDependencies": true}), json!({})));
-    assert_mentions(&by_name.held("RequirementsNotMet"), &["no second copy", "OLM runs 1.0.0"]);
+    assert_mentions(&by_name.held("RequirementsNotMet"), &["no second copy", "OLM has 1.0.0 (Succeeded)"]);
     assert_mentions(&by_api.held("RequirementsNotMet"), &["no second copy"]);
 
     olms("2.0.0", "Installing");
-    by_name.wait_for_message("Held", "OLM has not installed it yet");
+    by_name.wait_for_message("Held", "OLM has 2.0.0 (Installing)");
+    assert!(!by_name.is("Stalled") && !by_api.is("Stalled"));
     let csv = olms("2.0.0", "Succeeded");
     runs(&by_name, "1.0.0");
     assert!(!lab.exists(&object("core.rukpak.io/v1alpha2", "BundleDeployment", &base.package)));

@@ -141,7 +141,6 @@ pub fn read_rules(resource: &str) -> Value {
     json!([{"apiGroups": [""], "resources": [resource], "verbs": ["get"]}])
 }
 
-/// Manifests of cluster-scoped things, with names that are this lab's alone.
 pub fn loose_crd(group: &str, version: &str, kind: &str, schema: Value) -> Value {
     let plural = format!("{}s", kind.to_lowercase());
     object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("{plural}.{group}")).with(json!({"spec": {
@@ -152,6 +151,7 @@ pub fn loose_crd(group: &str, version: &str, kind: &str, schema: Value) -> Value
     }}))
 }
 
+/// Manifests of cluster-scoped things, with names that are this lab's alone.
 impl Lab {
     pub fn cluster_role(&self, name: &str) -> Value {
         object(RBAC, "ClusterRole", &self.unique(name)).with(json!({"rules": read_rules("pods")}))
