@@ -69,42 +69,42 @@ impl<T: Send + 'static> Job<T> {
 
 /// Limits how much runs at once. A seat expires, so that whatever hangs in it delays no one for long.
 #[derive(Clone)]
-pub struct Gate {
-    seats: Arc<Semaphore>,
+pub struct Limiter {
+    permits: Arc<Semaphore>,
     lease: Duration,
     /// Everyone who waits holds a weak reference to it.
     queue: Arc<()>,
 }
 
-pub struct Seat {
+pub struct Permit {
     _holder: Task,
 }
 
-impl Gate {
-    pub fn new(seats: usize, lease: Duration) -> Self {
-        Self { seats: Arc::new(Semaphore::new(seats)), lease, queue: Arc::default() }
+impl Limiter {
+    pub fn new(permits: usize, lease: Duration) -> Self {
+        Self { permits: Arc::new(Semaphore::new(permits)), lease, queue: Arc::default() }
     }
 
     pub fn waiting(&self) -> usize {
         Arc::weak_count(&self.queue)
     }
 
-    pub async fn enter(&self) -> Seat {
+    pub async fn acquire(&self) -> Permit {
         let _waiting = Arc::downgrade(&self.queue);
-        let (permit, lease) = (self.seats.clone().acquire_owned().await, self.lease);
+        let (permit, lease) = (self.permits.clone().acquire_owned().await, self.lease);
         let holder = Task::spawn(async move {
             tokio::time::sleep(lease).await;
             drop(permit);
         });
-        Seat { _holder: holder }
+        Permit { _holder: holder }
     }
 }
 
 /// The earliest moment at which something has to be looked at again.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Alarm(pub Option<Instant>);
+pub struct Requeue(pub Option<Instant>);
 
-impl Alarm {
+impl Requeue {
     pub fn at(&mut self, moment: impl Into<Option<Instant>>) {
         self.0 = self.0.into_iter().chain(moment.into()).min();
     }
@@ -125,12 +125,12 @@ mod tests {
 
     #[tokio::test]
     async fn a_gate_counts_those_who_wait_and_not_those_who_sit_or_gave_up() {
-        let gate = Gate::new(1, Duration::from_secs(3600));
-        let _seat = gate.enter().await;
-        let mut second = Box::pin(gate.enter());
+        let limiter = Limiter::new(1, Duration::from_secs(3600));
+        let _permit = limiter.acquire().await;
+        let mut second = Box::pin(limiter.acquire());
         assert!(futures::poll!(&mut second).is_pending());
-        assert_eq!(gate.waiting(), 1);
+        assert_eq!(limiter.waiting(), 1);
         drop(second);
-        assert_eq!(gate.waiting(), 0);
+        assert_eq!(limiter.waiting(), 0);
     }
 }

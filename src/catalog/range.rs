@@ -172,13 +172,13 @@ fn user_term(word: &str) -> Option<Term> {
         "~" | "~>" => ("", given.min(2)),
         _ if given == 3 => return Term::exactly(low).compared(operator),
         // Whoever stays below 2 does not want 2.0.0-rc.1.
-        "<" => return Term::exactly(low.dawn()).compared(operator),
+        "<" => return Term::exactly(low.lowest_prerelease()).compared(operator),
         _ => (operator, given),
     };
     if fixed == 0 {
         return Term::between(Unbounded, Unbounded).compared(operator);
     }
-    Term::between(Included(low), Excluded(after(numbers, fixed)?.dawn())).compared(operator)
+    Term::between(Included(low), Excluded(after(numbers, fixed)?.lowest_prerelease())).compared(operator)
 }
 
 /// A version that may end early or in wildcards, and how many numbers it gives.

@@ -30,7 +30,7 @@ impl Version {
     }
 
     /// The earliest prerelease of this version.
-    pub(super) fn dawn(mut self) -> Self {
+    pub(super) fn lowest_prerelease(mut self) -> Self {
         self.0.pre = semver::Prerelease::new("0").unwrap_or_default();
         self
     }

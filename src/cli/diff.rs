@@ -115,23 +115,23 @@ async fn of_file(args: &Args, path: &str) -> Fallible<Vec<Report>> {
 /// The server validates before it looks whether the name is taken. A reviewer may lack the right to ask.
 async fn validate(client: &Client, object: &Value) -> Outcome {
     match client.create(&Resource::bundle_deployments(), "", object, true).await {
-        Err(error) if !error.is_conflict() && !error.is_unauthorized() => Err(error.into()),
+        Err(error) if !error.is_conflict() && !error.is_forbidden() => Err(error.into()),
         _ => Ok(()),
     }
 }
 
 async fn propose(preview: &mut Preview, name: &str, object: &Value, pending: bool) -> Fallible<Report> {
     let proposal = during(&format!("fetching and checking {name}"), preview.propose(object, pending)).await;
-    let Proposal { id, version, running, is_current, mut verdict, sides } =
+    let Proposal { id, version, running, is_current, mut result, sides } =
         proposal.map_err(|error| format!("BundleDeployment {name}: {error}"))?;
     if object["spec"]["suspend"] == true && !is_current {
-        verdict.warnings.push("spec.suspend keeps this revision from starting".into());
+        result.warnings.push("spec.suspend keeps this revision from starting".into());
     }
     let title = match running {
         None => format!("{name}: first install of {version}"),
         Some(running) if is_current => format!("{name}: {running} is the current revision"),
         Some(running) => format!("{name}: {running} → {version}"),
     };
-    let (holds, unchecked, warnings) = (verdict.holds, verdict.unchecked, verdict.warnings);
+    let (holds, unchecked, warnings) = (result.holds, result.unchecked, result.warnings);
     Ok(Report { title, revision: Some(id), holds, unchecked, warnings, comparison: sides.compare() })
 }

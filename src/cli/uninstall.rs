@@ -8,7 +8,7 @@ use super::output::{Page, Tone, during};
 use super::wait::Wait;
 use crate::cluster::{Precondition, Resource};
 use crate::controller::preview::Preview;
-use crate::converge::Fate;
+use crate::converge::PlannedAction;
 use crate::json::string;
 use crate::limits::Limits;
 
@@ -33,15 +33,16 @@ pub async fn run(args: Args) -> Outcome {
     let (name, client) = (&args.name, args.cluster.connect().await?);
     let found = Deployed::get(&client, name).await?;
     let mut preview = Preview::start(args.cluster.settings(Limits::default())?, &client);
-    let (fates, holds) = during(&format!("looking at the objects of {name}"), preview.uninstall(&found.object)).await?;
+    let (actions, holds) =
+        during(&format!("looking at the objects of {name}"), preview.uninstall(&found.object)).await?;
     drop(preview);
 
     let (mut deleted, mut kept, mut page) = (Vec::new(), Vec::new(), Page::new());
-    for (key, fate) in fates {
-        match fate {
-            Fate::Deleted => deleted.push(key.to_string()),
-            Fate::Purged(count) => deleted.push(format!("{key}, with {count} of your own resources")),
-            Fate::Kept(why) => kept.push(format!("{key}, since {why}")),
+    for (key, action) in actions {
+        match action {
+            PlannedAction::Deleted => deleted.push(key.to_string()),
+            PlannedAction::Purged(count) => deleted.push(format!("{key}, with {count} of your own resources")),
+            PlannedAction::Kept(why) => kept.push(format!("{key}, since {why}")),
         }
     }
     deleted.sort();

@@ -212,7 +212,7 @@ impl Client {
 
     /// Sends a request and reads its whole reply.
     pub(super) async fn call(&self, request: Request) -> Result<Reply, ApiError> {
-        let _seats = self.traffic.enter(self.lane).await;
+        let _permits = self.traffic.acquire(self.lane).await;
         // Boxed: every caller's future would otherwise hold room for this one.
         let exchange = Box::pin(async {
             let (head, body) = self.open(request).await?.into_parts();

@@ -49,12 +49,12 @@ pub struct Election {
 }
 
 /// Another process's hold on the Lease, as last seen.
-struct Rival {
+struct OtherHolder {
     spec: Value,
     expires: Instant,
 }
 
-impl Rival {
+impl OtherHolder {
     /// A deleted Lease frees nothing: its holder has not heard of that yet.
     fn observe(known: Option<Self>, lease: Option<&Value>, identity: &str, now: Instant) -> Option<Self> {
         let Some(spec) = lease.map(|lease| &lease["spec"]) else { return known };
@@ -84,9 +84,9 @@ impl Election {
     /// Waits to become the leader, and returns the Lease. Tells `standing_by` whether each look at it worked.
     pub async fn win(&self, standing_by: impl Fn(bool)) -> Value {
         tracing::info!(identity = self.identity, "waiting for the Lease");
-        let (mut rival, mut failures) = (None, 0u32);
+        let (mut holder, mut failures) = (None, 0u32);
         loop {
-            match in_time(self.contend(&mut rival)).await {
+            match in_time(self.contend(&mut holder)).await {
                 Ok(Some(lease)) => {
                     tracing::info!(identity = self.identity, "leading");
                     return lease;
@@ -104,10 +104,10 @@ impl Election {
         }
     }
 
-    async fn contend(&self, rival: &mut Option<Rival>) -> Result<Option<Value>, ApiError> {
+    async fn contend(&self, holder: &mut Option<OtherHolder>) -> Result<Option<Value>, ApiError> {
         let lease = self.read().await?;
-        *rival = Rival::observe(rival.take(), lease.as_ref(), &self.identity, Instant::now());
-        if rival.as_ref().is_some_and(|rival| Instant::now() < rival.expires) {
+        *holder = OtherHolder::observe(holder.take(), lease.as_ref(), &self.identity, Instant::now());
+        if holder.as_ref().is_some_and(|holder| Instant::now() < holder.expires) {
             return Ok(None);
         }
         self.claim(lease.as_ref()).await.map(Some)
@@ -222,8 +222,8 @@ mod tests {
         let lease = |holder, renewed| json!({"spec": {"holderIdentity": holder, "renewTime": renewed}});
         let (start, later) = (Instant::now(), Instant::now() + RENEW_INTERVAL);
         let after = |next: Option<Value>| {
-            let first = Rival::observe(None, Some(&lease("other", 1)), "me", start);
-            Rival::observe(first, next.as_ref(), "me", later).map(|rival| rival.expires)
+            let first = OtherHolder::observe(None, Some(&lease("other", 1)), "me", start);
+            OtherHolder::observe(first, next.as_ref(), "me", later).map(|holder| holder.expires)
         };
         assert_eq!(after(Some(lease("other", 1))), Some(start + DURATION));
         assert_eq!(after(None), Some(start + DURATION));

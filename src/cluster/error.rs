@@ -78,7 +78,7 @@ impl ApiError {
     }
 
     /// Refused by authorization, as opposed to admission, which answers 403 too.
-    pub fn is_unauthorized(&self) -> bool {
+    pub fn is_forbidden(&self) -> bool {
         self.code == 403 && (self.message.contains("\" cannot ") || self.message.contains("attempting to grant RBAC"))
     }
 

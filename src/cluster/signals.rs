@@ -35,9 +35,9 @@ pub enum Topic {
 }
 
 /// A subscription. Dropping it stops the watches that nobody else needs.
-pub struct Interest {
+pub struct Subscription {
     listener: Arc<Listener>,
-    _tripwires: Vec<Arc<Task>>,
+    _trigger_watches: Vec<Arc<Task>>,
 }
 
 struct Listener {
@@ -45,7 +45,7 @@ struct Listener {
     wake: Wake,
 }
 
-impl Interest {
+impl Subscription {
     /// Whether a topic has changed since the last call.
     pub fn fired(&self) -> bool {
         self.listener.fired.swap(false, Ordering::AcqRel)
@@ -56,7 +56,7 @@ pub struct Signals {
     watcher: Watcher,
     discovery: Arc<Discovery>,
     listeners: Mutex<HashMap<Topic, Vec<Weak<Listener>>>>,
-    tripwires: Mutex<HashMap<GroupKind, Weak<Task>>>,
+    trigger_watches: Mutex<HashMap<GroupKind, Weak<Task>>>,
     permanent: Mutex<Vec<Arc<Task>>>,
     settling: Mutex<HashMap<String, Task>>,
 }
@@ -67,20 +67,20 @@ impl Signals {
             watcher,
             discovery,
             listeners: Mutex::default(),
-            tripwires: Mutex::default(),
+            trigger_watches: Mutex::default(),
             permanent: Mutex::default(),
             settling: Mutex::default(),
         });
-        *lock(&signals.permanent) = [CRD, API_SERVICE].map(|kind| signals.tripwire(&kind.into())).into();
+        *lock(&signals.permanent) = [CRD, API_SERVICE].map(|kind| signals.trigger_watch(&kind.into())).into();
         signals
     }
 
-    pub fn subscribe<'a>(self: &Arc<Self>, topics: impl IntoIterator<Item = &'a Topic>, wake: &Wake) -> Interest {
+    pub fn subscribe<'a>(self: &Arc<Self>, topics: impl IntoIterator<Item = &'a Topic>, wake: &Wake) -> Subscription {
         let listener = Arc::new(Listener { fired: AtomicBool::new(false), wake: wake.clone() });
-        let mut tripwires = Vec::new();
+        let mut trigger_watches = Vec::new();
         for topic in topics {
             if let Topic::Kind(kind) | Topic::Object(ObjectKey { kind, .. }) = topic {
-                tripwires.push(self.tripwire(kind));
+                trigger_watches.push(self.trigger_watch(kind));
             }
             let mut listeners = lock(&self.listeners);
             // Sweeping only when the table would grow keeps it bounded at a constant cost for each subscription.
@@ -93,7 +93,7 @@ impl Signals {
             }
             list.push(Arc::downgrade(&listener));
         }
-        Interest { listener, _tripwires: tripwires }
+        Subscription { listener, _trigger_watches: trigger_watches }
     }
 
     pub fn publish(&self, topic: &Topic) {
@@ -104,17 +104,17 @@ impl Signals {
     }
 
     /// A watch on all objects of a kind that keeps nothing.
-    fn tripwire(self: &Arc<Self>, kind: &GroupKind) -> Arc<Task> {
-        let mut tripwires = lock(&self.tripwires);
-        if let Some(running) = tripwires.get(kind).and_then(Weak::upgrade) {
+    fn trigger_watch(self: &Arc<Self>, kind: &GroupKind) -> Arc<Task> {
+        let mut trigger_watches = lock(&self.trigger_watches);
+        if let Some(running) = trigger_watches.get(kind).and_then(Weak::upgrade) {
             return running;
         }
         let version = kind.is_built_in().then_some("v1");
         let query = Query::all(kind.clone(), version, View::Metadata);
-        let sink = Tripwire { kind: kind.clone(), signals: Arc::downgrade(self), started: AtomicBool::new(false) };
+        let sink = TriggerWatch { kind: kind.clone(), signals: Arc::downgrade(self), started: AtomicBool::new(false) };
         let watcher = self.watcher.clone();
         let task = Arc::new(Task::spawn(async move { watcher.run(query, &sink).await }));
-        tripwires.insert(kind.clone(), Arc::downgrade(&task));
+        trigger_watches.insert(kind.clone(), Arc::downgrade(&task));
         task
     }
 
@@ -132,13 +132,13 @@ impl Signals {
     }
 }
 
-struct Tripwire {
+struct TriggerWatch {
     kind: GroupKind,
     signals: Weak<Signals>,
     started: AtomicBool,
 }
 
-impl Sink for Tripwire {
+impl Sink for TriggerWatch {
     type Item = Name;
     const LISTS: bool = false;
 

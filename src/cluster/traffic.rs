@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::task::{Gate, Seat};
+use crate::task::{Limiter, Permit};
 
 /// Of each lane, so that requests which hang in one cannot fill another.
 const REQUESTS_AT_ONCE: usize = 24;
@@ -23,33 +23,33 @@ pub enum Lane {
 }
 
 pub struct Traffic {
-    rollouts: Gate,
-    records: Gate,
-    urgent: Gate,
-    pace: Option<Gate>,
+    rollouts: Limiter,
+    records: Limiter,
+    urgent: Limiter,
+    pace: Option<Limiter>,
 }
 
 impl Traffic {
     pub fn new() -> Self {
-        let gate = || Gate::new(REQUESTS_AT_ONCE, REQUEST_LEASE);
-        Self { rollouts: gate(), records: gate(), urgent: gate(), pace: None }
+        let limiter = || Limiter::new(REQUESTS_AT_ONCE, REQUEST_LEASE);
+        Self { rollouts: limiter(), records: limiter(), urgent: limiter(), pace: None }
     }
 
     pub fn paced() -> Self {
-        Self { pace: Some(Gate::new(PACED_AT_ONCE, PACED_LEASE)), ..Self::new() }
+        Self { pace: Some(Limiter::new(PACED_AT_ONCE, PACED_LEASE)), ..Self::new() }
     }
 
-    pub async fn enter(&self, lane: Lane) -> (Seat, Option<Seat>) {
-        let (gate, pace) = match lane {
+    pub async fn acquire(&self, lane: Lane) -> (Permit, Option<Permit>) {
+        let (limiter, pace) = match lane {
             Lane::Rollouts => (&self.rollouts, self.pace.as_ref()),
             Lane::Records => (&self.records, self.pace.as_ref()),
             Lane::Urgent => (&self.urgent, None),
         };
         // In this order, the backlog of one lane stays out of the queue that both share.
-        let seat = gate.enter().await;
+        let permit = limiter.acquire().await;
         match pace {
-            Some(pace) => (seat, Some(pace.enter().await)),
-            None => (seat, None),
+            Some(pace) => (permit, Some(pace.acquire().await)),
+            None => (permit, None),
         }
     }
 }
@@ -61,28 +61,28 @@ mod tests {
     use super::*;
 
     /// No seat expires meanwhile, since the test's only thread is never given up.
-    fn fill(traffic: &Traffic, lane: Lane) -> Vec<(Seat, Option<Seat>)> {
-        std::iter::from_fn(|| tokio::task::unconstrained(traffic.enter(lane)).now_or_never()).collect()
+    fn fill(traffic: &Traffic, lane: Lane) -> Vec<(Permit, Option<Permit>)> {
+        std::iter::from_fn(|| tokio::task::unconstrained(traffic.acquire(lane)).now_or_never()).collect()
     }
 
     #[tokio::test]
     async fn rollouts_and_records_share_a_pace_that_repairs_ignore() {
         let traffic = Traffic::paced();
-        let seats = [Lane::Rollouts, Lane::Records, Lane::Urgent].map(|lane| fill(&traffic, lane));
-        assert_eq!(seats.each_ref().map(Vec::len), [PACED_AT_ONCE, 0, REQUESTS_AT_ONCE]);
+        let permits = [Lane::Rollouts, Lane::Records, Lane::Urgent].map(|lane| fill(&traffic, lane));
+        assert_eq!(permits.each_ref().map(Vec::len), [PACED_AT_ONCE, 0, REQUESTS_AT_ONCE]);
     }
 
     #[tokio::test]
     async fn a_full_lane_leaves_the_others_free() {
         let traffic = Traffic::new();
-        let seats = [Lane::Rollouts, Lane::Records, Lane::Urgent].map(|lane| fill(&traffic, lane));
-        assert_eq!(seats.each_ref().map(Vec::len), [REQUESTS_AT_ONCE; 3]);
+        let permits = [Lane::Rollouts, Lane::Records, Lane::Urgent].map(|lane| fill(&traffic, lane));
+        assert_eq!(permits.each_ref().map(Vec::len), [REQUESTS_AT_ONCE; 3]);
     }
 
     #[tokio::test]
     async fn requests_that_hang_give_up_their_turn() {
         let traffic = Traffic::paced();
         let _hanging = fill(&traffic, Lane::Rollouts);
-        assert!(tokio::time::timeout(Duration::from_secs(60), traffic.enter(Lane::Records)).await.is_ok());
+        assert!(tokio::time::timeout(Duration::from_secs(60), traffic.acquire(Lane::Records)).await.is_ok());
     }
 }

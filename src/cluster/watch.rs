@@ -86,7 +86,7 @@ pub struct Watcher {
 }
 
 /// How far one query has got.
-struct Position {
+struct Cursor {
     resource: Arc<Resource>,
     resource_version: String,
     listed: Instant,
@@ -111,10 +111,10 @@ impl Watcher {
     }
 
     pub(super) async fn run<S: Sink>(self, query: Query, sink: &S) {
-        let (mut position, mut failures) = (None, 0);
+        let (mut cursor, mut failures) = (None, 0);
         loop {
             let began = Instant::now();
-            let Err(error) = self.step(&query, &mut position, &mut failures, sink).await else {
+            let Err(error) = self.step(&query, &mut cursor, &mut failures, sink).await else {
                 // A server that ends every watch at once must not be asked in a tight loop.
                 if began.elapsed() < Duration::from_millis(100) {
                     sleep(Duration::from_millis(100)).await;
@@ -124,7 +124,7 @@ impl Watcher {
             failures += 1;
             // After a lost connection the watch resumes. After a refusal only a list can tell what happened.
             if error.code != 0 {
-                position = None;
+                cursor = None;
             }
             if error.is_not_found() {
                 self.discovery.forget(&query.kind.group);
@@ -146,14 +146,14 @@ impl Watcher {
     async fn step<S: Sink>(
         &self,
         query: &Query,
-        position: &mut Option<Position>,
+        cursor: &mut Option<Cursor>,
         failures: &mut u32,
         sink: &S,
     ) -> Result<(), ApiError> {
-        if position.as_ref().is_none_or(|position| position.listed.elapsed() >= self.timing.resync) {
+        if cursor.as_ref().is_none_or(|cursor| cursor.listed.elapsed() >= self.timing.resync) {
             let mut changes = self.discovery.changes();
             let Some(resource) = self.discovery.resolve_any(&query.kind, query.version.as_deref()).await? else {
-                (*position, *failures) = (None, 0);
+                (*cursor, *failures) = (None, 0);
                 sink.listed(Vec::new(), "");
                 sink.failing(None);
                 if timeout(self.timing.resync, changes.changed()).await.is_err() {
@@ -162,10 +162,10 @@ impl Watcher {
                 return Ok(());
             };
             let resource_version = self.list(query, &resource, sink).await?;
-            *position = Some(Position { resource, resource_version, listed: Instant::now() });
+            *cursor = Some(Cursor { resource, resource_version, listed: Instant::now() });
         }
-        match position {
-            Some(position) => self.follow(query, position, failures, sink).await,
+        match cursor {
+            Some(cursor) => self.follow(query, cursor, failures, sink).await,
             None => Ok(()),
         }
     }
@@ -193,16 +193,16 @@ impl Watcher {
     async fn follow<S: Sink>(
         &self,
         query: &Query,
-        position: &mut Position,
+        cursor: &mut Cursor,
         failures: &mut u32,
         sink: &S,
     ) -> Result<(), ApiError> {
-        let until_resync = self.timing.resync.saturating_sub(position.listed.elapsed());
+        let until_resync = self.timing.resync.saturating_sub(cursor.listed.elapsed());
         let seconds = self.timing.watch_timeout.min(until_resync).as_secs().max(1);
-        let request = Request::new(Method::GET, position.resource.collection(&query.namespace))
+        let request = Request::new(Method::GET, cursor.resource.collection(&query.namespace))
             .param("watch", "true")
             .param("labelSelector", query.selector)
-            .param("resourceVersion", &position.resource_version)
+            .param("resourceVersion", &cursor.resource_version)
             .param("allowWatchBookmarks", "true")
             .param("timeoutSeconds", &seconds.to_string())
             .view(query.view);
@@ -226,7 +226,7 @@ impl Watcher {
             for piece in frame.data_ref().into_iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n')) {
                 pending.extend_from_slice(piece);
                 if piece.ends_with(b"\n") {
-                    position.resource_version = deliver(&std::mem::take(&mut pending), sink)?;
+                    cursor.resource_version = deliver(&std::mem::take(&mut pending), sink)?;
                 } else if pending.len() > LARGEST_REPLY {
                     return Err(ApiError::other("a watch event is too large"));
                 }

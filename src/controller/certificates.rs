@@ -13,8 +13,8 @@ use crate::cluster::{ApiError, Resource};
 use crate::converge::{Plan, Session};
 use crate::json::items;
 use crate::render::Certificate;
-use crate::revision::{Item, Ledger};
-use crate::task::Alarm;
+use crate::revision::{Item, LastApplied};
+use crate::task::Requeue;
 
 /// How long every API server is given to see a new CA, at most.
 const TRUST_LAG: Duration = Duration::from_secs(60);
@@ -49,7 +49,7 @@ pub async fn load(session: &Session, plan: &Plan, lifetime: Duration) -> Result<
         let own = current.certificates().iter().find(|own| own.trusted_by.contains(&item.key))?;
         Some((item.key.clone(), (own.secret.clone(), own.service.clone())))
     };
-    session.keyring.set_detours(plan.wanted.iter().filter_map(|want| detour(&want.item)).collect());
+    session.keyring.set_detours(plan.wanted.iter().filter_map(|desired| detour(&desired.item)).collect());
     session.keyring.retain(|secret| certificates.contains_key(secret));
     for (key, certificate) in certificates.into_iter().filter(|(key, _)| session.keyring.get(key).is_none()) {
         let host = format!("{}.{}", certificate.service, key.namespace);
@@ -82,35 +82,36 @@ impl Rotations {
         &mut self,
         session: &Session,
         plan: &Plan,
-        ledger: &Ledger,
+        last_applied: &LastApplied,
         lifetime: Duration,
-        alarm: &mut Alarm,
+        requeue: &mut Requeue,
     ) -> Result<Vec<ObjectKey>, ApiError> {
         let keyring = &session.keyring;
         // An object that is not there yet gets the right content when it comes.
         let has_caught_up = |key: &ObjectKey| {
-            let mark = ledger.get(Ledger::slot(key)).filter(|_| session.views.get(key).is_some());
-            mark.and_then(|mark| Some(keyring.digest(&plan.applied(key, mark.hash)?) == Some(mark.addition)))
+            let entry = last_applied.get(LastApplied::key_hash(key)).filter(|_| session.caches.get(key).is_some());
+            entry
+                .and_then(|entry| Some(keyring.digest(&plan.applied(key, entry.hash)?) == Some(entry.addition)))
                 .unwrap_or(true)
         };
         let mut switched = Vec::new();
         for (key, certificate) in in_use(plan) {
             let Some(material) = keyring.get(key).filter(|_| has_caught_up(key)) else { continue };
             if keyring.publish(key) {
-                alarm.at(Instant::now());
+                requeue.at(Instant::now());
             }
             let left = material.renews_at(lifetime).saturating_mul(1000).saturating_sub(now());
             if !material.is_rotating() {
                 if left <= 0 {
                     keyring.set(key, material.prepare(now() / 1000, lifetime).map_err(unissuable)?);
                 }
-                alarm.at(Instant::now() + Duration::from_millis(left.try_into().unwrap_or(0)).min(LONGEST_SLEEP));
+                requeue.at(Instant::now() + Duration::from_millis(left.try_into().unwrap_or(0)).min(LONGEST_SLEEP));
             } else if certificate.trusted_by.iter().all(has_caught_up) {
                 let since = *self.trusted_since.entry(key.clone()).or_insert_with(Instant::now);
-                if alarm.due(since + TRUST_LAG.min(lifetime / 12)) {
+                if requeue.due(since + TRUST_LAG.min(lifetime / 12)) {
                     self.trusted_since.remove(key);
                     keyring.set(key, material.switch());
-                    alarm.at(Instant::now());
+                    requeue.at(Instant::now());
                     switched.push(key.clone());
                 }
             }

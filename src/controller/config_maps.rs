@@ -9,13 +9,13 @@ use super::Context;
 use super::fetch::failure;
 use crate::api::ConfigMapSource;
 use crate::api::kinds::CONFIG_MAP;
-use crate::cluster::{ApiError, Cluster, Mirror, Name, Observer, Query, Signals, Topic, View};
+use crate::cluster::{ApiError, Cluster, EventHandler, Name, Query, Reflector, Signals, Topic, View};
 use crate::source::{self, Files, Retry};
 use crate::text;
 
 pub struct Changes(Arc<Signals>);
 
-impl Observer for Changes {
+impl EventHandler for Changes {
     type Value = ();
 
     fn read(&self, _: &[u8]) -> Result<(), ApiError> {
@@ -28,9 +28,9 @@ impl Observer for Changes {
 }
 
 /// A mirror, so that a change between two lists is noticed too.
-pub fn watch(cluster: &Cluster, namespace: &str) -> Mirror<Changes> {
+pub fn watch(cluster: &Cluster, namespace: &str) -> Reflector<Changes> {
     let query = Query { namespace: namespace.into(), ..Query::all(CONFIG_MAP, Some("v1"), View::Metadata) };
-    Mirror::start(&cluster.watcher, query, Changes(cluster.signals.clone()))
+    Reflector::start(&cluster.watcher, query, Changes(cluster.signals.clone()))
 }
 
 pub async fn read(context: &Context, maps: &[ConfigMapSource]) -> Result<Files, source::Error> {

@@ -6,10 +6,10 @@ use futures::StreamExt;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::seen::Seen;
+use super::bundle_deployment::BundleDeployment;
 use crate::api::{Status, condition, reason};
 use crate::cluster::{Client, Resource};
-use crate::converge::Note;
+use crate::converge::Activity;
 use crate::task::Task;
 use crate::text;
 
@@ -73,36 +73,36 @@ impl Recorder {
         Self { queue, _task: task }
     }
 
-    pub fn send(&self, seen: &Seen, event: Event) {
+    pub fn send(&self, bd: &BundleDeployment, event: Event) {
         let event = Event { note: text::bounded(&event.note, NOTE_BYTES), ..event };
-        tracing::info!(name = seen.name, reason = event.reason, "{}", event.note);
+        tracing::info!(name = bd.name, reason = event.reason, "{}", event.note);
         // As text it takes a fraction of the room while it waits.
-        let _ = self.queue.try_send(event.body(&seen.name, &seen.uid).to_string());
+        let _ = self.queue.try_send(event.body(&bd.name, &bd.uid).to_string());
     }
 }
 
 /// One Event for each kind of thing that a pass did, however many objects it touched.
-pub fn of_notes(notes: &[Note]) -> Vec<Event> {
+pub fn of_activities(notes: &[Activity]) -> Vec<Event> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for note in notes {
         let (group, line) = match note {
-            Note::Repaired(key) => (("Normal", "Repaired", "restored"), key.to_string()),
-            Note::Pruned(key) => (("Normal", "Pruned", "deleted"), key.to_string()),
-            Note::Restarted(key) => {
+            Activity::Repaired(key) => (("Normal", "Repaired", "restored"), key.to_string()),
+            Activity::Pruned(key) => (("Normal", "Pruned", "deleted"), key.to_string()),
+            Activity::Restarted(key) => {
                 (("Normal", "Restarted", "restarted, since its ServiceAccount is new:"), key.to_string())
             }
-            Note::Recreated(key) => {
+            Activity::Recreated(key) => {
                 (("Normal", "Recreated", "deleted and created again, for an immutable field:"), key.to_string())
             }
-            Note::Released(key, why) if why.contains("conversion webhook") => {
+            Activity::Released(key, why) if why.contains("conversion webhook") => {
                 (("Warning", "Released", "kept"), format!("{key}, since {why}"))
             }
-            Note::Released(key, why) => (("Normal", "Released", "kept"), format!("{key}, since {why}")),
-            Note::Lifted(key) => (
+            Activity::Released(key, why) => (("Normal", "Released", "kept"), format!("{key}, since {why}")),
+            Activity::WebhookDeleted(key) => (
                 ("Warning", "WebhookLifted", "removed until its backend is healthy, since it blocks its own bundle:"),
                 key.to_string(),
             ),
-            Note::Warning(..) => continue,
+            Activity::Warning(..) => continue,
         };
         groups.entry(group).or_default().push(line);
     }

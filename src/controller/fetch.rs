@@ -3,10 +3,10 @@
 use std::sync::{Arc, OnceLock};
 
 use super::Context;
+use super::bundle_deployment::BundleDeployment;
 use super::follow::Position;
 use super::inventory::Inventory;
 use super::locate::{self, Located, Target};
-use super::seen::Seen;
 use super::values::{self, Unread};
 use crate::api::{HELM_CLASS, PLAIN_CLASS, REGISTRY_CLASS, Source, Spec};
 use crate::catalog::Catalog;
@@ -18,12 +18,12 @@ use crate::{hash, text};
 
 /// What a spec asks for, as hashes that are stored with each revision.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Wish {
+pub struct SpecHash {
     pub source_key: String,
     pub render_key: String,
 }
 
-impl Wish {
+impl SpecHash {
     /// A later field joins a hash only when it is set, so that a new release finds old revisions still current.
     /// `values` is the digest of what `valuesFrom` names.
     pub fn of(spec: &Spec, values: Option<&str>) -> Self {
@@ -79,22 +79,24 @@ pub struct Request {
 
 impl Request {
     /// As if nothing were installed.
-    pub fn new(seen: &Seen, spec: &Arc<Spec>) -> Self {
-        Self { name: seen.name.clone(), spec: spec.clone(), ..Self::default() }
+    pub fn new(bd: &BundleDeployment, spec: &Arc<Spec>) -> Self {
+        Self { name: bd.name.clone(), spec: spec.clone(), ..Self::default() }
     }
 
     /// An edit is rendered on the content already chosen, and a lost revision is pulled as it was.
-    pub fn after(inventory: &Inventory, seen: &Seen, spec: &Arc<Spec>, wish: &Wish) -> Self {
+    pub fn after(inventory: &Inventory, bd: &BundleDeployment, spec: &Arc<Spec>, spec_hash: &SpecHash) -> Self {
         let current = inventory.state.current().map(|record| &record.origin);
-        let chosen = current.filter(|origin| origin.source_key == wish.source_key && !inventory.satisfies(wish));
-        let same_fields = inventory.state.records.iter().filter(|record| record.origin.render_key == wish.render_key);
+        let chosen =
+            current.filter(|origin| origin.source_key == spec_hash.source_key && !inventory.satisfies(spec_hash));
+        let same_fields =
+            inventory.state.records.iter().filter(|record| record.origin.render_key == spec_hash.render_key);
         Self {
             chosen: chosen.map(Target::of),
             running: current.map(Target::of),
-            position: inventory.position(spec, wish).unwrap_or_default(),
+            position: inventory.position(spec, spec_hash).unwrap_or_default(),
             stored: same_fields.map(|record| (record.origin.source.clone(), record.id.clone())).collect(),
             current: inventory.current().cloned(),
-            ..Self::new(seen, spec)
+            ..Self::new(bd, spec)
         }
     }
 }

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Context;
-use super::fetch::Wish;
+use super::bundle_deployment::BundleDeployment;
+use super::fetch::SpecHash;
 use super::follow::Position;
-use super::seen::Seen;
 use super::status::{self, HEALTHY_OUTCOME};
 use crate::api::kinds::CRD;
 use crate::api::{ObjectKey, Spec, condition};
 use crate::cluster::{ApiError, Topic};
 use crate::converge::Plan;
 use crate::fleet::Release;
-use crate::revision::{Ledger, Listing, Origin, Record, Revision, RolledBack, State};
+use crate::revision::{LastApplied, Listing, Origin, Record, Revision, RolledBack, State};
 
 pub struct Inventory {
     pub state: State,
@@ -32,20 +32,20 @@ pub fn now() -> i64 {
 }
 
 impl Inventory {
-    pub async fn open(context: &Context, seen: &Seen) -> Result<Self, ApiError> {
+    pub async fn open(context: &Context, bd: &BundleDeployment) -> Result<Self, ApiError> {
         let store = &context.shared.store;
-        let stored = store.state(&seen.name).await?;
-        let unsaved = stored.is_none() && seen.status.current.is_some();
-        let mut state = stored.unwrap_or_else(|| state_from_status(seen));
-        recall_health(&mut state, seen);
-        store.ids(&seen.name).iter().for_each(|id| state.inherit(id));
+        let stored = store.state(&bd.name).await?;
+        let unsaved = stored.is_none() && bd.status.current.is_some();
+        let mut state = stored.unwrap_or_else(|| state_from_status(bd));
+        recall_health(&mut state, bd);
+        store.ids(&bd.name).iter().for_each(|id| state.inherit(id));
         let mut loaded = BTreeMap::new();
         for record in state.records.iter().filter(|record| state.is_live(&record.id)) {
-            loaded.extend(store.revision(&seen.name, &record.id).await?.map(|revision| (record.id.clone(), revision)));
+            loaded.extend(store.revision(&bd.name, &record.id).await?.map(|revision| (record.id.clone(), revision)));
         }
         let mut inventory =
             Self { state, loaded, plan: Arc::default(), unsaved, suspects_strays: unsaved, attached: false };
-        inventory.replan(context, &seen.name);
+        inventory.replan(context, &bd.name);
         Ok(inventory)
     }
 
@@ -58,8 +58,8 @@ impl Inventory {
     }
 
     /// Whether the current revision is at hand, and is made from what the spec asks for.
-    pub fn satisfies(&self, wish: &Wish) -> bool {
-        self.current().is_some() && self.state.current().is_some_and(|record| wish.is_met_by(&record.origin))
+    pub fn satisfies(&self, spec_hash: &SpecHash) -> bool {
+        self.current().is_some() && self.state.current().is_some_and(|record| spec_hash.is_met_by(&record.origin))
     }
 
     /// Whether it has what tells its requirements: the current revision, and for a follower its catalog's record.
@@ -82,9 +82,9 @@ impl Inventory {
     }
 
     /// `None` unless it follows a catalog.
-    pub fn position(&self, spec: &Spec, wish: &Wish) -> Option<Position> {
+    pub fn position(&self, spec: &Spec, spec_hash: &SpecHash) -> Option<Position> {
         let package = &spec.source.catalog.as_ref()?.package;
-        Some(Position::of(package, &wish.source_key, &self.state, self.current().map(|current| &**current)))
+        Some(Position::of(package, &spec_hash.source_key, &self.state, self.current().map(|current| &**current)))
     }
 
     /// To be called after any change to which revisions are live.
@@ -105,34 +105,34 @@ impl Inventory {
     }
 
     /// Stores again what has gone from the store, as far as it is still in memory.
-    pub async fn mend(&mut self, context: &Context, seen: &Seen) -> Result<(), ApiError> {
+    pub async fn restore_lost(&mut self, context: &Context, bd: &BundleDeployment) -> Result<(), ApiError> {
         let store = &context.shared.store;
         for revision in self.loaded.values().filter(|revision| !store.has_whole(revision)).cloned().collect::<Vec<_>>()
         {
             if !store.save(&revision).await? {
                 self.loaded.remove(&revision.id);
-                self.replan(context, &seen.name);
+                self.replan(context, &bd.name);
             }
         }
-        self.unsaved |= !self.state.records.is_empty() && !store.has_state(&seen.name);
-        if !self.attached && store.is_state_detached(seen.owner()) {
+        self.unsaved |= !self.state.records.is_empty() && !store.has_state(&bd.name);
+        if !self.attached && store.is_state_detached(bd.owner()) {
             // An orphaning deletion detaches it too, and the watch may not have shown that yet.
-            let fresh: Option<serde_json::Value> = context.shared.cluster.client.get_path(seen.path()).await?;
+            let fresh: Option<serde_json::Value> = context.shared.cluster.client.get_path(bd.path()).await?;
             if fresh.is_some_and(|fresh| fresh["metadata"]["deletionTimestamp"].is_null()) {
-                store.attach_state(seen.owner()).await?;
+                store.attach_state(bd.owner()).await?;
             }
         }
         self.attached = true;
         Ok(())
     }
 
-    pub async fn save(&mut self, context: &Context, seen: &Seen) -> Result<(), ApiError> {
+    pub async fn save(&mut self, context: &Context, bd: &BundleDeployment) -> Result<(), ApiError> {
         let store = &context.shared.store;
         let dropped = self.state.trim();
-        store.save_state(seen.owner(), &self.state, &self.plan.due()).await?;
+        store.save_state(bd.owner(), &self.state, &self.plan.due()).await?;
         self.unsaved = false;
         for id in dropped {
-            store.delete_revision(&seen.name, &id).await?;
+            store.delete_revision(&bd.name, &id).await?;
         }
         Ok(())
     }
@@ -141,7 +141,7 @@ impl Inventory {
     pub async fn start(
         &mut self,
         context: &Context,
-        seen: &Seen,
+        bd: &BundleDeployment,
         revision: Arc<Revision>,
         record: Record,
         rolled_back: Option<RolledBack>,
@@ -155,13 +155,13 @@ impl Inventory {
         state.rolled_back = rolled_back;
         loaded.insert(revision.id.clone(), revision);
         let dropped = state.trim();
-        store.save_state(seen.owner(), &state, &Plan::new(&state, &loaded).due()).await?;
+        store.save_state(bd.owner(), &state, &Plan::new(&state, &loaded).due()).await?;
         (self.state, self.loaded, self.unsaved) = (state, loaded, false);
-        self.replan(context, &seen.name);
+        self.replan(context, &bd.name);
         for id in dropped {
             // One that stays is taken in again after a restart, and dropped then.
-            if let Err(error) = store.delete_revision(&seen.name, &id).await {
-                tracing::warn!(name = seen.name, %error, "cannot delete an old revision");
+            if let Err(error) = store.delete_revision(&bd.name, &id).await {
+                tracing::warn!(name = bd.name, %error, "cannot delete an old revision");
             }
         }
         Ok(())
@@ -171,34 +171,40 @@ impl Inventory {
     pub async fn confirm(
         &mut self,
         context: &Context,
-        seen: &Seen,
+        bd: &BundleDeployment,
         revision: Arc<Revision>,
         origin: Origin,
     ) -> Result<(), ApiError> {
         if self.current().is_none() {
             context.shared.store.save(&revision).await?;
             self.loaded.insert(revision.id.clone(), revision);
-            self.replan(context, &seen.name);
+            self.replan(context, &bd.name);
         }
         self.unsaved |= self.state.rolled_back.take().is_some();
         if let Some(record) = self.state.current_mut().filter(|record| record.origin != origin) {
             (record.origin, self.unsaved) = (origin, true);
             // A listing brings requirements of its own.
-            self.announce(context, &seen.name);
+            self.announce(context, &bd.name);
         }
         Ok(())
     }
 
     /// Returns to the last healthy revision. False if there is none.
-    pub async fn roll_back(&mut self, context: &Context, seen: &Seen, cause: String) -> Result<bool, ApiError> {
+    pub async fn roll_back(
+        &mut self,
+        context: &Context,
+        bd: &BundleDeployment,
+        cause: String,
+    ) -> Result<bool, ApiError> {
         let (Some(failed), Some(target)) = (self.state.current(), self.state.last_healthy()) else { return Ok(false) };
         let revision = match self.loaded.get(&target.id) {
             Some(revision) => Some(revision.clone()),
-            None => context.shared.store.revision(&seen.name, &target.id).await?,
+            None => context.shared.store.revision(&bd.name, &target.id).await?,
         };
         let Some(revision) = revision else { return Ok(false) };
         // Resources may be stored under a newer CRD already.
-        let newer = |key: &ObjectKey| self.plan.applied(key, self.state.ledger.get(Ledger::slot(key))?.hash);
+        let newer =
+            |key: &ObjectKey| self.plan.applied(key, self.state.last_applied.get(LastApplied::key_hash(key))?.hash);
         let crds = revision.entries.iter().filter(|entry| entry.key.is(CRD));
         let newer_crds = crds.filter_map(|entry| newer(&entry.key).filter(|newer| newer.hash != entry.hash));
         let newer_crds = newer_crds.map(|item| (item.key.name.clone(), item.revision.id.clone())).collect();
@@ -209,8 +215,8 @@ impl Inventory {
             newer_crds,
             ..Record::default()
         };
-        let rolled_back = RolledBack { id: failed.id.clone(), refresh: seen.refresh.clone(), cause };
-        self.start(context, seen, revision, record, Some(rolled_back)).await.map(|()| true)
+        let rolled_back = RolledBack { id: failed.id.clone(), refresh: bd.refresh.clone(), cause };
+        self.start(context, bd, revision, record, Some(rolled_back)).await.map(|()| true)
     }
 
     pub fn has_unpruned(&self) -> bool {
@@ -226,18 +232,18 @@ impl Inventory {
 }
 
 /// Enough to go on repairing after the loss of the state.
-fn state_from_status(seen: &Seen) -> State {
-    let Some(current) = &seen.status.current else { return State::default() };
-    let applied = seen.status.installed.as_ref().is_some_and(|installed| installed.revision == current.revision);
-    let wish = seen
+fn state_from_status(bd: &BundleDeployment) -> State {
+    let Some(current) = &bd.status.current else { return State::default() };
+    let applied = bd.status.installed.as_ref().is_some_and(|installed| installed.revision == current.revision);
+    let spec_hash = bd
         .spec
         .as_deref()
         .ok()
-        .filter(|_| seen.is(condition::INSTALLED))
-        .map(|spec| Wish::of(spec, None))
+        .filter(|_| bd.is(condition::INSTALLED))
+        .map(|spec| SpecHash::of(spec, None))
         .unwrap_or_default();
-    let origin = wish.origin(current.version.clone(), current.source.clone().unwrap_or_default());
-    let healthy = seen.status.history.first().is_some_and(|entry| entry.outcome == HEALTHY_OUTCOME);
+    let origin = spec_hash.origin(current.version.clone(), current.source.clone().unwrap_or_default());
+    let healthy = bd.status.history.first().is_some_and(|entry| entry.outcome == HEALTHY_OUTCOME);
     let record = Record {
         id: current.revision.clone(),
         origin,
@@ -245,16 +251,16 @@ fn state_from_status(seen: &Seen) -> State {
         applied,
         healthy,
         proven: healthy,
-        upgrade: seen.status.history.len() > 1,
+        upgrade: bd.status.history.len() > 1,
         ..Record::default()
     };
     State { installed: applied.then(|| record.id.clone()), records: vec![record], ..State::default() }
 }
 
 /// Turning healthy is noted in the status alone, which saves a write for each revision.
-fn recall_health(state: &mut State, seen: &Seen) {
+fn recall_health(state: &mut State, bd: &BundleDeployment) {
     let Some(record) = state.current_mut().filter(|record| !record.healthy) else { return };
-    match seen.status.history.first() {
+    match bd.status.history.first() {
         Some(entry) if entry.revision.revision == record.id && entry.started == status::timestamp(record.started) => {
             record.healthy = record.applied && entry.outcome == HEALTHY_OUTCOME;
             record.proven |= record.healthy;

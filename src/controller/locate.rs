@@ -1,7 +1,7 @@
 //! Finds out where a source points now, and fetches what is there. Each kind of source has its branch here.
 
 use super::fetch::{Request, failure};
-use super::{Context, config_maps, follow, reach};
+use super::{Context, config_maps, credentials, follow};
 use crate::api::{
     CatalogSource, GitRef, GitSource, HttpSource, ImageSource, RegistryOptions, Source, SourceType, public_address,
 };
@@ -116,8 +116,8 @@ pub async fn locate(context: &Context, request: &Request) -> Result<Located, sou
     located.target.pinned = reached_by(asked, &located.target.pinned);
     // Here and not with the download, which a stored revision makes unnecessary.
     if let Some((secret, image)) = asked.keys().zip(located.target.pinned.image.as_ref()) {
-        let keys = &reach::public_keys(context, secret).await?;
-        reach::registry(context, &image.registry, &image.reference, |reference, access| async move {
+        let keys = &credentials::public_keys(context, secret).await?;
+        credentials::registry(context, &image.registry, &image.reference, |reference, access| async move {
             context.sources.verify_image(&reference, keys, &access).await
         })
         .await?;
@@ -137,15 +137,17 @@ pub async fn download(
     let files = if let Some(files) = at_hand {
         files
     } else if let Some(image) = &pinned.image {
-        reach::registry(context, &image.registry, &image.reference, |reference, access| async move {
+        credentials::registry(context, &image.registry, &image.reference, |reference, access| async move {
             context.sources.pull_image(&reference, &access).await
         })
         .await?
     } else if let Some((git, commit)) = asked.git.as_ref().zip(commit) {
-        let (remote, credentials) = (Remote::parse(&git.repository)?, reach::credentials(context, &git.auth).await?);
+        let (remote, credentials) =
+            (Remote::parse(&git.repository)?, credentials::credentials(context, &git.auth).await?);
         context.sources.fetch_commit(&remote, commit, &git.directory, &credentials).await?
     } else if let Some((http, sha256)) = asked.http.as_ref().zip(sha256) {
-        let (download, credentials) = (Download::parse(&http.url)?, reach::credentials(context, &http.auth).await?);
+        let (download, credentials) =
+            (Download::parse(&http.url)?, credentials::credentials(context, &http.auth).await?);
         context.sources.fetch_archive(&download, sha256, &credentials).await?
     } else {
         return Err(failure("the source is not pinned".into(), Retry::Never));
@@ -159,7 +161,7 @@ async fn pin(context: &Context, image: &ImageSource) -> Result<Source, source::E
         // A stored revision must be usable when its pull Secret is gone.
         context.sources.resolve_image(&image.reference, &Access::default()).await?
     } else {
-        reach::registry(context, &image.registry, &image.reference, |reference, access| async move {
+        credentials::registry(context, &image.registry, &image.reference, |reference, access| async move {
             context.sources.resolve_as(&image.reference, &reference, range, &access).await
         })
         .await?
@@ -173,7 +175,7 @@ async fn pin_commit(context: &Context, git: &GitSource) -> Result<Source, source
     let commit = match Wanted::parse(branch.as_deref(), tag.as_deref(), commit.as_deref())? {
         Wanted::Commit(commit) => commit,
         Wanted::Ref(name) => {
-            context.sources.resolve_ref(&remote, &name, &reach::credentials(context, &git.auth).await?).await?
+            context.sources.resolve_ref(&remote, &name, &credentials::credentials(context, &git.auth).await?).await?
         }
     };
     let reference = GitRef { commit: Some(commit), ..GitRef::default() };
@@ -185,14 +187,14 @@ async fn at_url(context: &Context, http: &HttpSource) -> Result<Located, source:
     let download = Download::parse(&http.url)?;
     let (sha256, files) = match &http.sha256 {
         Some(sha256) => (sha256.clone(), None),
-        None => context.sources.poll_archive(&download, &reach::credentials(context, &http.auth).await?).await?,
+        None => context.sources.poll_archive(&download, &credentials::credentials(context, &http.auth).await?).await?,
     };
     let http = HttpSource { url: public_address(&http.url), sha256: Some(sha256), ..http.clone() };
     Ok(Located::at(Source { kind: Some(SourceType::Http), http: Some(http.into()), ..Source::default() }, files))
 }
 
 async fn in_catalog(context: &Context, request: &Request, source: &CatalogSource) -> Result<Located, source::Error> {
-    let catalog = reach::registry(context, &source.registry, &source.reference, |reference, access| async move {
+    let catalog = credentials::registry(context, &source.registry, &source.reference, |reference, access| async move {
         context.sources.catalog(&context.sources.resolve_catalog(&reference, &access).await?, &access).await
     })
     .await?;

@@ -15,10 +15,10 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use tokio::time::Instant;
 
+use super::bundle_deployment::BundleDeployment;
 use super::fetch::{Content, Fetched};
-use super::seen::Seen;
-use super::standing::Standing;
-use crate::converge::Note;
+use super::readiness::Readiness;
+use crate::converge::Activity;
 
 const PULL_RESULTS: [&str; 4] = ["success", "unchanged", "invalid", "error"];
 
@@ -31,7 +31,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new(standing: Arc<Standing>) -> Self {
+    pub fn new(readiness: Arc<Readiness>) -> Self {
         let mut metrics = Self {
             registry: Registry::with_prefix("davit"),
             repairs: Counter::default(),
@@ -46,12 +46,12 @@ impl Metrics {
         registry.register("pulls", "Fetches and polls of sources", pulls.clone());
         registry.register("pull_duration_seconds", "Time to fetch and render a source", pull_seconds.clone());
         registry.register("pass_duration_seconds", "Time of one pass over a BundleDeployment", pass_seconds.clone());
-        registry.register_collector(Box::new(Snapshot(standing)));
+        registry.register_collector(Box::new(Snapshot(readiness)));
         metrics
     }
 
-    pub fn count(&self, notes: &[Note]) {
-        self.repairs.inc_by(notes.iter().filter(|note| matches!(note, Note::Repaired(_))).count() as u64);
+    pub fn count(&self, notes: &[Activity]) {
+        self.repairs.inc_by(notes.iter().filter(|note| matches!(note, Activity::Repaired(_))).count() as u64);
     }
 
     pub fn passed(&self, duration: Duration) {
@@ -81,7 +81,7 @@ impl Metrics {
 }
 
 /// What is read at each scrape, so that nothing has to be kept in step or removed.
-struct Snapshot(Arc<Standing>);
+struct Snapshot(Arc<Readiness>);
 
 impl fmt::Debug for Snapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -104,27 +104,27 @@ impl Collector for Snapshot {
         errors.encode(encoder.encode_descriptor("watch_errors", help, None, MetricType::Counter)?)?;
 
         let all = context.iter().flat_map(|context| context.deployments.starting_with("", ""));
-        let ours: Vec<_> = all.map(|(_, seen)| seen).filter(|seen| seen.is_ours()).collect();
+        let ours: Vec<_> = all.map(|(_, bd)| bd).filter(|bd| bd.is_ours()).collect();
         describe(&ours, &mut encoder)
     }
 }
 
-fn describe(deployments: &[Arc<Seen>], encoder: &mut DescriptorEncoder) -> fmt::Result {
+fn describe(deployments: &[Arc<BundleDeployment>], encoder: &mut DescriptorEncoder) -> fmt::Result {
     let help = "Whether a condition is True.";
     let mut conditions = encoder.encode_descriptor("bundledeployment_condition", help, None, MetricType::Gauge)?;
-    for seen in deployments {
+    for bd in deployments {
         // Others can add conditions, and the encoder escapes nothing.
-        for found in seen.status.conditions.iter().filter(|found| found.kind.chars().all(char::is_alphanumeric)) {
-            let labels = [("name", seen.name.as_str()), ("type", found.kind.as_str())];
+        for found in bd.status.conditions.iter().filter(|found| found.kind.chars().all(char::is_alphanumeric)) {
+            let labels = [("name", bd.name.as_str()), ("type", found.kind.as_str())];
             ConstGauge::new(i64::from(found.is_true())).encode(conditions.encode_family(&labels)?)?;
         }
     }
     let mut holds =
         encoder.encode_descriptor("bundledeployment_hold", "A hold that stands.", None, MetricType::Gauge)?;
-    for seen in deployments {
-        let standing = seen.status.pending.iter().flat_map(|pending| &pending.holds);
-        for reason in standing.map(|hold| hold.reason.as_str()).collect::<BTreeSet<_>>() {
-            ConstGauge::new(1i64).encode(holds.encode_family(&[("name", seen.name.as_str()), ("reason", reason)])?)?;
+    for bd in deployments {
+        let readiness = bd.status.pending.iter().flat_map(|pending| &pending.holds);
+        for reason in readiness.map(|hold| hold.reason.as_str()).collect::<BTreeSet<_>>() {
+            ConstGauge::new(1i64).encode(holds.encode_family(&[("name", bd.name.as_str()), ("reason", reason)])?)?;
         }
     }
     Ok(())

@@ -1,30 +1,30 @@
 //! Wires the flow together: one worker for each BundleDeployment.
 
+mod bundle_deployment;
+mod candidate;
 mod certificates;
 mod choose;
 mod config_maps;
+mod credentials;
 mod events;
 mod fetch;
 mod follow;
 mod inventory;
 mod locate;
 mod metrics;
-mod outlook;
+mod poller;
 pub mod preview;
 mod providers;
-mod reach;
-mod reporter;
+mod readiness;
+mod result;
 mod retry;
-mod seeker;
-mod seen;
 mod server;
-mod standing;
 mod status;
+mod status_writer;
 mod takeover;
 mod uninstall;
 mod upgrade;
 mod values;
-mod vetting;
 mod worker;
 
 use std::collections::HashMap;
@@ -37,24 +37,24 @@ use tokio::time::Instant;
 pub use locate::reached_by;
 pub use server::Address;
 
+use self::bundle_deployment::Deployments;
 use self::inventory::Inventory;
-use self::seen::Deployments;
-use self::standing::Standing;
+use self::readiness::Readiness;
 use self::worker::Worker;
 use crate::api::kinds::{BUNDLE_DEPLOYMENT, CRD};
 use crate::api::{ObjectKey, crd};
-use crate::cluster::{ApiError, Client, Cluster, Election, Mirror, Name, Query, Resource, Timing, Topic, View};
-use crate::converge::{Managers, Shared, StrayScan, TetherScan, Watches};
+use crate::cluster::{ApiError, Client, Cluster, Election, Name, Query, Reflector, Resource, Timing, Topic, View};
+use crate::converge::{DependentScan, Managers, Shared, StrayScan, Watches};
 use crate::fleet::Fleet;
 use crate::limits::{CatalogLimits, Limits};
 use crate::revision::Store;
 use crate::source::{Defaults, Sources};
-use crate::task::{Gate, Job, Task, Wake};
+use crate::task::{Job, Limiter, Task, Wake};
 use crate::{backoff, text};
 
 /// How many new revisions are fetched, checked and applied at once. More would only hold more of them in memory.
 const REVISIONS_AT_ONCE: usize = 16;
-const SEAT_LEASE: Duration = Duration::from_secs(2);
+const PERMIT_LEASE: Duration = Duration::from_secs(2);
 
 pub struct Settings {
     pub system_namespace: String,
@@ -77,17 +77,17 @@ struct Context {
     settings: Settings,
     shared: Arc<Shared>,
     sources: Sources,
-    deployments: Mirror<Deployments>,
+    deployments: Reflector<Deployments>,
     /// Started by the first source that names one.
-    config_maps: OnceLock<Mirror<config_maps::Changes>>,
+    config_maps: OnceLock<Reflector<config_maps::Changes>>,
     events: events::Recorder,
     metrics: Arc<metrics::Metrics>,
     strays: StrayScan,
-    tethers: TetherScan,
+    owner_references: DependentScan,
     /// For what a user has just asked for.
-    first_tries: Gate,
+    first_tries: Limiter,
     /// For polls and retries, so that they never stand in a newcomer's way.
-    retries: Gate,
+    retries: Limiter,
 }
 
 /// Runs until `stop` ends. An error means that it could not start, or has lost its Lease.
@@ -96,23 +96,23 @@ pub async fn run(
     stop: impl Future<Output = ()>,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     let client = Client::infer().await?;
-    let standing = Arc::new(Standing::default());
-    let metrics = Arc::new(metrics::Metrics::new(standing.clone()));
-    let _servers = server::start(&settings, &standing, &metrics).await?;
+    let readiness = Arc::new(Readiness::default());
+    let metrics = Arc::new(metrics::Metrics::new(readiness.clone()));
+    let _servers = server::start(&settings, &readiness, &metrics).await?;
     let _trimming = Task::spawn(crate::memory::give_back());
     let election = settings.leader_elect.then(|| Election::new(client.clone(), &settings.system_namespace));
     let work = async {
         // Before standing by, so that a release which cannot work never replaces one that can.
         persist("the CRD is not usable", || check_crd(&client)).await;
         let Some(election) = &election else {
-            lead(settings, client, &standing, metrics).await;
+            lead(settings, client, &readiness, metrics).await;
             return Ok(());
         };
-        let lease = election.win(|reachable| standing.set_up(reachable)).await;
-        standing.set_up(false);
+        let lease = election.win(|reachable| readiness.set_up(reachable)).await;
+        readiness.set_up(false);
         // A task of its own, so that no amount of work delays a renewal.
-        let (client, standing, ended) = (client.during(election.term()), standing.clone(), Wake::default());
-        let _leading = Job::spawn(&ended, async move { lead(settings, client, &standing, metrics).await });
+        let (client, readiness, ended) = (client.during(election.term()), readiness.clone(), Wake::default());
+        let _leading = Job::spawn(&ended, async move { lead(settings, client, &readiness, metrics).await });
         tokio::select! {
             cause = election.keep(lease) => Err(cause.into()),
             () = ended.notified() => Err(ApiError::crashed().into()),
@@ -137,9 +137,9 @@ fn start(
 ) -> (Arc<Context>, mpsc::UnboundedReceiver<String>) {
     let cluster = Cluster::start(client.clone(), settings.timing);
     let (fleet, (changed, changes)) = (Arc::new(Fleet::default()), mpsc::unbounded_channel());
-    let observer = Deployments { fleet: fleet.clone(), signals: cluster.signals.clone(), changed };
+    let handler = Deployments { fleet: fleet.clone(), signals: cluster.signals.clone(), changed };
     let deployments =
-        Mirror::start(&cluster.watcher, Query::all(BUNDLE_DEPLOYMENT, Some("v1alpha2"), View::Full), observer);
+        Reflector::start(&cluster.watcher, Query::all(BUNDLE_DEPLOYMENT, Some("v1alpha2"), View::Full), handler);
     let store = Store::start(&cluster, &settings.system_namespace);
     let watches = Watches::start(&cluster, Managers(settings.manual_managers.as_slice().into()));
     let context = Arc::new(Context {
@@ -150,9 +150,9 @@ fn start(
         config_maps: OnceLock::new(),
         events: events::Recorder::start(client),
         strays: StrayScan::default(),
-        tethers: TetherScan::default(),
-        first_tries: Gate::new(REVISIONS_AT_ONCE, SEAT_LEASE),
-        retries: Gate::new(REVISIONS_AT_ONCE, SEAT_LEASE),
+        owner_references: DependentScan::default(),
+        first_tries: Limiter::new(REVISIONS_AT_ONCE, PERMIT_LEASE),
+        retries: Limiter::new(REVISIONS_AT_ONCE, PERMIT_LEASE),
         settings,
         deployments,
         metrics,
@@ -161,15 +161,15 @@ fn start(
 }
 
 /// Nothing is read before this, so all that an earlier leader wrote is seen.
-async fn lead(settings: Settings, client: Client, standing: &Standing, metrics: Arc<metrics::Metrics>) {
+async fn lead(settings: Settings, client: Client, readiness: &Readiness, metrics: Arc<metrics::Metrics>) {
     let (context, mut changes) = start(settings, client.paced(), metrics);
-    standing.lead(&context);
+    readiness.lead(&context);
     persist("cannot read the stored revisions", || context.shared.store.preload()).await;
-    context.shared.watches.settled().await;
+    context.shared.watches.synced().await;
     context.deployments.listed().await;
 
     let mut opened = open_all(&context).await;
-    standing.set_up(true);
+    readiness.set_up(true);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "started");
     let mut workers = HashMap::new();
     while let Some(name) = changes.recv().await {
@@ -200,17 +200,17 @@ async fn check_crd(client: &Client) -> Result<(), ApiError> {
 /// Every BundleDeployment's objects have to be known before any worker decides whose an object is.
 async fn open_all(context: &Arc<Context>) -> HashMap<String, Inventory> {
     let mut opened = HashMap::new();
-    for (_, seen) in context.deployments.starting_with("", "").into_iter().filter(|(_, seen)| seen.needs_worker()) {
-        let awaits_install = !seen.deleting && seen.status.pending.is_some() && seen.status.current.is_none();
-        if seen.was_held_for_an_object() || awaits_install {
-            context.shared.fleet.set_undecided(&seen.name, Instant::now() + backoff::LONGEST);
+    for (_, bd) in context.deployments.starting_with("", "").into_iter().filter(|(_, bd)| bd.needs_worker()) {
+        let awaits_install = !bd.deleting && bd.status.pending.is_some() && bd.status.current.is_none();
+        if bd.was_held_for_an_object() || awaits_install {
+            context.shared.fleet.set_undecided(&bd.name, Instant::now() + backoff::LONGEST);
         }
         // Its worker tries again, and reports a failure.
-        let Ok(inventory) = Inventory::open(context, &seen).await else { continue };
-        if !seen.deleting && seen.spec.as_ref().is_ok_and(|spec| !inventory.knows_requirements(spec)) {
-            context.shared.fleet.set_recovering(&seen.name, Some(Instant::now() + backoff::LONGEST));
+        let Ok(inventory) = Inventory::open(context, &bd).await else { continue };
+        if !bd.deleting && bd.spec.as_ref().is_ok_and(|spec| !inventory.knows_requirements(spec)) {
+            context.shared.fleet.set_recovering(&bd.name, Some(Instant::now() + backoff::LONGEST));
         }
-        opened.insert(seen.uid.clone(), inventory);
+        opened.insert(bd.uid.clone(), inventory);
     }
     context.shared.store.end_preload();
     opened
@@ -229,9 +229,9 @@ fn dispatch(
     opened: &mut HashMap<String, Inventory>,
 ) {
     let Shared { fleet, watches, cluster, .. } = &*context.shared;
-    let seen = context.deployments.get(&Name::new("", name)).filter(|seen| seen.needs_worker());
+    let bd = context.deployments.get(&Name::new("", name)).filter(|bd| bd.needs_worker());
     if let Some(running) = workers.get(name) {
-        if seen.as_ref().is_some_and(|seen| seen.uid == running.uid) {
+        if bd.as_ref().is_some_and(|bd| bd.uid == running.uid) {
             return running.wake.notify_one();
         }
         workers.remove(name);
@@ -241,16 +241,16 @@ fn dispatch(
         cluster.signals.publish(&Topic::Deployment(name.into()));
         cluster.signals.publish(&Topic::Fleet);
     }
-    if let Some(seen) = seen {
+    if let Some(bd) = bd {
         let wake = Wake::default();
         watches.register(name, &wake);
         let task = Task::spawn(Worker::run(
             context.clone(),
             name.into(),
-            seen.uid.clone(),
+            bd.uid.clone(),
             wake.clone(),
-            opened.remove(&seen.uid).map(Box::new),
+            opened.remove(&bd.uid).map(Box::new),
         ));
-        workers.insert(name.into(), Running { uid: seen.uid.clone(), wake, _task: task });
+        workers.insert(name.into(), Running { uid: bd.uid.clone(), wake, _task: task });
     }
 }

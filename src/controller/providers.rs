@@ -53,7 +53,7 @@ pub async fn install(session: &Session, spec: &Spec, catalog: &Catalog, missing:
                 text::some_of(packages, 10, ", ")
             )),
             Provider::One { bundle, .. } if is_coming(&bundle.package) => {}
-            Provider::One { bundle, .. } if fleet.profile(&bundle.package).is_some() => obstacles.push(format!(
+            Provider::One { bundle, .. } if fleet.summary(&bundle.package).is_some() => obstacles.push(format!(
                 "its provider cannot be created, since BundleDeployment {} is something else; install that package under another name",
                 bundle.package
             )),

@@ -7,8 +7,8 @@ use tokio::time::Instant;
 
 use super::Context;
 use crate::backoff;
-use crate::cluster::{ApiError, Interest, Topic};
-use crate::task::{Alarm, Wake};
+use crate::cluster::{ApiError, Subscription, Topic};
+use crate::task::{Requeue, Wake};
 
 const FIRST_RECHECK: Duration = Duration::from_millis(500);
 
@@ -21,11 +21,11 @@ pub struct Retry {
 }
 
 impl Retry {
-    pub fn is_due(&self, alarm: &mut Alarm) -> bool {
-        self.next.is_none_or(|next| alarm.due(next))
+    pub fn is_due(&self, requeue: &mut Requeue) -> bool {
+        self.next.is_none_or(|next| requeue.due(next))
     }
 
-    pub fn note<T>(&mut self, outcome: Result<T, ApiError>, alarm: &mut Alarm) -> Option<T> {
+    pub fn note<T>(&mut self, outcome: Result<T, ApiError>, requeue: &mut Requeue) -> Option<T> {
         match outcome {
             Ok(value) => {
                 *self = Self::default();
@@ -35,7 +35,7 @@ impl Retry {
                 self.failures = self.failures.saturating_add(1);
                 let most = if error.is_transient() { Duration::from_secs(8) } else { backoff::LONGEST };
                 self.next = Some(Instant::now() + backoff::delay(self.failures, Duration::from_millis(100), most));
-                alarm.at(self.next);
+                requeue.at(self.next);
                 self.error = Some(error);
                 None
             }
@@ -46,7 +46,7 @@ impl Retry {
 /// Schedules the checks of something that is held: soon after a watched change, and by backoff besides.
 #[derive(Default)]
 pub struct Recheck {
-    interest: Option<Interest>,
+    subscription: Option<Subscription>,
     topics: BTreeSet<Topic>,
     checks: u32,
     /// `None` before the first check.
@@ -58,7 +58,7 @@ impl Recheck {
     /// The first rechecks come quickly, since a change may have slipped in before its watch began.
     pub fn after(&mut self, context: &Context, topics: &BTreeSet<Topic>, took: Duration, wake: &Wake) {
         if *topics != self.topics {
-            self.interest = Some(context.shared.cluster.signals.subscribe(topics, wake));
+            self.subscription = Some(context.shared.cluster.signals.subscribe(topics, wake));
             (self.topics, self.checks) = (topics.clone(), 0);
         }
         self.checks = self.checks.saturating_add(1);
@@ -83,10 +83,10 @@ impl Recheck {
         self.next.is_some()
     }
 
-    pub fn is_due(&mut self, alarm: &mut Alarm) -> bool {
-        if self.interest.as_ref().is_some_and(Interest::fired) {
+    pub fn is_due(&mut self, requeue: &mut Requeue) -> bool {
+        if self.subscription.as_ref().is_some_and(Subscription::fired) {
             (self.next, self.checks) = (self.earliest, 0);
         }
-        self.next.is_none_or(|next| alarm.due(next))
+        self.next.is_none_or(|next| requeue.due(next))
     }
 }

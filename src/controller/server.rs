@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 
 use super::Settings;
 use super::metrics::Metrics;
-use super::standing::Standing;
+use super::readiness::Readiness;
 use crate::task::Task;
 
 const MOST_CONNECTIONS: usize = 64;
@@ -38,11 +38,15 @@ impl FromStr for Address {
     }
 }
 
-pub async fn start(settings: &Settings, standing: &Arc<Standing>, metrics: &Arc<Metrics>) -> Result<Vec<Task>, String> {
-    let (standing, metrics) = (standing.clone(), metrics.clone());
+pub async fn start(
+    settings: &Settings,
+    readiness: &Arc<Readiness>,
+    metrics: &Arc<Metrics>,
+) -> Result<Vec<Task>, String> {
+    let (readiness, metrics) = (readiness.clone(), metrics.clone());
     let probing = serve(&settings.probe_address, move |path| match path {
         "/healthz" => Some(reply(StatusCode::OK, "ok\n".into())),
-        "/readyz" => Some(match standing.trouble() {
+        "/readyz" => Some(match readiness.trouble() {
             None => reply(StatusCode::OK, "ok\n".into()),
             Some(trouble) => reply(StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {trouble}\n")),
         }),

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::seen::Seen;
+use super::bundle_deployment::BundleDeployment;
 use crate::api::condition::*;
 use crate::api::{Condition, HistoryEntry, HoldReason, Pending, RevisionStatus, Source, Status, reason};
 use crate::converge::Progress;
-use crate::preflight::Verdict;
+use crate::preflight::PreflightResult;
 use crate::revision::{Origin, Record, State};
 use crate::text;
 
@@ -39,7 +39,7 @@ pub enum Next {
 }
 
 #[derive(Debug, Default)]
-pub struct Outlook {
+pub struct ReconcileResult {
     /// The current revision is what the spec asks for, so whatever is next is only an offer.
     pub satisfied: bool,
     pub next: Next,
@@ -59,14 +59,14 @@ pub struct Outlook {
 /// A condition without its times.
 #[derive(Clone)]
 struct Finding {
-    holds: bool,
+    is_true: bool,
     reason: String,
     message: String,
     needs_person: bool,
 }
 
-fn finding(holds: bool, reason: &str, message: impl Into<String>) -> Finding {
-    Finding { holds, reason: reason.into(), message: message.into(), needs_person: false }
+fn finding(is_true: bool, reason: &str, message: impl Into<String>) -> Finding {
+    Finding { is_true, reason: reason.into(), message: message.into(), needs_person: false }
 }
 
 fn stuck(reason: &str, message: impl Into<String>) -> Finding {
@@ -89,37 +89,38 @@ fn revision(id: &str, origin: &Origin) -> RevisionStatus {
     }
 }
 
-pub fn pending(id: &str, origin: &Origin, verdict: &Verdict) -> Pending {
-    let (holds, unchecked, changes) = (verdict.holds.clone(), verdict.unchecked.clone(), Some(verdict.changes.clone()));
+pub fn pending(id: &str, origin: &Origin, result: &PreflightResult) -> Pending {
+    let (holds, unchecked, changes) = (result.holds.clone(), result.unchecked.clone(), Some(result.changes.clone()));
     Pending { revision: revision(id, origin), holds, unchecked, changes, manual_steps_url: None }
 }
 
-pub fn build(seen: &Seen, state: &State, mut outlook: Outlook) -> Status {
-    let old = &seen.status;
-    let is_undecided = matches!(outlook.next, Next::Working(_)) || (outlook.satisfied && outlook.resolved.is_none());
+pub fn build(bd: &BundleDeployment, state: &State, mut result: ReconcileResult) -> Status {
+    let old = &bd.status;
+    let is_undecided = matches!(result.next, Next::Working(_)) || (result.satisfied && result.resolved.is_none());
     let stands = is_undecided
-        && old.observed_generation == seen.generation
+        && old.observed_generation == bd.generation
         && old.current.as_ref().map(|current| &current.revision) == state.current().map(|record| &record.id);
     if let Some(pending) = old.pending.clone().filter(|_| stands) {
         let needs_person = old.condition(STALLED).is_some();
-        outlook.next = Next::Held { pending: Box::new(pending), needs_person };
+        result.next = Next::Held { pending: Box::new(pending), needs_person };
     }
     let earlier = |kind| {
         old.condition(kind).map(|old| Finding {
-            needs_person: seen.is(STALLED),
+            needs_person: bd.is(STALLED),
             ..finding(old.is_true(), &old.reason, old.message.clone())
         })
     };
-    let unpacked = match (&outlook.fetch_error, &outlook.resolved) {
+    let unpacked = match (&result.fetch_error, &result.resolved) {
         (Some(cause), _) => Some(finding(false, reason::UNPACK_FAILED, cause)),
         (None, Some(source)) => {
-            let lines = [format!("unpacked {}", source.identity())].into_iter().chain(outlook.notes.iter().cloned());
+            let lines = [format!("unpacked {}", source.identity())].into_iter().chain(result.notes.iter().cloned());
             Some(finding(true, reason::UNPACK_SUCCESSFUL, Vec::from_iter(lines).join("; ")))
         }
-        (None, None) => earlier(UNPACKED)
-            .filter(|_| old.observed_generation == seen.generation || seen.deleting || outlook.satisfied),
+        (None, None) => {
+            earlier(UNPACKED).filter(|_| old.observed_generation == bd.generation || bd.deleting || result.satisfied)
+        }
     };
-    let held = match &outlook.next {
+    let held = match &result.next {
         Next::Held { pending, .. } => pending.holds.first().map(|hold| {
             let others = pending.holds.iter().skip(1).map(|hold| hold.reason.as_str()).collect::<Vec<_>>().join(", ");
             let others = if others.is_empty() { others } else { format!(" (see status.pending for {others})") };
@@ -135,16 +136,16 @@ pub fn build(seen: &Seen, state: &State, mut outlook: Outlook) -> Status {
         _ => None,
     };
     let failed_before = earlier(INSTALLED)
-        .filter(|old| stands && !outlook.satisfied && !old.holds && old.reason != reason::PROGRESSING);
-    let installed = failed_before.unwrap_or_else(|| installed(state, &outlook, held.as_ref()));
-    let healthy = healthy(state, &outlook);
-    let ready = ready(&outlook, &installed, &healthy);
-    let stalled = (!ready.holds && ready.needs_person).then(|| Finding { holds: true, ..ready.clone() });
-    let watching = (!outlook.watch_errors.is_empty()).then(|| {
+        .filter(|old| stands && !result.satisfied && !old.is_true && old.reason != reason::PROGRESSING);
+    let installed = failed_before.unwrap_or_else(|| installed(state, &result, held.as_ref()));
+    let healthy = healthy(state, &result);
+    let ready = ready(&result, &installed, &healthy);
+    let stalled = (!ready.is_true && ready.needs_person).then(|| Finding { is_true: true, ..ready.clone() });
+    let watching = (!result.watch_errors.is_empty()).then(|| {
         finding(
             false,
             reason::WATCH_FAILED,
-            format!("drift may go unseen: {}", text::some_of(&outlook.watch_errors, MOST_NAMED, "; ")),
+            format!("drift may go unseen: {}", text::some_of(&result.watch_errors, MOST_NAMED, "; ")),
         )
     });
     let conditions = [
@@ -153,31 +154,31 @@ pub fn build(seen: &Seen, state: &State, mut outlook: Outlook) -> Status {
         (HEALTHY, Some(healthy)),
         (HELD, Some(held.unwrap_or_else(|| finding(false, reason::NOT_HELD, "nothing waits")))),
         (READY, Some(ready)),
-        (DRIFTED, drifted(&outlook.progress)),
+        (DRIFTED, drifted(&result.progress)),
         (STALLED, stalled),
         (WATCHING, watching),
     ];
-    let suspended = outlook
+    let suspended = result
         .progress
         .suspended
         .iter()
         .map(|key| format!("{key} is not repaired while it has the annotation davit.dev/suspend"));
     let describe = |record: &Record| revision(&record.id, &record.origin);
     Status {
-        observed_generation: seen.generation,
-        conditions: conditions.into_iter().filter_map(|(kind, found)| Some(condition(seen, kind, found?))).collect(),
-        resolved_source: outlook.resolved.or_else(|| old.resolved_source.clone()),
+        observed_generation: bd.generation,
+        conditions: conditions.into_iter().filter_map(|(kind, found)| Some(condition(bd, kind, found?))).collect(),
+        resolved_source: result.resolved.or_else(|| old.resolved_source.clone()),
         installed: state.installed().map(describe),
         current: state.current().map(describe),
         history: history(state),
-        warnings: if stands || seen.deleting {
+        warnings: if stands || bd.deleting {
             old.warnings.clone()
         } else {
-            text::listed(suspended.chain(outlook.notes).chain(outlook.warnings), MOST_WARNINGS)
+            text::listed(suspended.chain(result.notes).chain(result.warnings), MOST_WARNINGS)
         },
-        skipped: text::listed(&outlook.progress.skipped, MOST_WARNINGS),
-        strays: outlook.strays,
-        pending: match outlook.next {
+        skipped: text::listed(&result.progress.skipped, MOST_WARNINGS),
+        strays: result.strays,
+        pending: match result.next {
             Next::Held { pending, .. } => Some(*pending),
             _ => None,
         },
@@ -185,16 +186,16 @@ pub fn build(seen: &Seen, state: &State, mut outlook: Outlook) -> Status {
 }
 
 /// The status of a BundleDeployment that davit cannot work on at all.
-pub fn of_breakdown(seen: &Seen, cause: &str) -> Status {
-    let failed = |holds| finding(holds, reason::INSTALL_FAILED, cause);
+pub fn of_breakdown(bd: &BundleDeployment, cause: &str) -> Status {
+    let failed = |is_true| finding(is_true, reason::INSTALL_FAILED, cause);
     let conditions =
-        [(INSTALLED, failed(false)), (READY, failed(false))].map(|(kind, found)| condition(seen, kind, found));
-    Status { observed_generation: seen.generation, conditions: conditions.into(), ..seen.status.clone() }
+        [(INSTALLED, failed(false)), (READY, failed(false))].map(|(kind, found)| condition(bd, kind, found));
+    Status { observed_generation: bd.generation, conditions: conditions.into(), ..bd.status.clone() }
 }
 
-fn condition(seen: &Seen, kind: &str, found: Finding) -> Condition {
-    let status = if found.holds { "True" } else { "False" };
-    let unchanged = seen.status.condition(kind).filter(|old| old.status == status);
+fn condition(bd: &BundleDeployment, kind: &str, found: Finding) -> Condition {
+    let status = if found.is_true { "True" } else { "False" };
+    let unchanged = bd.status.condition(kind).filter(|old| old.status == status);
     Condition {
         kind: kind.into(),
         status: status.into(),
@@ -202,11 +203,15 @@ fn condition(seen: &Seen, kind: &str, found: Finding) -> Condition {
         message: text::bounded(&found.message, MESSAGE_BYTES),
         last_transition_time: unchanged
             .map_or_else(|| timestamp(super::inventory::now()), |old| old.last_transition_time.clone()),
-        observed_generation: Some(seen.generation),
+        observed_generation: Some(bd.generation),
     }
 }
 
-fn installed(state: &State, Outlook { satisfied, next, progress, .. }: &Outlook, held: Option<&Finding>) -> Finding {
+fn installed(
+    state: &State,
+    ReconcileResult { satisfied, next, progress, .. }: &ReconcileResult,
+    held: Option<&Finding>,
+) -> Finding {
     if let Some(record) = state.current().filter(|_| *satisfied) {
         return match progress {
             _ if record.applied => finding(
@@ -226,7 +231,7 @@ fn installed(state: &State, Outlook { satisfied, next, progress, .. }: &Outlook,
     }
     match (next, held) {
         (Next::Held { needs_person, .. }, Some(held)) => {
-            let mut found = Finding { holds: false, needs_person: *needs_person, ..held.clone() };
+            let mut found = Finding { is_true: false, needs_person: *needs_person, ..held.clone() };
             if !progress.failures.is_empty() {
                 found.message =
                     format!("the current revision cannot be applied: {}; {}", lines(&progress.failures), held.message);
@@ -248,7 +253,7 @@ fn removal(progress: &Progress) -> String {
     text::some_of(progress.failures.iter().chain(&progress.waiting), MOST_NAMED, "; ")
 }
 
-fn healthy(state: &State, Outlook { progress, next, .. }: &Outlook) -> Finding {
+fn healthy(state: &State, ReconcileResult { progress, next, .. }: &ReconcileResult) -> Finding {
     if state.installed().is_none() || matches!(next, Next::Uninstalling(_)) {
         return finding(false, reason::NOT_INSTALLED, "no revision is applied in full");
     }
@@ -258,23 +263,23 @@ fn healthy(state: &State, Outlook { progress, next, .. }: &Outlook) -> Finding {
     Finding { needs_person: progress.failed, ..finding(false, reason::UNHEALTHY, lines(&progress.unhealthy)) }
 }
 
-fn ready(outlook: &Outlook, installed: &Finding, healthy: &Finding) -> Finding {
-    let first_lack = [installed, healthy].into_iter().find(|found| !found.holds);
-    if let (Some(lack), Some(timeout)) = (first_lack.filter(|_| outlook.satisfied), outlook.timed_out) {
-        let unhealthy = if installed.holds || outlook.progress.unhealthy.is_empty() {
+fn ready(result: &ReconcileResult, installed: &Finding, healthy: &Finding) -> Finding {
+    let first_lack = [installed, healthy].into_iter().find(|found| !found.is_true);
+    if let (Some(lack), Some(timeout)) = (first_lack.filter(|_| result.satisfied), result.timed_out) {
+        let unhealthy = if installed.is_true || result.progress.unhealthy.is_empty() {
             String::new()
         } else {
-            format!("; {}", lines(&outlook.progress.unhealthy))
+            format!("; {}", lines(&result.progress.unhealthy))
         };
         let timeout = kube::core::Duration::from(timeout);
         return stuck(reason::TIMED_OUT, format!("not healthy within {timeout}: {}{unhealthy}", lack.message));
     }
-    match (first_lack, &outlook.pruning) {
+    match (first_lack, &result.pruning) {
         (Some(lack), _) => lack.clone(),
         (None, Some(pruning)) => {
             Finding { needs_person: pruning.forbidden, ..finding(false, reason::PRUNING, removal(pruning)) }
         }
-        (None, None) if outlook.unpruned => finding(false, reason::PRUNING, "objects of an older revision remain"),
+        (None, None) if result.unpruned => finding(false, reason::PRUNING, "objects of an older revision remain"),
         (None, None) => finding(true, reason::INSTALLATION_SUCCEEDED, "installed and healthy"),
     }
 }

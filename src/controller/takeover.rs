@@ -6,14 +6,14 @@
 use std::sync::Arc;
 
 use super::Context;
+use super::bundle_deployment::BundleDeployment;
 use super::events::Event;
 use super::retry::Retry;
-use super::seen::Seen;
 use super::uninstall::is_own_crd_going;
 use super::worker::Worker;
 use crate::api::{DeletionPolicy, ObjectKey, Spec};
 use crate::cluster::{ApiError, Apply, View};
-use crate::converge::{Tethers, cut_all};
+use crate::converge::{Dependents, orphan_all};
 use crate::task::Job;
 use crate::text;
 
@@ -43,64 +43,67 @@ impl Takeover {
 
 impl Worker {
     /// Leaves `self.takeover` empty once nothing of rukpak's is left.
-    pub async fn take_over(&mut self, seen: &Seen, spec: &Spec) {
-        if !seen.is_ours() || !FINALIZERS.iter().any(|name| seen.has_finalizer(name)) {
+    pub async fn take_over(&mut self, bd: &BundleDeployment, spec: &Spec) {
+        if !bd.is_ours() || !FINALIZERS.iter().any(|name| bd.has_finalizer(name)) {
             self.takeover = None;
             return;
         }
         let everything = self.inventory.current().is_some() || spec.deletion_policy == DeletionPolicy::Orphan;
-        let goal = Goal { everything, deleting: seen.deleting };
+        let goal = Goal { everything, deleting: bd.deleting };
         let takeover = self.takeover.get_or_insert_default();
         if takeover.wanted.replace(goal) != Some(goal) {
             takeover.retry = Retry::default();
         }
         if let Some(outcome) = Job::finished(&mut takeover.job) {
             let outcome = outcome.unwrap_or_else(|| Err(ApiError::crashed()));
-            takeover.reached = takeover.retry.note(outcome, &mut self.alarm);
+            takeover.reached = takeover.retry.note(outcome, &mut self.requeue);
         }
-        if takeover.job.is_some() || !takeover.retry.is_due(&mut self.alarm) {
+        if takeover.job.is_some() || !takeover.retry.is_due(&mut self.requeue) {
             return;
         }
         if takeover.reached != Some(goal) {
-            let (context, uid, plan) = (self.context.clone(), seen.uid.clone(), self.inventory.plan.clone());
-            let name = seen.name.clone();
+            let (context, uid, plan) = (self.context.clone(), bd.uid.clone(), self.inventory.plan.clone());
+            let name = bd.name.clone();
             takeover.job = Some(Job::spawn(&self.wake, async move {
-                let (untied, gap) = untie(&context, &uid, goal).await?;
+                let (orphaned, gap) = orphan_dependents(&context, &uid, goal).await?;
                 let is_listed = |key: &ObjectKey| plan.revisions.iter().any(|revision| revision.entry(key).is_some());
-                announce(&context, &name, untied.iter().filter(|key| !plan.revisions.is_empty() && !is_listed(key)));
+                announce(&context, &name, orphaned.iter().filter(|key| !plan.revisions.is_empty() && !is_listed(key)));
                 // An API that is down for good must not block a deletion, nor be the cause of a scan every few seconds.
                 let lasting = |error| ApiError { code: http::StatusCode::FAILED_DEPENDENCY.as_u16(), ..error };
                 gap.filter(|_| !goal.deleting).map(lasting).map_or(Ok(goal), Err)
             }));
         } else if goal.everything || goal.deleting {
-            takeover.retry.note(remove_finalizers(&self.context, seen).await, &mut self.alarm);
+            takeover.retry.note(remove_finalizers(&self.context, bd).await, &mut self.requeue);
         }
     }
 }
 
 /// With the controller's rights, whatever the account: it only keeps objects from being deleted.
-async fn untie(context: &Arc<Context>, uid: &str, goal: Goal) -> Result<(Vec<ObjectKey>, Option<ApiError>), ApiError> {
+async fn orphan_dependents(
+    context: &Arc<Context>,
+    uid: &str,
+    goal: Goal,
+) -> Result<(Vec<ObjectKey>, Option<ApiError>), ApiError> {
     let cluster = &context.shared.cluster;
     let everything = goal.everything || (goal.deleting && is_own_crd_going(&cluster.client).await?);
-    let Tethers { mut found, gap } = context.tethers.of(cluster, uid).await?;
-    found.retain(|tether| everything || tether.precious);
-    found.sort_by_key(|tether| !tether.precious);
-    cut_all(&cluster.client, &found, uid).await?;
-    Ok((found.into_iter().map(|tether| tether.key).collect(), gap))
+    let Dependents { mut found, gap } = context.owner_references.of(cluster, uid).await?;
+    found.retain(|dependent| everything || dependent.holds_data);
+    found.sort_by_key(|dependent| !dependent.holds_data);
+    orphan_all(&cluster.client, &found, uid).await?;
+    Ok((found.into_iter().map(|dependent| dependent.key).collect(), gap))
 }
 
 fn announce<'a>(context: &Context, name: &str, leftovers: impl Iterator<Item = &'a ObjectKey>) {
     let leftovers: Vec<_> = leftovers.collect();
-    if let Some(seen) = context.deployments.get(&crate::cluster::Name::new("", name)).filter(|_| !leftovers.is_empty())
-    {
+    if let Some(bd) = context.deployments.get(&crate::cluster::Name::new("", name)).filter(|_| !leftovers.is_empty()) {
         let note =
             format!("rukpak installed what the bundle lacks, and it stays: {}", text::some_of(leftovers, 8, "; "));
-        context.events.send(&seen, Event::warning("LeftByRukpak", note));
+        context.events.send(&bd, Event::warning("LeftByRukpak", note));
     }
 }
 
-async fn remove_finalizers(context: &Context, seen: &Seen) -> Result<(), ApiError> {
-    let others = seen.finalizers.iter().map(String::as_str).filter(|name| !FINALIZERS.contains(name));
-    let patch = seen.finalizer_patch(others);
-    context.shared.cluster.client.patch(seen.path(), &patch, Apply::write(View::Metadata)).await.map(drop)
+async fn remove_finalizers(context: &Context, bd: &BundleDeployment) -> Result<(), ApiError> {
+    let others = bd.finalizers.iter().map(String::as_str).filter(|name| !FINALIZERS.contains(name));
+    let patch = bd.finalizer_patch(others);
+    context.shared.cluster.client.patch(bd.path(), &patch, Apply::write(View::Metadata)).await.map(drop)
 }

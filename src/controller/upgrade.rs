@@ -5,47 +5,47 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::bundle_deployment::BundleDeployment;
+use super::candidate::Candidate;
 use super::certificates;
 use super::events::Event;
 use super::inventory::now;
-use super::seen::Seen;
-use super::status::{Next, Outlook};
-use super::vetting::Candidate;
+use super::status::{Next, ReconcileResult};
 use super::worker::Worker;
 use crate::api::{HoldReason, OnTimeout, Spec};
-use crate::converge::{Pass, Progress, Removal, Session, Teardown};
+use crate::converge::{Progress, Removal, RolloutInput, Session, Teardown};
 use crate::text;
 
 /// Most revisions are applied within this time, and then need no status that says they are under way.
 const QUIET: Duration = Duration::from_secs(2);
 
 impl Worker {
-    pub async fn converge(&mut self, seen: &Seen, spec: &Arc<Spec>) -> Option<Outlook> {
-        self.keep_books(seen).await;
-        self.choose(seen, spec).await;
+    pub async fn converge(&mut self, bd: &BundleDeployment, spec: &Arc<Spec>) -> Option<ReconcileResult> {
+        self.sync_store(bd).await;
+        self.choose(bd, spec).await;
         let was_applied = self.is_applied();
-        let (mut session, mut progress) = self.roll_out(seen, spec).await;
-        self.seat = None;
+        let (mut session, mut progress) = self.roll_out(bd, spec).await;
+        self.permit = None;
         let mut timed_out = self.is_overdue(spec);
-        if timed_out && self.roll_back(seen, spec, &progress).await {
-            (session, progress) = self.roll_out(seen, spec).await;
+        if timed_out && self.roll_back(bd, spec, &progress).await {
+            (session, progress) = self.roll_out(bd, spec).await;
             timed_out = false;
             self.wake.notify_one();
         }
-        let pruning = self.prune(seen, &session, timed_out && spec.upgrade.on_timeout == OnTimeout::Prune).await;
-        self.follow_up(seen, [&progress].into_iter().chain(&pruning));
-        let strays = self.strays(seen, &session);
-        self.save(seen).await;
+        let pruning = self.prune(bd, &session, timed_out && spec.upgrade.on_timeout == OnTimeout::Prune).await;
+        self.follow_up(bd, [&progress].into_iter().chain(&pruning));
+        let strays = self.strays(bd, &session);
+        self.save(bd).await;
 
-        let satisfied = self.inventory.satisfies(&self.seeker.wish(spec));
+        let satisfied = self.inventory.satisfies(&self.poller.spec_hash(spec));
         let next = self.next(spec);
         let applied = self.is_applied();
         let is_under_way =
             matches!(next, Next::Working(_)) && !satisfied || (satisfied && !applied && progress.failures.is_empty());
-        let is_new = seen.status.observed_generation != seen.generation;
+        let is_new = bd.status.observed_generation != bd.generation;
         let is_quiet = is_new
             && is_under_way
-            && self.seeker.began().map_or(self.seeker.is_fetching(), |began| !self.alarm.due(began + QUIET));
+            && self.poller.began().map_or(self.poller.is_fetching(), |began| !self.requeue.due(began + QUIET));
         // Health is about to change again, and the end of the repair starts another pass.
         if is_quiet || (progress.repairing && !is_new) {
             return None;
@@ -55,13 +55,13 @@ impl Worker {
             self.wake.notify_one();
             return None;
         }
-        Some(Outlook {
+        Some(ReconcileResult {
             satisfied,
             next,
-            resolved: self.seeker.resolved.as_ref().map(|target| target.pinned.clone()),
-            notes: self.seeker.notes.clone(),
+            resolved: self.poller.resolved.as_ref().map(|target| target.pinned.clone()),
+            notes: self.poller.notes.clone(),
             fetch_error: self.fetch_error(satisfied),
-            watch_errors: session.views.errors(),
+            watch_errors: session.caches.errors(),
             timed_out: timed_out.then(|| spec.upgrade.timeout()),
             progress,
             pruning: pruning.filter(|pruning| !pruning.complete),
@@ -75,56 +75,55 @@ impl Worker {
         self.inventory.state.current().is_some_and(|record| record.applied)
     }
 
-    async fn keep_books(&mut self, seen: &Seen) {
+    async fn sync_store(&mut self, bd: &BundleDeployment) {
         let state = &mut self.inventory.state;
-        self.inventory.unsaved |=
-            state.rolled_back.take_if(|rolled_back| rolled_back.refresh != seen.refresh).is_some();
-        if self.storing.is_due(&mut self.alarm) {
-            let mut outcome = self.inventory.mend(&self.context, seen).await;
+        self.inventory.unsaved |= state.rolled_back.take_if(|rolled_back| rolled_back.refresh != bd.refresh).is_some();
+        if self.storing.is_due(&mut self.requeue) {
+            let mut outcome = self.inventory.restore_lost(&self.context, bd).await;
             // A restored or replaced BundleDeployment has objects, and may have no finalizer.
             if outcome.is_ok() && self.inventory.state.current().is_some() {
-                outcome = self.set_finalizer(seen, true).await;
+                outcome = self.set_finalizer(bd, true).await;
             }
             if outcome.is_err() || !self.inventory.unsaved {
-                self.storing.note(outcome, &mut self.alarm);
+                self.storing.note(outcome, &mut self.requeue);
             }
         }
     }
 
-    async fn save(&mut self, seen: &Seen) {
+    async fn save(&mut self, bd: &BundleDeployment) {
         let applied = self.is_applied();
         // During a rollout the ledger changes all the time, and its loss would cost only some applies.
         self.inventory.unsaved |=
             std::mem::take(&mut self.rollout.must_store) | (applied && std::mem::take(&mut self.rollout.should_store));
-        if self.inventory.unsaved && self.storing.is_due(&mut self.alarm) {
-            let outcome = self.inventory.save(&self.context, seen).await;
-            self.storing.note(outcome, &mut self.alarm);
+        if self.inventory.unsaved && self.storing.is_due(&mut self.requeue) {
+            let outcome = self.inventory.save(&self.context, bd).await;
+            self.storing.note(outcome, &mut self.requeue);
         }
     }
 
     /// False while a deletion is in flight, which could hit an object that is wanted again.
-    pub async fn end_teardown(&mut self, seen: &Seen, spec: &Spec) -> bool {
+    pub async fn end_teardown(&mut self, bd: &BundleDeployment, spec: &Spec) -> bool {
         if self.teardown.is_some() {
-            let session = self.session(seen, spec).await;
+            let session = self.session(bd, spec).await;
             if !self
                 .teardown
                 .as_mut()
-                .is_some_and(|teardown| teardown.drain(&session, &mut self.inventory.state.ledger))
+                .is_some_and(|teardown| teardown.drain(&session, &mut self.inventory.state.last_applied))
             {
                 return false;
             }
-            self.follow_up(seen, std::iter::empty());
+            self.follow_up(bd, std::iter::empty());
             self.teardown = None;
         }
         true
     }
 
-    pub async fn roll_out(&mut self, seen: &Seen, spec: &Spec) -> (Arc<Session>, Progress) {
-        let session = self.session(seen, spec).await;
+    pub async fn roll_out(&mut self, bd: &BundleDeployment, spec: &Spec) -> (Arc<Session>, Progress) {
+        let session = self.session(bd, spec).await;
         let (plan, is_at_hand) = (self.inventory.plan.clone(), self.inventory.current().is_some());
         let lifetime = self.context.settings.certificate_lifetime;
-        if self.certifying.is_due(&mut self.alarm) {
-            self.certifying.note(certificates::load(&session, &plan, lifetime).await, &mut self.alarm);
+        if self.certifying.is_due(&mut self.requeue) {
+            self.certifying.note(certificates::load(&session, &plan, lifetime).await, &mut self.requeue);
         }
         let state = &mut self.inventory.state;
         let Some((applied, healthy)) =
@@ -133,23 +132,23 @@ impl Worker {
             return (session, Progress::default());
         };
         let rollback = state.current().is_some_and(|record| record.rollback);
-        self.restarts.notice(&session, &plan, &state.ledger);
-        let pass = Pass {
+        self.restarts.notice(&session, &plan, &state.last_applied);
+        let pass = RolloutInput {
             rollback,
             session: &session,
             plan: &plan,
-            ledger: &mut state.ledger,
+            last_applied: &mut state.last_applied,
             applied,
             pruning: healthy || self.teardown.is_some(),
         };
         let mut progress = self.rollout.run(pass).await;
-        let (notes, should_store) = self.restarts.run(&session, &plan, &state.ledger, &self.wake, &mut progress);
-        self.rollout.notes.extend(notes);
+        let (notes, should_store) = self.restarts.run(&session, &plan, &state.last_applied, &self.wake, &mut progress);
+        self.rollout.activities.extend(notes);
         self.rollout.should_store |= should_store;
         if !session.policy.suspended && self.certifying.error.is_none() {
-            let switched = self.rotations.advance(&session, &plan, &state.ledger, lifetime, &mut self.alarm);
-            for secret in self.certifying.note(switched, &mut self.alarm).into_iter().flatten() {
-                self.context.events.send(seen, Event::normal("CertificateRotated", format!("renewed {secret}")));
+            let switched = self.rotations.advance(&session, &plan, &state.last_applied, lifetime, &mut self.requeue);
+            for secret in self.certifying.note(switched, &mut self.requeue).into_iter().flatten() {
+                self.context.events.send(bd, Event::normal("CertificateRotated", format!("renewed {secret}")));
             }
         }
         progress
@@ -181,10 +180,10 @@ impl Worker {
         };
         let age = Duration::from_millis(now().saturating_sub(record.started).try_into().unwrap_or(0));
         let left = spec.upgrade.timeout().saturating_sub(age);
-        self.inventory.current().is_some() && self.alarm.due(Instant::now() + left)
+        self.inventory.current().is_some() && self.requeue.due(Instant::now() + left)
     }
 
-    async fn roll_back(&mut self, seen: &Seen, spec: &Spec, progress: &Progress) -> bool {
+    async fn roll_back(&mut self, bd: &BundleDeployment, spec: &Spec, progress: &Progress) -> bool {
         let (Some(record), Some(failed)) = (self.inventory.state.current().cloned(), self.inventory.current().cloned())
         else {
             return false;
@@ -195,8 +194,8 @@ impl Worker {
             || self.inventory.state.last_healthy().is_none();
         if spec.upgrade.on_timeout != OnTimeout::Rollback
             || is_exempt
-            || !self.storing.is_due(&mut self.alarm)
-            || !self.end_teardown(seen, spec).await
+            || !self.storing.is_due(&mut self.requeue)
+            || !self.end_teardown(bd, spec).await
         {
             return false;
         }
@@ -204,27 +203,27 @@ impl Worker {
             &text::some_of(progress.failures.iter().chain(&progress.unhealthy).chain(&progress.waiting), 2, "; "),
             600,
         );
-        let outcome = self.inventory.roll_back(&self.context, seen, cause.clone()).await;
-        if self.storing.note(outcome, &mut self.alarm) != Some(true) {
+        let outcome = self.inventory.roll_back(&self.context, bd, cause.clone()).await;
+        if self.storing.note(outcome, &mut self.requeue) != Some(true) {
             return false;
         }
         let note = format!(
             "revision {} ({}) was not healthy in time, and is rolled back: {cause}",
             record.id, record.origin.version
         );
-        self.context.events.send(seen, Event::warning("RolledBack", note));
-        let is_wished = self.seeker.wish(spec).is_met_by(&record.origin);
-        match &mut self.seeker.candidate {
+        self.context.events.send(bd, Event::warning("RolledBack", note));
+        let is_asked_for = self.poller.spec_hash(spec).is_met_by(&record.origin);
+        match &mut self.poller.candidate {
             Some(candidate) => candidate.reconsider(),
-            None if is_wished && self.seeker.problem.is_none() => {
-                self.seeker.candidate = Some(Box::new(Candidate::new(failed, record.origin, None)));
+            None if is_asked_for && self.poller.problem.is_none() => {
+                self.poller.candidate = Some(Box::new(Candidate::new(failed, record.origin, None)));
             }
             None => {}
         }
         true
     }
 
-    async fn prune(&mut self, seen: &Seen, session: &Arc<Session>, regardless: bool) -> Option<Progress> {
+    async fn prune(&mut self, bd: &BundleDeployment, session: &Arc<Session>, regardless: bool) -> Option<Progress> {
         let record =
             self.inventory.state.current().filter(|record| record.applied && self.inventory.current().is_some())?;
         let plan = self.inventory.plan.clone();
@@ -232,7 +231,7 @@ impl Worker {
             return None;
         }
         if plan.obsolete.is_empty() {
-            self.inventory.mark_pruned(&self.context, &seen.name);
+            self.inventory.mark_pruned(&self.context, &bd.name);
             return None;
         }
         if session.policy.suspended || !(record.healthy || regardless || self.teardown.is_some()) {
@@ -240,23 +239,23 @@ impl Worker {
         }
         if self.teardown.is_none() {
             // A restart has to know that pruning has begun, or it would repair what was pruned.
-            self.save(seen).await;
+            self.save(bd).await;
             if !self.rollout.is_idle_on(&plan.obsolete) {
                 return None;
             }
             let spared = plan
                 .wanted
                 .iter()
-                .filter_map(|want| self.inventory.state.ledger.get(want.slot))
-                .map(|mark| mark.uid)
+                .filter_map(|desired| self.inventory.state.last_applied.get(desired.key_hash))
+                .map(|entry| entry.uid)
                 .collect();
             self.teardown = Some(Box::new(Teardown::new(plan.obsolete.iter(), Removal::default(), spared, &self.wake)));
         }
-        let progress = self.teardown.as_mut()?.run(session, &mut self.inventory.state.ledger).await;
+        let progress = self.teardown.as_mut()?.run(session, &mut self.inventory.state.last_applied).await;
         if progress.complete {
-            self.follow_up(seen, std::iter::empty());
+            self.follow_up(bd, std::iter::empty());
             self.teardown = None;
-            self.inventory.mark_pruned(&self.context, &seen.name);
+            self.inventory.mark_pruned(&self.context, &bd.name);
             // The watches of kinds that are no longer used can stop.
             self.wake.notify_one();
         }

@@ -6,10 +6,10 @@ use tokio::time::Instant;
 
 use super::Context;
 use crate::api::ValuesFrom;
-use crate::cluster::{Interest, Topic};
+use crate::cluster::{Subscription, Topic};
 use crate::render::SecretValues;
 use crate::revision::Store;
-use crate::task::{Alarm, Wake};
+use crate::task::{Requeue, Wake};
 use crate::{backoff, hash, text};
 
 pub enum Unread {
@@ -39,7 +39,7 @@ pub fn digest(all: &[SecretValues]) -> String {
 #[derive(Default)]
 pub struct ValuesWatch {
     references: Vec<ValuesFrom>,
-    interest: Option<Interest>,
+    subscription: Option<Subscription>,
     /// Values could be guessed from it, so it goes nowhere but into davit's own Secrets.
     pub digest: Option<String>,
     failures: u32,
@@ -47,12 +47,14 @@ pub struct ValuesWatch {
 }
 
 impl ValuesWatch {
-    pub async fn tend(&mut self, context: &Context, references: &[ValuesFrom], wake: &Wake, alarm: &mut Alarm) {
+    pub async fn poll(&mut self, context: &Context, references: &[ValuesFrom], wake: &Wake, requeue: &mut Requeue) {
         if self.references != references {
             let topics: Vec<_> = references.iter().map(|one| Topic::SystemSecret(one.secret.name.clone())).collect();
-            let interest = Some(context.shared.cluster.signals.subscribe(&topics, wake));
-            *self = Self { references: references.into(), interest, ..Self::default() };
-        } else if !self.interest.as_ref().is_some_and(Interest::fired) && !self.retry.is_some_and(|at| alarm.due(at)) {
+            let subscription = Some(context.shared.cluster.signals.subscribe(&topics, wake));
+            *self = Self { references: references.into(), subscription, ..Self::default() };
+        } else if !self.subscription.as_ref().is_some_and(Subscription::fired)
+            && !self.retry.is_some_and(|at| requeue.due(at))
+        {
             return;
         }
         self.digest = match read(&context.shared.store, references).await {
@@ -64,7 +66,7 @@ impl ValuesWatch {
                 self.failures = self.failures.saturating_add(1);
                 let delay = backoff::delay(self.failures, Duration::from_millis(500), backoff::LONGEST);
                 self.retry = Some(Instant::now() + delay);
-                return alarm.at(self.retry);
+                return requeue.at(self.retry);
             }
         };
         (self.failures, self.retry) = (0, None);

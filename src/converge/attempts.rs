@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::write::Failure;
 use crate::backoff;
-use crate::task::{Alarm, Wake, lock};
+use crate::task::{Requeue, Wake, lock};
 
 /// A slot and its result; `None` if the work panicked.
 type Finished<T> = (u64, Option<T>);
@@ -29,20 +29,20 @@ impl<T: Send + 'static> InFlight<T> {
         Self { tasks: JoinSet::new(), busy: HashSet::new(), done: Arc::default(), wake: wake.clone() }
     }
 
-    pub fn is_busy(&self, slot: u64) -> bool {
-        self.busy.contains(&slot)
+    pub fn is_busy(&self, key_hash: u64) -> bool {
+        self.busy.contains(&key_hash)
     }
 
     pub fn is_idle(&self) -> bool {
         self.busy.is_empty()
     }
 
-    pub fn spawn(&mut self, slot: u64, work: impl Future<Output = T> + Send + 'static) {
-        self.busy.insert(slot);
+    pub fn spawn(&mut self, key_hash: u64, work: impl Future<Output = T> + Send + 'static) {
+        self.busy.insert(key_hash);
         let (done, wake, work) = (self.done.clone(), self.wake.clone(), Box::pin(work));
         self.tasks.spawn(async move {
             let result = std::panic::AssertUnwindSafe(work).catch_unwind().await.ok();
-            lock(&done).push_back((slot, result));
+            lock(&done).push_back((key_hash, result));
             wake.notify_one();
         });
     }
@@ -60,25 +60,25 @@ impl<T: Send + 'static> InFlight<T> {
     pub fn finished(&mut self) -> Option<Finished<T>> {
         while self.tasks.try_join_next().is_some() {}
         let mut done = lock(&self.done);
-        let (slot, result) = done.pop_front()?;
-        self.busy.remove(&slot);
+        let (key_hash, result) = done.pop_front()?;
+        self.busy.remove(&key_hash);
         if self.busy.is_empty() {
             done.shrink_to_fit();
             self.busy.shrink_to_fit();
         }
-        Some((slot, result))
+        Some((key_hash, result))
     }
 }
 
-pub struct Setback {
+pub struct FailureBackoff {
     pub failure: Failure,
     pub count: u32,
     retry: Instant,
 }
 
-impl Setback {
+impl FailureBackoff {
     /// Whether the cause passes by itself so soon that it is no news.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match &self.failure {
             Failure::Terminating(_) | Failure::Recreating => true,
             Failure::Unserved(_) => self.count < 8,
@@ -93,11 +93,11 @@ impl Setback {
 }
 
 #[derive(Default)]
-pub struct Setbacks(HashMap<u64, Setback>);
+pub struct Failures(HashMap<u64, FailureBackoff>);
 
-impl Setbacks {
-    pub fn add(&mut self, slot: u64, failure: Failure) {
-        let count = self.0.get(&slot).map_or(0, |earlier| earlier.count).saturating_add(1);
+impl Failures {
+    pub fn add(&mut self, key_hash: u64, failure: Failure) {
+        let count = self.0.get(&key_hash).map_or(0, |earlier| earlier.count).saturating_add(1);
         let most = match &failure {
             Failure::Api(error) if error.unreachable_webhook().is_some() || error.is_conversion_failure() => {
                 Duration::from_secs(4)
@@ -106,66 +106,73 @@ impl Setbacks {
             _ => backoff::LONGEST,
         };
         self.0.insert(
-            slot,
-            Setback { failure, count, retry: Instant::now() + backoff::delay(count, Duration::from_millis(100), most) },
+            key_hash,
+            FailureBackoff {
+                failure,
+                count,
+                retry: Instant::now() + backoff::delay(count, Duration::from_millis(100), most),
+            },
         );
     }
 
-    pub fn get(&self, slot: u64) -> Option<&Setback> {
-        self.0.get(&slot)
+    pub fn get(&self, key_hash: u64) -> Option<&FailureBackoff> {
+        self.0.get(&key_hash)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (u64, &Setback)> {
-        self.0.iter().map(|(slot, setback)| (*slot, setback))
+    pub fn iter(&self) -> impl Iterator<Item = (u64, &FailureBackoff)> {
+        self.0.iter().map(|(key_hash, backoff)| (*key_hash, backoff))
     }
 
-    pub fn remove(&mut self, slot: u64) {
-        self.0.remove(&slot);
+    pub fn remove(&mut self, key_hash: u64) {
+        self.0.remove(&key_hash);
     }
 
-    pub fn may_try(&self, slot: u64, alarm: &mut Alarm) -> bool {
-        self.0.get(&slot).is_none_or(|setback| alarm.due(setback.retry))
+    pub fn may_try(&self, key_hash: u64, requeue: &mut Requeue) -> bool {
+        self.0.get(&key_hash).is_none_or(|backoff| requeue.due(backoff.retry))
     }
 
     /// A cause may have gone. Its effect can lag, so the tries start over at a quick pace.
-    pub fn hasten(&mut self) {
+    pub fn reset_backoff(&mut self) {
         let soon = Instant::now() + Duration::from_millis(200);
-        for setback in self.0.values_mut() {
-            (setback.retry, setback.count) = (setback.retry.min(soon), setback.count.min(4));
+        for backoff in self.0.values_mut() {
+            (backoff.retry, backoff.count) = (backoff.retry.min(soon), backoff.count.min(4));
         }
     }
 }
 
-const FIGHT_WINDOW: Duration = Duration::from_secs(30);
+const CONFLICT_WINDOW: Duration = Duration::from_secs(30);
 
-struct Fight {
+struct Conflict {
     repairs: u32,
     /// How many repairs are made at once.
     patience: u32,
-    rival: Option<Box<str>>,
+    other_manager: Option<Box<str>>,
     next: Instant,
 }
 
 /// Slows the repair of objects that something keeps changing back.
 #[derive(Default)]
-pub struct Fights(HashMap<u64, Fight>);
+pub struct Conflicts(HashMap<u64, Conflict>);
 
-impl Fights {
+impl Conflicts {
     /// A person gets more patience than a program.
-    pub fn repaired(&mut self, slot: u64, rival: Option<Box<str>>, by_hand: bool) {
+    pub fn repaired(&mut self, key_hash: u64, other_manager: Option<Box<str>>, by_hand: bool) {
         let now = Instant::now();
-        self.0.retain(|_, fight| fight.next + FIGHT_WINDOW > now);
-        let repairs = self.0.get(&slot).map_or(0, |fight| fight.repairs).saturating_add(1);
+        self.0.retain(|_, conflict| conflict.next + CONFLICT_WINDOW > now);
+        let repairs = self.0.get(&key_hash).map_or(0, |conflict| conflict.repairs).saturating_add(1);
         let patience = if by_hand { 10 } else { 5 };
         let pause = repairs
             .checked_sub(patience)
             .map(|over| backoff::delay(over + 1, Duration::from_secs(2), backoff::LONGEST));
-        self.0.insert(slot, Fight { repairs, patience, rival, next: now + pause.unwrap_or_default() });
+        self.0.insert(key_hash, Conflict { repairs, patience, other_manager, next: now + pause.unwrap_or_default() });
     }
 
     /// The manager that davit is yielding to for now.
-    pub fn pause(&self, slot: u64, alarm: &mut Alarm) -> Option<Option<&str>> {
-        let fight = self.0.get(&slot).filter(|fight| fight.repairs >= fight.patience && !alarm.due(fight.next))?;
-        Some(fight.rival.as_deref())
+    pub fn pause(&self, key_hash: u64, requeue: &mut Requeue) -> Option<Option<&str>> {
+        let conflict = self
+            .0
+            .get(&key_hash)
+            .filter(|conflict| conflict.repairs >= conflict.patience && !requeue.due(conflict.next))?;
+        Some(conflict.other_manager.as_deref())
     }
 }

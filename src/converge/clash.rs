@@ -12,12 +12,12 @@ use crate::json::{items, members};
 pub type Path = Vec<String>;
 
 /// What applying a manifest would give, and the parts of that which the manifest does not have.
-pub struct Sum {
+pub struct Merged {
     pub object: Value,
     extras: Vec<Path>,
 }
 
-impl Sum {
+impl Merged {
     pub fn new(live: &Value, body: &Value) -> Self {
         let mut extras = Vec::new();
         let sets: Vec<_> = fields::entries(live).map(|entry| &entry["fieldsV1"]).collect();
@@ -121,10 +121,10 @@ mod tests {
     fn a_renumbered_port_is_the_suspect_and_the_address_is_not() {
         let entry = json!({"manager": "kubectl", "fieldsV1": {"f:spec": {"f:ports": {"k:{\"port\":81,\"protocol\":\"TCP\"}": {}}}}});
         let live = json!({"metadata": {"managedFields": [entry]}, "spec": {"clusterIP": "a", "ports": [{"port": 81, "protocol": "TCP"}]}});
-        let sum = Sum::new(&live, &json!({"spec": {"ports": [{"port": 80}]}}));
+        let merged = Merged::new(&live, &json!({"spec": {"ports": [{"port": 80}]}}));
         let error = ApiError::from_status(422, br#"{"details": {"causes": [{"field": "spec.ports[1].name"}]}}"#);
-        let suspects = sum.suspects(&error);
+        let suspects = merged.suspects(&error);
         assert_eq!(suspects, [["spec", "ports", "0"]]);
-        assert_eq!(sum.without(&suspects)["spec"], json!({"clusterIP": "a", "ports": [{"port": 80}]}));
+        assert_eq!(merged.without(&suspects)["spec"], json!({"clusterIP": "a", "ports": [{"port": 80}]}));
     }
 }

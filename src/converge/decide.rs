@@ -1,7 +1,7 @@
 //! What one object needs, told from its watch and its mark alone.
 
 use super::live::Live;
-use crate::revision::{Mark, Trust};
+use crate::revision::{AppliedEntry, Trust};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sync {
@@ -13,15 +13,15 @@ pub enum Sync {
 }
 
 /// `fields` is the live object's fingerprint under the present policy.
-pub fn sync(mark: &Mark, live: Option<(&Live, u64)>) -> Sync {
+pub fn sync(entry: &AppliedEntry, live: Option<(&Live, u64)>) -> Sync {
     let Some((live, fields)) = live else {
-        return if mark.finished { Sync::Yes } else { Sync::No };
+        return if entry.finished { Sync::Yes } else { Sync::No };
     };
-    if fields != mark.fields || live.patched {
+    if fields != entry.fields || live.patched {
         Sync::No
-    } else if live.stamp == mark.stamp {
+    } else if live.stamp == entry.stamp {
         Sync::Yes
-    } else if mark.trust == Trust::Stored && live.rival.is_none() {
+    } else if entry.trust == Trust::Stored && live.other_manager.is_none() {
         // Repaired since the mark was stored: nobody else has a field in it.
         Sync::Yes
     } else {
@@ -30,8 +30,8 @@ pub fn sync(mark: &Mark, live: Option<(&Live, u64)>) -> Sync {
 }
 
 /// Whether an entry with this hash has been applied, and nothing newer since.
-pub fn is_reached(mark: Option<&Mark>, hash: u64) -> bool {
-    mark.is_some_and(|mark| mark.hash == hash && mark.trust != Trust::Doubtful)
+pub fn is_reached(entry: Option<&AppliedEntry>, hash: u64) -> bool {
+    entry.is_some_and(|entry| entry.hash == hash && entry.trust != Trust::Doubtful)
 }
 
 #[cfg(test)]
@@ -40,13 +40,13 @@ mod tests {
 
     #[test]
     fn drift_is_told_without_a_read() {
-        let mark = Mark { fields: 1, stamp: 2, ..Mark::default() };
+        let entry = AppliedEntry { fields: 1, stamp: 2, ..AppliedEntry::default() };
         let live = |stamp| Live { stamp, ..Live::default() };
-        assert_eq!(sync(&mark, Some((&live(2), 1))), Sync::Yes);
-        assert_eq!(sync(&mark, Some((&live(2), 9))), Sync::No);
-        assert_eq!(sync(&mark, Some((&live(9), 1))), Sync::Unsure);
-        assert_eq!(sync(&Mark { trust: Trust::Stored, ..mark }, Some((&live(9), 1))), Sync::Yes);
-        assert_eq!(sync(&mark, None), Sync::No);
-        assert_eq!(sync(&Mark { finished: true, ..mark }, None), Sync::Yes);
+        assert_eq!(sync(&entry, Some((&live(2), 1))), Sync::Yes);
+        assert_eq!(sync(&entry, Some((&live(2), 9))), Sync::No);
+        assert_eq!(sync(&entry, Some((&live(9), 1))), Sync::Unsure);
+        assert_eq!(sync(&AppliedEntry { trust: Trust::Stored, ..entry }, Some((&live(9), 1))), Sync::Yes);
+        assert_eq!(sync(&entry, None), Sync::No);
+        assert_eq!(sync(&AppliedEntry { finished: true, ..entry }, None), Sync::Yes);
     }
 }

@@ -74,7 +74,7 @@ pub fn names_path(set: &Value, object: &Value, path: &[String]) -> bool {
 
 /// Moves the fields of the chosen managers into davit's own entry, so that the next apply removes those that it does
 /// not set. `None` if there is nothing to move.
-pub fn fold(object: &Value, chosen: impl Fn(&str) -> bool) -> Option<Vec<Value>> {
+pub fn take_over(object: &Value, chosen: impl Fn(&str) -> bool) -> Option<Vec<Value>> {
     let (mut kept, mut set, mut moved) = (Vec::new(), ours(object).clone(), false);
     for entry in entries(object).filter(|entry| !is_applied_by_us(entry)) {
         let manager = string(&entry["manager"]);
@@ -175,10 +175,10 @@ mod tests {
             injected
         ]);
         let chosen = |manager: &str| Managers::default().is_manual(manager);
-        let folded = fold(&json!({"metadata": {"managedFields": entries}}), chosen).unwrap();
-        assert_eq!(folded[0]["fieldsV1"], json!({"f:data": {"f:a": {}, "f:b": {}}}));
-        assert_eq!(folded[1..], [entry("kubectl-edit", "Update", protection), injected]);
-        assert_eq!(fold(&json!({"metadata": {"managedFields": folded}}), chosen), None);
+        let taken_over = take_over(&json!({"metadata": {"managedFields": entries}}), chosen).unwrap();
+        assert_eq!(taken_over[0]["fieldsV1"], json!({"f:data": {"f:a": {}, "f:b": {}}}));
+        assert_eq!(taken_over[1..], [entry("kubectl-edit", "Update", protection), injected]);
+        assert_eq!(take_over(&json!({"metadata": {"managedFields": taken_over}}), chosen), None);
     }
 
     #[test]

@@ -36,7 +36,7 @@ fn rules(kind: &GroupKind) -> Option<fn(&Value) -> Check> {
         POD => pod,
         CRD => crd,
         ("", "PersistentVolumeClaim") => {
-            |claim| require(claim["status"]["phase"] == "Bound", || "not bound to a volume".into())
+            |ownership| require(ownership["status"]["phase"] == "Bound", || "not bound to a volume".into())
         }
         API_SERVICE => |service| require(is(service, "Available", "True"), || explain(service, "Available")),
         _ if kind.is_built_in() => return None,
@@ -203,7 +203,7 @@ mod tests {
 
     use super::*;
 
-    fn verdict(kind: (&str, &str), spec: Value, status: Value) -> &'static str {
+    fn result(kind: (&str, &str), spec: Value, status: Value) -> &'static str {
         match judge(
             &GroupKind::new(kind.0, kind.1),
             &json!({"metadata": {"generation": 2}, "spec": spec, "status": status}),
@@ -220,7 +220,7 @@ mod tests {
             let conditions = json!([{"type": "Available", "status": "True"}, {"type": "Progressing", "reason": "NewReplicaSetAvailable"}]);
             let mut status = json!({"observedGeneration": 2, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1, "readyReplicas": 1, "conditions": conditions});
             status[field] = value;
-            verdict(DEPLOYMENT, json!({"progressDeadlineSeconds": 600}), status)
+            result(DEPLOYMENT, json!({"progressDeadlineSeconds": 600}), status)
         };
         assert_eq!(with("replicas", json!(1)), "current");
         assert_eq!(with("replicas", json!(2)), "in progress");
@@ -234,20 +234,20 @@ mod tests {
     #[test]
     fn a_custom_resource_is_judged_by_the_standard_conditions() {
         let with = |kind, status| {
-            verdict(("example.com", "Widget"), json!({}), json!({"conditions": [{"type": kind, "status": status}]}))
+            result(("example.com", "Widget"), json!({}), json!({"conditions": [{"type": kind, "status": status}]}))
         };
         assert_eq!(with("Other", "False"), "current");
         assert_eq!(with("Ready", "False"), "in progress");
         assert_eq!(with("Reconciling", "True"), "in progress");
         assert_eq!(with("Stalled", "True"), "failed");
-        assert_eq!(verdict(("example.com", "Widget"), json!(1), json!("text")), "current");
+        assert_eq!(result(("example.com", "Widget"), json!(1), json!("text")), "current");
     }
 
     #[test]
     fn a_partitioned_stateful_set_updates_only_its_share() {
         let spec = json!({"replicas": 3, "updateStrategy": {"rollingUpdate": {"partition": 2}}});
         let with = |updated| {
-            verdict(
+            result(
                 ("apps", "StatefulSet"),
                 spec.clone(),
                 json!({"replicas": 3, "readyReplicas": 3, "updatedReplicas": updated}),

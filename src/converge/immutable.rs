@@ -21,8 +21,8 @@ const PHRASES: [&str; 6] = [
 pub fn is_refused_change(error: &ApiError) -> bool {
     // The server quotes the value first, and a policy names no field.
     let says_so = |message: &str| {
-        let verdict = message.get(message.ceil_char_boundary(message.len().saturating_sub(80))..).unwrap_or_default();
-        let own_words = if message.starts_with("Forbidden") { message } else { verdict };
+        let result = message.get(message.ceil_char_boundary(message.len().saturating_sub(80))..).unwrap_or_default();
+        let own_words = if message.starts_with("Forbidden") { message } else { result };
         PHRASES.iter().any(|phrase| own_words.contains(phrase))
     };
     error.is_invalid() && error.causes.iter().any(|cause| !cause.field.is_empty() && says_so(&cause.message))

@@ -28,7 +28,7 @@ pub struct Live {
     /// A hash of what shows a change that may have left `fields` as it was.
     pub stamp: u64,
     /// The other manager that wrote last, status aside.
-    pub rival: Option<Box<str>>,
+    pub other_manager: Option<Box<str>>,
     /// davit has written to it other than by apply, and has yet to tidy up.
     pub patched: bool,
     pub owns_replicas: bool,
@@ -116,7 +116,7 @@ impl Live {
             fields: applied.map_or(0, |entry| hash::short([entry.fields()])),
             by_hand: if by_hand.is_empty() { 0 } else { hash::short(by_hand) },
             stamp,
-            rival: others().max_by_key(|entry| entry.time).map(|entry| entry.manager.as_ref().into()),
+            other_manager: others().max_by_key(|entry| entry.time).map(|entry| entry.manager.as_ref().into()),
             patched: own("Update").is_some(),
             owns_replicas: applied
                 .is_some_and(|entry| entry.fields().contains("\"f:replicas\"") && owns_replicas(entry)),

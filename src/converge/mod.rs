@@ -1,19 +1,20 @@
 //! Keeps a cluster on a plan: phases, apply, drift, health and pruning. It knows owners only by name.
 
 mod attempts;
-mod cede;
-mod claim;
 mod clash;
 mod decide;
+mod dry_run;
 mod fields;
-mod foresee;
 mod health;
+mod ignore;
 mod immutable;
 mod lenient;
 mod live;
 mod migrate;
 mod olm;
 mod outcome;
+mod owner_references;
+mod ownership;
 mod plan;
 mod progress;
 mod remove;
@@ -21,27 +22,26 @@ mod restart;
 mod rollout;
 mod strays;
 mod teardown;
-mod tethers;
 mod watches;
 mod write;
 
 use std::sync::Arc;
 
-pub use claim::Claim;
 pub use decide::is_reached;
+pub use dry_run::{PlannedAction, may_recreate};
 pub use fields::{MANUAL_MANAGERS, Managers, ours as applied_fields};
-pub use foresee::{Fate, may_recreate};
 pub use migrate::Migration;
 pub use olm::CLUSTER_SERVICE_VERSION;
+pub use owner_references::{DependentScan, Dependents, orphan_all};
+pub use ownership::Ownership;
 pub use plan::Plan;
-pub use progress::{Note, Progress};
+pub use progress::{Activity, Progress};
 pub use remove::{Disposal, Removal, instances_in, instances_of};
 pub use restart::Restarts;
-pub use rollout::{Pass, Rollout};
+pub use rollout::{Rollout, RolloutInput};
 pub use strays::StrayScan;
-pub use teardown::{HEIR_PATIENCE, Teardown};
-pub use tethers::{TetherScan, Tethers, cut_all};
-pub use watches::{Views, Watches};
+pub use teardown::{HANDOVER_WAIT, Teardown};
+pub use watches::{Caches, Watches};
 pub use write::{Effect, Failure, Purpose};
 
 use self::live::Live;
@@ -81,14 +81,14 @@ pub struct Session {
     pub client: Client,
     /// The same, for repairs and what they wait for.
     pub urgent: Client,
-    pub views: Views,
+    pub caches: Caches,
     pub keyring: Keyring,
 }
 
 impl Session {
-    pub fn new(shared: &Arc<Shared>, policy: Policy, views: Views, keyring: Keyring) -> Self {
+    pub fn new(shared: &Arc<Shared>, policy: Policy, caches: Caches, keyring: Keyring) -> Self {
         let client = shared.cluster.client.acting_as(policy.user.clone());
-        Self { shared: shared.clone(), policy, urgent: client.in_lane(Lane::Urgent), client, views, keyring }
+        Self { shared: shared.clone(), policy, urgent: client.in_lane(Lane::Urgent), client, caches, keyring }
     }
 
     pub fn owner(&self) -> &str {
@@ -97,7 +97,7 @@ impl Session {
 
     /// Whether the object is optional, and the cluster lacks its kind.
     pub fn skips(&self, entry: &Entry) -> bool {
-        entry.optional && self.views.watch(&entry.key.kind).is_some_and(|watch| watch.state().unserved)
+        entry.optional && self.caches.watch(&entry.key.kind).is_some_and(|watch| watch.state().unserved)
     }
 
     /// What operators and admins write into an OperatorCondition is never drift.
@@ -109,14 +109,14 @@ impl Session {
         Live::read(kind, json, self.shared.watches.managers())
     }
 
-    fn absorb(&self, kind: &GroupKind, json: &[u8]) -> Result<Arc<Live>, ApiError> {
-        self.views.watch(kind).map_or_else(|| self.read(kind, json).map(Arc::new), |watch| watch.absorb(json))
+    fn insert_reply(&self, kind: &GroupKind, json: &[u8]) -> Result<Arc<Live>, ApiError> {
+        self.caches.watch(kind).map_or_else(|| self.read(kind, json).map(Arc::new), |watch| watch.insert_reply(json))
     }
 
     /// JSON pointers to the fields that others may change.
-    fn ceded(&self, key: &ObjectKey) -> Vec<String> {
+    fn ignored(&self, key: &ObjectKey) -> Vec<String> {
         let rules = self.policy.drift.ignore.iter().filter(|rule| rule.target.matches(key));
-        let scaled = self.shared.watches.is_autoscaled(key).then(|| cede::REPLICAS.to_owned());
+        let scaled = self.shared.watches.is_autoscaled(key).then(|| ignore::REPLICAS.to_owned());
         // Without its name and labels an object would be no one's.
         let identifies = |pointer: &String| {
             ["/apiVersion", "/kind", "/metadata", "/metadata/name", "/metadata/namespace"].contains(&pointer.as_str())
@@ -126,12 +126,12 @@ impl Session {
 
     /// Changes when one of davit's fields is touched, and when the policy gives davit other fields.
     fn fingerprint(&self, key: &ObjectKey, live: &Live) -> u64 {
-        let ceded = self.ceded(key);
+        let ignored = self.ignored(key);
         let by_hand = if self.is_strict(key) { live.by_hand } else { 0 };
-        if ceded.is_empty() && by_hand == 0 {
+        if ignored.is_empty() && by_hand == 0 {
             return live.fields;
         }
-        hash::short(ceded.into_iter().chain([live.fields, by_hand].map(|number| number.to_string())))
+        hash::short(ignored.into_iter().chain([live.fields, by_hand].map(|number| number.to_string())))
     }
 }
 
@@ -142,13 +142,13 @@ pub fn topics_of(key: &ObjectKey, failure: &Failure) -> Vec<Topic> {
     match failure {
         Failure::Unserved(api) => vec![Topic::Group(api.kind.group.clone())],
         Failure::Olm(owner) => vec![Topic::Object(key.clone()), Topic::Object(owner.clone())],
-        Failure::Conflict(Claim::Other(owner)) => vec![Topic::Object(key.clone()), Topic::Deployment(owner.clone())],
+        Failure::Conflict(Ownership::Other(owner)) => {
+            vec![Topic::Object(key.clone()), Topic::Deployment(owner.clone())]
+        }
         Failure::Conflict(_) | Failure::Terminating(_) | Failure::Immutable(..) | Failure::Recreating => {
             vec![Topic::Object(key.clone())]
         }
-        Failure::Api(error) if error.is_unauthorized() => {
-            kinds(&[ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING])
-        }
+        Failure::Api(error) if error.is_forbidden() => kinds(&[ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING]),
         Failure::Api(error) if error.unreachable_webhook().or(error.refusing_webhook()).is_some() => {
             kinds(&[VALIDATING_WEBHOOKS, MUTATING_WEBHOOKS])
         }

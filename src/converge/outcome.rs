@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::claim::Claim;
 use super::live::Live;
+use super::ownership::Ownership;
 use crate::api::ObjectKey;
 use crate::cluster::{ApiError, redact};
 use crate::revision::{Api, Item};
@@ -39,7 +39,7 @@ impl Written {
 pub enum Failure {
     Api(ApiError),
     Unserved(Api),
-    Conflict(Claim),
+    Conflict(Ownership),
     /// It belongs to this ClusterServiceVersion.
     Olm(ObjectKey),
     Terminating(String),
@@ -75,7 +75,7 @@ impl fmt::Display for Failure {
         match self {
             Self::Api(error) => error.fmt(f),
             Self::Unserved(api) => write!(f, "the cluster does not serve {api}"),
-            Self::Conflict(Claim::Other(owner)) => write!(f, "it belongs to BundleDeployment {owner}"),
+            Self::Conflict(Ownership::Other(owner)) => write!(f, "it belongs to BundleDeployment {owner}"),
             Self::Conflict(_) => {
                 f.write_str("it exists and davit did not create it; set spec.adoption to Unowned to take it over")
             }

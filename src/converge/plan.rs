@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use crate::api::ObjectKey;
 use crate::api::kinds::CRD;
-use crate::revision::{Item, Ledger, Revision, State};
+use crate::revision::{Item, LastApplied, Revision, State};
 
 /// An item with its place in the ledger.
 #[derive(Clone)]
-pub struct Want {
+pub struct Desired {
     pub item: Item,
-    pub slot: u64,
+    pub key_hash: u64,
     /// Its phase, and its step in that.
     pub turn: (i32, u32),
 }
@@ -19,16 +19,16 @@ pub struct Want {
 #[derive(Default)]
 pub struct Plan {
     /// In the order of their phases.
-    pub wanted: Vec<Want>,
+    pub wanted: Vec<Desired>,
     /// What only older revisions list, each as the newest of them has it.
-    pub obsolete: Vec<Want>,
+    pub obsolete: Vec<Desired>,
     /// The live revisions, newest first.
     pub revisions: Vec<Arc<Revision>>,
 }
 
-impl Want {
+impl Desired {
     pub fn new(item: Item) -> Self {
-        Self { slot: Ledger::slot(&item.key), turn: (item.phase, item.step), item }
+        Self { key_hash: LastApplied::key_hash(&item.key), turn: (item.phase, item.step), item }
     }
 }
 
@@ -41,24 +41,25 @@ impl Plan {
                 loaded.get(record.newer_crds.get(&item.key.name).filter(|_| item.key.is(CRD))?)?.item(&item.key)
             };
             let items = revision.items().map(|item| newer(&item).unwrap_or(item));
-            wanted
-                .extend(items.filter_map(|item| Some(Want { turn: item.turn(record.occasion())?, ..Want::new(item) })));
+            wanted.extend(
+                items.filter_map(|item| Some(Desired { turn: item.turn(record.occasion())?, ..Desired::new(item) })),
+            );
         }
-        wanted.sort_by_key(|want| want.turn);
-        let mut seen: HashSet<_> = wanted.iter().map(|want| want.slot).collect();
+        wanted.sort_by_key(|desired| desired.turn);
+        let mut seen: HashSet<_> = wanted.iter().map(|desired| desired.key_hash).collect();
         let records = || state.records.iter().rev().filter_map(|record| Some((record, loaded.get(&record.id)?)));
         let unpruned = records().filter(|(record, _)| !record.pruned).flat_map(|(_, revision)| revision.items());
-        let obsolete = unpruned.map(Want::new).filter(|want| seen.insert(want.slot)).collect();
+        let obsolete = unpruned.map(Desired::new).filter(|desired| seen.insert(desired.key_hash)).collect();
         Self { wanted, obsolete, revisions: records().map(|(_, revision)| revision.clone()).collect() }
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Want> {
+    pub fn all(&self) -> impl Iterator<Item = &Desired> {
         self.wanted.iter().chain(&self.obsolete)
     }
 
     /// The hash that is wanted in each slot.
     pub fn due(&self) -> HashMap<u64, u64> {
-        self.wanted.iter().map(|want| (want.slot, want.item.hash)).collect()
+        self.wanted.iter().map(|desired| (desired.key_hash, desired.item.hash)).collect()
     }
 
     /// The entry that an object was last brought to.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::api::ObjectKey;
 use crate::cluster::Topic;
-use crate::task::Alarm;
+use crate::task::Requeue;
 
 #[derive(Debug, Default)]
 pub struct Progress {
@@ -27,16 +27,16 @@ pub struct Progress {
     pub suspended: Vec<ObjectKey>,
     /// Changes to these may end a failure.
     pub topics: BTreeSet<Topic>,
-    pub alarm: Alarm,
+    pub requeue: Requeue,
 }
 
 /// Something that was done, for an Event.
 #[derive(Debug)]
-pub enum Note {
+pub enum Activity {
     Repaired(ObjectKey),
     Pruned(ObjectKey),
     Released(ObjectKey, String),
-    Lifted(ObjectKey),
+    WebhookDeleted(ObjectKey),
     Recreated(ObjectKey),
     Restarted(ObjectKey),
     Warning(ObjectKey, String),

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::live::Live;
 use super::write::Failure;
-use super::{Session, claim};
+use super::{Session, ownership};
 use crate::api::kinds::{CRD, Kind, NAMESPACE};
 use crate::api::{DeletionPolicy, GroupKind, ObjectKey, names};
 use crate::cluster::{ApiError, Apply, List, Name, Precondition, Resource, View, parse};
@@ -72,12 +72,12 @@ impl Session {
         };
         let live = match self.look_up(&resource, &item.key).await {
             // An install namespace that was there already was never ours, and takes no rights.
-            Err(error) if error.is_unauthorized() && item.if_absent && known_uid.is_none_or(|uid| uid == 0) => None,
+            Err(error) if error.is_forbidden() && item.if_absent && known_uid.is_none_or(|uid| uid == 0) => None,
             outcome => outcome?,
         };
         let Some(live) = live else { return Ok(Removed::Absent) };
-        let taken = self.shared.fleet.claimant(self.owner(), &item.key).is_some() && *live.owner != *self.owner();
-        if taken || !claim::is_removable(self.owner(), &live, known_uid) || spared.contains(&live.uid_hash()) {
+        let taken = self.shared.fleet.owner_of(self.owner(), &item.key).is_some() && *live.owner != *self.owner();
+        if taken || !ownership::is_removable(self.owner(), &live, known_uid) || spared.contains(&live.uid_hash()) {
             return Ok(Removed::Absent);
         }
         if live.terminating && how.disposal != Disposal::Orphan {
@@ -98,8 +98,8 @@ impl Session {
     }
 
     pub(super) async fn look_up(&self, resource: &Resource, key: &ObjectKey) -> Result<Option<Arc<Live>>, ApiError> {
-        let working = self.views.watch(&key.kind).is_some_and(|watch| watch.state().error.is_none());
-        if let Some(live) = self.views.get(key).filter(|_| working) {
+        let working = self.caches.watch(&key.kind).is_some_and(|watch| watch.state().error.is_none());
+        if let Some(live) = self.caches.get(key).filter(|_| working) {
             return Ok(Some(live));
         }
         let reply = self.client.get(resource, key, View::Metadata).await?;
@@ -119,8 +119,8 @@ impl Session {
         if item.keep || live.keep {
             return Ok(Some("it is marked to be kept".into()));
         }
-        if let Some(heir) = self.shared.fleet.heir(self.owner(), key) {
-            return Ok(Some(format!("BundleDeployment {heir} waits for it")));
+        if let Some(next_owner) = self.shared.fleet.next_owner(self.owner(), key) {
+            return Ok(Some(format!("BundleDeployment {next_owner} waits for it")));
         }
         match key.kind.pair() {
             CRD => self.reason_to_keep_crd(key).await,
@@ -197,7 +197,8 @@ impl Session {
         }
         let Some(reply) = client.get(&claims(), &key, View::Metadata).await? else { return Ok(None) };
         let claim = self.read(&key.kind, &reply.body)?;
-        let stays = claim.keep || *claim.owner != *self.owner() || self.shared.fleet.heir(self.owner(), &key).is_some();
+        let stays =
+            claim.keep || *claim.owner != *self.owner() || self.shared.fleet.next_owner(self.owner(), &key).is_some();
         Ok((stays && !claim.terminating).then(|| "its claim stays".into()))
     }
 
@@ -261,10 +262,10 @@ impl Session {
         let spared = item.keep
             || live.keep
             || item.key.name == crate::api::crd::NAME
-            || self.shared.fleet.heir(self.owner(), &item.key).is_some();
+            || self.shared.fleet.next_owner(self.owner(), &item.key).is_some();
         let crd = reply.parse()?;
         let resource = instances_of(&crd)
-            .filter(|_| is_established(&crd) && !spared && claim::is_removable(self.owner(), &live, known_uid));
+            .filter(|_| is_established(&crd) && !spared && ownership::is_removable(self.owner(), &live, known_uid));
         let Some(resource) = resource else { return Ok(Removed::Absent) };
         let (mut list, mut outcome) = (List::new(&resource, View::Metadata, PAGE), Removed::Absent);
         let read = |json: &[u8]| {
@@ -280,7 +281,7 @@ impl Session {
                 let key = name.key(&resource.kind);
                 let fleet = &self.shared.fleet;
                 if instance.keep
-                    || fleet.claimant(self.owner(), &key).or_else(|| fleet.heir(self.owner(), &key)).is_some()
+                    || fleet.owner_of(self.owner(), &key).or_else(|| fleet.next_owner(self.owner(), &key)).is_some()
                 {
                     continue;
                 }
@@ -300,9 +301,9 @@ impl Session {
     }
 
     /// Removes one of the bundle's webhook configurations that stands in the way of its own backend.
-    pub(super) async fn lift(&self, item: &Item) -> Result<(), Failure> {
+    pub(super) async fn delete_webhook(&self, item: &Item) -> Result<(), Failure> {
         let resource = self.resource(&item.api()).await?;
-        if let Some(live) = self.views.get(&item.key).filter(|live| *live.owner == *self.owner()) {
+        if let Some(live) = self.caches.get(&item.key).filter(|live| *live.owner == *self.owner()) {
             let precondition = Precondition { uid: &live.uid, resource_version: None };
             self.urgent.delete(&resource, &item.key, Some(precondition), "Background").await?;
         }

@@ -10,14 +10,14 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::live::Live;
-use super::plan::Want;
-use super::{Note, Plan, Progress, Session};
+use super::plan::Desired;
+use super::{Activity, Plan, Progress, Session};
 use crate::api::kinds::SERVICE_ACCOUNT;
 use crate::api::{DriftMode, GroupKind, ObjectKey, names, reason};
 use crate::backoff;
 use crate::cluster::{ApiError, Apply, Resource, View};
 use crate::json::string;
-use crate::revision::Ledger;
+use crate::revision::LastApplied;
 use crate::task::{Job, Wake};
 
 /// Not davit's own, whose next apply would remove the annotation and restart the pods again.
@@ -52,7 +52,7 @@ impl Pods {
 }
 
 struct Account {
-    slot: u64,
+    key_hash: u64,
     uid: u64,
     /// The store still has an older UID, from which the next process would conclude that a restart is due.
     unstored: bool,
@@ -77,26 +77,28 @@ fn users<'a>(
     account: &'a ObjectKey,
 ) -> impl Iterator<Item = (&'a ObjectKey, Arc<Live>)> {
     let beside = workloads(plan).filter(|key| key.namespace == account.namespace);
-    beside.filter_map(|key| Some((key, session.views.get(key)?))).filter(|(_, live)| {
+    beside.filter_map(|key| Some((key, session.caches.get(key)?))).filter(|(_, live)| {
         *live.owner == *session.owner() && live.pods.as_ref().is_some_and(|pods| *pods.account == *account.name)
     })
 }
 
 fn workloads(plan: &Plan) -> impl Iterator<Item = &ObjectKey> {
-    plan.all().map(|want| &want.item.key).filter(|key| plural(&key.kind).is_some())
+    plan.all().map(|desired| &desired.item.key).filter(|key| plural(&key.kind).is_some())
 }
 
 impl Restarts {
     /// Compares the accounts' UIDs with those of the last call.
-    pub fn notice(&mut self, session: &Session, plan: &Plan, ledger: &Ledger) {
-        self.accounts.retain(|account| ledger.get(account.slot).is_some());
-        for Want { item, slot, .. } in plan.all().filter(|want| want.item.key.is(SERVICE_ACCOUNT)) {
-            let Some(uid) = ledger.get(*slot).map(|mark| mark.uid).filter(|uid| *uid != 0) else { continue };
-            let Some(account) = self.accounts.iter_mut().find(|account| account.slot == *slot) else {
-                self.accounts.push(Account { slot: *slot, uid, unstored: false });
+    pub fn notice(&mut self, session: &Session, plan: &Plan, last_applied: &LastApplied) {
+        self.accounts.retain(|account| last_applied.get(account.key_hash).is_some());
+        for Desired { item, key_hash, .. } in plan.all().filter(|desired| desired.item.key.is(SERVICE_ACCOUNT)) {
+            let Some(uid) = last_applied.get(*key_hash).map(|entry| entry.uid).filter(|uid| *uid != 0) else {
                 continue;
             };
-            if account.uid != uid && workloads(plan).all(|key| session.views.is_complete(&key.kind)) {
+            let Some(account) = self.accounts.iter_mut().find(|account| account.key_hash == *key_hash) else {
+                self.accounts.push(Account { key_hash: *key_hash, uid, unstored: false });
+                continue;
+            };
+            if account.uid != uid && workloads(plan).all(|key| session.caches.is_complete(&key.kind)) {
                 (account.uid, account.unstored) = (uid, true);
                 let users = users(session, plan, &item.key);
                 self.due.extend(users.map(|(key, live)| (key.clone(), (live.uid.clone(), item.key.clone()))));
@@ -106,10 +108,14 @@ impl Restarts {
 
     /// While nothing runs as an account, an older UID in the store does no harm, and a write is saved.
     fn should_store(&mut self, session: &Session, plan: &Plan) -> bool {
-        let is_used =
-            |slot| plan.all().any(|want| want.slot == slot && users(session, plan, &want.item.key).next().is_some());
-        let ripe =
-            self.accounts.iter_mut().filter(|account| account.unstored && self.due.is_empty() && is_used(account.slot));
+        let is_used = |key_hash| {
+            plan.all()
+                .any(|desired| desired.key_hash == key_hash && users(session, plan, &desired.item.key).next().is_some())
+        };
+        let ripe = self
+            .accounts
+            .iter_mut()
+            .filter(|account| account.unstored && self.due.is_empty() && is_used(account.key_hash));
         let ripe: Vec<_> = ripe.collect();
         let any = !ripe.is_empty();
         ripe.into_iter().for_each(|account| account.unstored = false);
@@ -121,18 +127,18 @@ impl Restarts {
         &mut self,
         session: &Arc<Session>,
         plan: &Plan,
-        ledger: &Ledger,
+        last_applied: &LastApplied,
         wake: &Wake,
         progress: &mut Progress,
-    ) -> (Vec<Note>, bool) {
-        self.notice(session, plan, ledger);
-        let notes = Job::finished(&mut self.job).map(|outcomes| self.take_in(outcomes.unwrap_or_default()));
+    ) -> (Vec<Activity>, bool) {
+        self.notice(session, plan, last_applied);
+        let activities = Job::finished(&mut self.job).map(|outcomes| self.take_in(outcomes.unwrap_or_default()));
         let mut patches = Vec::new();
         let may_write = !session.policy.suspended && session.policy.drift.mode != DriftMode::Report;
         self.due.retain(|key, (uid, account)| {
-            let Some(live) = session.views.get(key).filter(|live| live.uid == *uid) else { return false };
+            let Some(live) = session.caches.get(key).filter(|live| live.uid == *uid) else { return false };
             let Some(pods) = live.pods.as_ref().filter(|pods| *pods.account == *account.name) else { return false };
-            let Some(account) = session.views.get(account) else { return true };
+            let Some(account) = session.caches.get(account) else { return true };
             let is_due = pods.restarted_for != account.uid;
             if is_due && may_write && !live.suspended {
                 let template = json!({"metadata": {"annotations": {names::ACCOUNT_UID: account.uid}}});
@@ -142,21 +148,21 @@ impl Restarts {
         });
         if patches.is_empty() {
             (self.failures, self.failed) = (0, None);
-        } else if self.job.is_none() && self.failed.as_ref().is_none_or(|(next, _)| progress.alarm.due(*next)) {
+        } else if self.job.is_none() && self.failed.as_ref().is_none_or(|(next, _)| progress.requeue.due(*next)) {
             self.job = Some(Job::spawn(wake, restart_all(session.clone(), patches)));
         }
         // A first failure is usually over before anyone could read of it.
         let lasting = self.failed.iter().filter(|_| self.failures > 1);
         progress.drifted.extend(lasting.map(|(_, message)| (reason::REPAIR_FAILED, message.clone())));
-        (notes.unwrap_or_default(), self.should_store(session, plan))
+        (activities.unwrap_or_default(), self.should_store(session, plan))
     }
 
-    fn take_in(&mut self, outcomes: Outcomes) -> Vec<Note> {
-        let mut notes = Vec::new();
+    fn take_in(&mut self, outcomes: Outcomes) -> Vec<Activity> {
+        let mut activities = Vec::new();
         self.failed = None;
         for (key, outcome) in outcomes {
             match outcome {
-                Ok(()) => notes.push(Note::Restarted(key)),
+                Ok(()) => activities.push(Activity::Restarted(key)),
                 Err(error) => {
                     self.failures = self.failures.saturating_add(self.failed.is_none().into());
                     let next =
@@ -166,7 +172,7 @@ impl Restarts {
                 }
             }
         }
-        notes
+        activities
     }
 }
 
@@ -175,7 +181,7 @@ async fn restart_all(session: Arc<Session>, patches: Vec<(ObjectKey, Value)>) ->
     for (key, patch) in patches {
         let resource = Resource::known(key.kind.clone(), "v1", plural(&key.kind).unwrap_or_default(), true);
         let reply = session.urgent.patch_as(MANAGER, resource.path(&key), &patch, Apply::write(View::Full)).await;
-        let outcome = reply.and_then(|reply| session.absorb(&key.kind, &reply.body)).and_then(|live| {
+        let outcome = reply.and_then(|reply| session.insert_reply(&key.kind, &reply.body)).and_then(|live| {
             let wanted = string(&patch["spec"]["template"]["metadata"]["annotations"][names::ACCOUNT_UID]);
             match &live.pods {
                 Some(pods) if *pods.restarted_for != *wanted => {

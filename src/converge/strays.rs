@@ -50,7 +50,7 @@ async fn scan(shared: &Shared) -> Result<KindsByOwner, ApiError> {
 
 impl Session {
     pub fn strays(&self, kind: &GroupKind, plan: &Plan) -> Vec<ObjectKey> {
-        let Some(watch) = self.views.watch(kind) else { return Vec::new() };
+        let Some(watch) = self.caches.watch(kind) else { return Vec::new() };
         let own = watch.matching(|live| *live.owner == *self.owner() && live.fields != 0 && !live.terminating);
         let listed = |key: &ObjectKey| plan.revisions.iter().any(|revision| revision.entry(key).is_some());
         own.into_iter().map(|name| name.key(kind)).filter(|key| !listed(key)).collect()

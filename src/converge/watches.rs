@@ -10,23 +10,23 @@ use super::health;
 use super::live::Live;
 use crate::api::kinds::NAMESPACE;
 use crate::api::{GroupKind, ObjectKey};
-use crate::cluster::{ApiError, Cluster, Mirror, Name, Observer, Query, Signals, Topic, View, parse};
+use crate::cluster::{ApiError, Cluster, EventHandler, Name, Query, Reflector, Signals, Topic, View, parse};
 use crate::json::string;
 use crate::task::{Wake, lock};
 
 pub const OWNED: &str = "core.rukpak.io/owner-kind=BundleDeployment";
 
-pub type KindWatch = Mirror<Owned>;
+pub type KindWatch = Reflector<Owned>;
 
 pub struct Watches {
     cluster: Cluster,
-    shared: Arc<Shared>,
-    namespaces: Mirror<Namespaces>,
-    autoscalers: Mirror<Autoscalers>,
+    shared: Arc<Registry>,
+    namespaces: Reflector<Namespaces>,
+    autoscalers: Reflector<Autoscalers>,
 }
 
 #[derive(Default)]
-struct Shared {
+struct Registry {
     managers: Managers,
     kinds: Mutex<HashMap<GroupKind, Weak<KindWatch>>>,
     owners: Mutex<HashMap<String, Owner>>,
@@ -40,7 +40,7 @@ struct Owner {
     ended: Vec<(ObjectKey, Arc<Live>)>,
 }
 
-impl Shared {
+impl Registry {
     fn wake(&self, owner: &str) {
         lock(&self.owners).get(owner).inspect(|owner| owner.wake.notify_one());
     }
@@ -48,10 +48,10 @@ impl Shared {
 
 pub struct Owned {
     kind: GroupKind,
-    shared: Arc<Shared>,
+    shared: Arc<Registry>,
 }
 
-impl Observer for Owned {
+impl EventHandler for Owned {
     type Value = Live;
 
     fn read(&self, json: &[u8]) -> Result<Live, ApiError> {
@@ -60,7 +60,7 @@ impl Observer for Owned {
 
     fn changed(&self, name: &Name, old: Option<&Arc<Live>>, new: Option<&Arc<Live>>) {
         // A rival may have changed a field that it took over earlier, which shows in nothing but the version.
-        if old.zip(new).is_some_and(|(old, new)| new.rival.is_none() && old.looks_like(new)) {
+        if old.zip(new).is_some_and(|(old, new)| new.other_manager.is_none() && old.looks_like(new)) {
             return;
         }
         if let (Some(last), None) = (old.filter(|old| old.ended), new)
@@ -78,7 +78,7 @@ impl Observer for Owned {
 
 struct Namespaces(Arc<Signals>);
 
-impl Observer for Namespaces {
+impl EventHandler for Namespaces {
     /// Whether it is being deleted.
     type Value = bool;
 
@@ -91,9 +91,9 @@ impl Observer for Namespaces {
     }
 }
 
-struct Autoscalers(Arc<Shared>);
+struct Autoscalers(Arc<Registry>);
 
-impl Observer for Autoscalers {
+impl EventHandler for Autoscalers {
     type Value = ObjectKey;
 
     fn read(&self, json: &[u8]) -> Result<ObjectKey, ApiError> {
@@ -131,20 +131,20 @@ pub fn view_of(kind: &GroupKind) -> View {
 
 impl Watches {
     pub fn start(cluster: &Cluster, managers: Managers) -> Self {
-        let shared = Arc::new(Shared { managers, ..Shared::default() });
+        let shared = Arc::new(Registry { managers, ..Registry::default() });
         let namespaces = Query::all(NAMESPACE, Some("v1"), View::Metadata);
         let autoscalers = Query::all(("autoscaling", "HorizontalPodAutoscaler"), Some("v2"), View::Full);
         Self {
-            namespaces: Mirror::start(&cluster.watcher, namespaces, Namespaces(cluster.signals.clone())),
-            autoscalers: Mirror::start(&cluster.watcher, autoscalers, Autoscalers(shared.clone())),
+            namespaces: Reflector::start(&cluster.watcher, namespaces, Namespaces(cluster.signals.clone())),
+            autoscalers: Reflector::start(&cluster.watcher, autoscalers, Autoscalers(shared.clone())),
             cluster: cluster.clone(),
             shared,
         }
     }
 
-    pub async fn settled(&self) {
-        self.namespaces.settled().await;
-        self.autoscalers.settled().await;
+    pub async fn synced(&self) {
+        self.namespaces.synced().await;
+        self.autoscalers.synced().await;
     }
 
     pub fn managers(&self) -> &Managers {
@@ -169,7 +169,7 @@ impl Watches {
         let mut kinds = lock(&self.shared.kinds);
         kinds.get(kind).and_then(Weak::upgrade).unwrap_or_else(|| {
             let query = Query { selector: OWNED, ..Query::all(kind.clone(), version, view_of(kind)) };
-            let watch = Arc::new(Mirror::start(
+            let watch = Arc::new(Reflector::start(
                 &self.cluster.watcher,
                 query,
                 Owned { kind: kind.clone(), shared: self.shared.clone() },
@@ -192,17 +192,17 @@ impl Watches {
 
 /// The watches that one owner uses.
 #[derive(Clone, Default)]
-pub struct Views(HashMap<GroupKind, Arc<KindWatch>>);
+pub struct Caches(HashMap<GroupKind, Arc<KindWatch>>);
 
-impl Views {
+impl Caches {
     pub fn new<'a>(watches: &Watches, kinds: impl IntoIterator<Item = (&'a GroupKind, Option<&'a str>)>) -> Self {
-        let mut views = HashMap::new();
+        let mut caches = HashMap::new();
         for (kind, version) in kinds {
-            if !views.contains_key(kind) {
-                views.insert(kind.clone(), watches.of(kind, version));
+            if !caches.contains_key(kind) {
+                caches.insert(kind.clone(), watches.of(kind, version));
             }
         }
-        Self(views)
+        Self(caches)
     }
 
     pub fn keep(&mut self, others: &Self) {
@@ -222,9 +222,9 @@ impl Views {
         self.0.get(kind).is_some_and(|watch| watch.is_listed())
     }
 
-    pub async fn settled(&self) {
+    pub async fn synced(&self) {
         for watch in self.0.values() {
-            watch.settled().await;
+            watch.synced().await;
         }
     }
 

@@ -13,12 +13,12 @@ use crate::api::ObjectKey;
 use crate::api::kinds::NAMESPACE;
 use crate::catalog::Version;
 use crate::render::Requirement;
-use crate::revision::{Ledger, Revision};
+use crate::revision::{LastApplied, Revision};
 use crate::task::lock;
 
 /// What a BundleDeployment's own spec and status say.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Profile {
+pub struct Summary {
     pub installed: bool,
     pub ready: bool,
     pub deleting: bool,
@@ -30,7 +30,7 @@ pub struct Profile {
 
 #[derive(Default)]
 struct Member {
-    profile: Profile,
+    summary: Summary,
     current: Option<Arc<Release>>,
     /// A revision that is being checked, or is held.
     candidate: Option<Arc<Release>>,
@@ -58,7 +58,7 @@ pub struct Provider {
 
 impl Member {
     /// Its candidate, if that waits for some of another release's objects.
-    fn heir_to(&self, release: &Release) -> Option<&Release> {
+    fn next_owner_of(&self, release: &Release) -> Option<&Release> {
         self.candidate
             .as_deref()
             .filter(|candidate| exclusive(&candidate.revision).any(|key| release.revision.entry(key).is_some()))
@@ -77,21 +77,21 @@ impl Members {
 
     fn set_current(&mut self, name: &str, release: Option<Arc<Release>>) {
         let Some(member) = self.by_name.get_mut(name) else { return };
-        for slot in member.current.iter().flat_map(|old| exclusive(&old.revision)).map(Ledger::slot) {
-            if self.claims.get(&slot).is_some_and(|claim| claim.owner == name) {
-                self.claims.remove(&slot);
+        for key_hash in member.current.iter().flat_map(|old| exclusive(&old.revision)).map(LastApplied::key_hash) {
+            if self.claims.get(&key_hash).is_some_and(|claim| claim.owner == name) {
+                self.claims.remove(&key_hash);
             }
         }
         if let Some(new) = release.as_ref().map(|release| &release.revision) {
             for key in exclusive(new) {
-                self.claims.entry(Ledger::slot(key)).or_insert_with(|| new.clone());
+                self.claims.entry(LastApplied::key_hash(key)).or_insert_with(|| new.clone());
             }
         }
         member.current = release;
     }
 
-    fn claimant(&self, asker: &str, key: &ObjectKey) -> Option<String> {
-        let claim = self.claims.get(&Ledger::slot(key))?;
+    fn owner_of(&self, asker: &str, key: &ObjectKey) -> Option<String> {
+        let claim = self.claims.get(&LastApplied::key_hash(key))?;
         (claim.owner != asker && claim.entry(key).is_some()).then(|| claim.owner.clone())
     }
 
@@ -101,9 +101,9 @@ impl Members {
         };
         let is_lost = |gives: &dyn Fn(&Release) -> bool| {
             // An heir takes the objects over, as in a rename.
-            let staying = self.others(name).filter(|(_, member)| !member.profile.deleting);
-            let mut substitutes =
-                staying.flat_map(|(_, member)| member.current.as_deref().into_iter().chain(member.heir_to(current)));
+            let staying = self.others(name).filter(|(_, member)| !member.summary.deleting);
+            let mut substitutes = staying
+                .flat_map(|(_, member)| member.current.as_deref().into_iter().chain(member.next_owner_of(current)));
             gives(current) && !next.is_some_and(gives) && !substitutes.any(gives)
         };
         let mut users = Vec::new();
@@ -128,7 +128,7 @@ impl Members {
     }
 
     fn meets(&self, requirement: &Requirement) -> bool {
-        let staying = self.by_name.values().filter(|member| !member.profile.deleting);
+        let staying = self.by_name.values().filter(|member| !member.summary.deleting);
         staying.filter_map(|member| member.current.as_ref()).any(|release| release.meets(requirement))
     }
 
@@ -152,11 +152,11 @@ impl Members {
 
 impl Fleet {
     /// Returns whether that is news.
-    pub fn describe(&self, name: &str, profile: Profile) -> bool {
+    pub fn describe(&self, name: &str, summary: Summary) -> bool {
         let mut members = lock(&self.0);
         let is_new = !members.by_name.contains_key(name);
         let member = members.by_name.entry(name.into()).or_default();
-        std::mem::replace(&mut member.profile, profile) != member.profile || is_new
+        std::mem::replace(&mut member.summary, summary) != member.summary || is_new
     }
 
     pub fn remove(&self, name: &str) {
@@ -175,7 +175,7 @@ impl Fleet {
     /// meeting what it `relies` on, or come to need what it drops.
     pub fn claim(&self, release: &Arc<Release>, relies: &[Requirement], may_strand: bool) -> bool {
         let (mut members, revision) = (lock(&self.0), &release.revision);
-        let free = exclusive(revision).all(|key| members.claimant(&revision.owner, key).is_none())
+        let free = exclusive(revision).all(|key| members.owner_of(&revision.owner, key).is_none())
             && relies.iter().all(|needed| members.meets(needed))
             && (may_strand || members.users(&revision.owner, Some(&**release)).is_empty());
         if free {
@@ -219,23 +219,23 @@ impl Fleet {
         members.undecided.iter().chain(&members.recovering).any(|(name, until)| name != asker && *until > now)
     }
 
-    pub fn profile(&self, name: &str) -> Option<Profile> {
-        lock(&self.0).by_name.get(name).map(|member| member.profile.clone())
+    pub fn summary(&self, name: &str) -> Option<Summary> {
+        lock(&self.0).by_name.get(name).map(|member| member.summary.clone())
     }
 
     /// The other BundleDeployment whose current revision lists the object.
-    pub fn claimant(&self, asker: &str, key: &ObjectKey) -> Option<String> {
-        lock(&self.0).claimant(asker, key)
+    pub fn owner_of(&self, asker: &str, key: &ObjectKey) -> Option<String> {
+        lock(&self.0).owner_of(asker, key)
     }
 
     /// The other BundleDeployment whose candidate lists the object.
-    pub fn heir(&self, asker: &str, key: &ObjectKey) -> Option<String> {
+    pub fn next_owner(&self, asker: &str, key: &ObjectKey) -> Option<String> {
         let members = lock(&self.0);
         let wants =
             |member: &Member| member.candidate.as_ref().is_some_and(|release| release.revision.entry(key).is_some());
         members
             .others(asker)
-            .find(|(_, member)| !member.profile.deleting && wants(member))
+            .find(|(_, member)| !member.summary.deleting && wants(member))
             .map(|(name, _)| name.clone())
     }
 
@@ -245,14 +245,14 @@ impl Fleet {
         let uses = |member: &Member| {
             let mut entries =
                 member.current.iter().chain(&member.candidate).flat_map(|release| &release.revision.entries);
-            member.profile.namespace == namespace || entries.any(|entry| inside(&entry.key))
+            member.summary.namespace == namespace || entries.any(|entry| inside(&entry.key))
         };
         lock(&self.0).others(asker).find(|(_, member)| uses(member)).map(|(name, _)| name.clone())
     }
 
     /// The chain of `dependsOn` that leads back to `name`.
     pub fn cycle(&self, name: &str) -> Option<Vec<String>> {
-        lock(&self.0).path(name, name, |_, member| member.profile.depends_on.clone())
+        lock(&self.0).path(name, name, |_, member| member.summary.depends_on.clone())
     }
 
     /// Who needs something that `name` provides now and would not after moving to `next`, or after its deletion.
@@ -276,15 +276,15 @@ impl Fleet {
         let version = |release: &Option<Arc<Release>>| release.as_ref()?.version_of(package).cloned();
         let provider = |(name, member): (&String, &Member)| {
             let (running, offered) = (version(&member.current), version(&member.candidate));
-            let is_one = (running.is_some() || offered.is_some()) && !member.profile.deleting;
-            is_one.then(|| Provider { name: name.clone(), is_installed: member.profile.installed, running })
+            let is_one = (running.is_some() || offered.is_some()) && !member.summary.deleting;
+            is_one.then(|| Provider { name: name.clone(), is_installed: member.summary.installed, running })
         };
         lock(&self.0).by_name.iter().filter_map(provider).collect()
     }
 
     /// Whether some BundleDeployment runs the package, or is about to.
     pub fn follows(&self, package: &str) -> bool {
-        let follows = lock(&self.0).by_name.values().any(|member| member.profile.package.as_deref() == Some(package));
+        let follows = lock(&self.0).by_name.values().any(|member| member.summary.package.as_deref() == Some(package));
         follows || !self.providers(package).is_empty()
     }
 
@@ -335,7 +335,7 @@ impl Fleet {
     /// The installed BundleDeployments that name this one in `dependsOn`.
     pub fn dependents(&self, name: &str) -> Vec<String> {
         let depends =
-            |member: &Member| member.current.is_some() && member.profile.depends_on.iter().any(|other| other == name);
+            |member: &Member| member.current.is_some() && member.summary.depends_on.iter().any(|other| other == name);
         lock(&self.0).others(name).filter(|(_, member)| depends(member)).map(|(name, _)| name.clone()).collect()
     }
 
@@ -343,9 +343,9 @@ impl Fleet {
     pub fn goes_before(&self, name: &str, user: &str) -> bool {
         let members = lock(&self.0);
         let needs = |name: &str, member: &Member| {
-            let deleted = members.others(name).filter(|(_, other)| other.profile.deleting);
+            let deleted = members.others(name).filter(|(_, other)| other.summary.deleting);
             let needed = deleted.filter(|(other_name, other)| {
-                member.profile.depends_on.contains(other_name)
+                member.summary.depends_on.contains(other_name)
                     || member.current.as_ref().zip(other.current.as_ref()).is_some_and(|(own, other)| own.needs(other))
             });
             needed.map(|(name, _)| name.clone()).collect()
@@ -361,7 +361,7 @@ mod tests {
     fn fleet(edges: &[(&str, &str)], deleting: bool) -> Fleet {
         let fleet = Fleet::default();
         for (name, on) in edges {
-            fleet.describe(name, Profile { depends_on: vec![on.to_string()], deleting, ..Profile::default() });
+            fleet.describe(name, Summary { depends_on: vec![on.to_string()], deleting, ..Summary::default() });
         }
         fleet
     }

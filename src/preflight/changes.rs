@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::Case;
+use super::Input;
 use crate::api::{Changes, ObjectKey};
 use crate::converge::{Effect, is_reached};
-use crate::revision::{Item, Ledger, Occasion};
+use crate::revision::{Item, LastApplied, Occasion};
 use crate::text;
 
 const MOST_NAMED: usize = 20;
@@ -17,29 +17,30 @@ pub struct Diff {
 }
 
 impl Diff {
-    pub fn new(case: &Case) -> Self {
+    pub fn new(input: &Input) -> Self {
         // Whether a first revision is a takeover, and so an upgrade, is known only after its check.
-        let is_live = |item: Item| case.session.views.get(&item.key).is_some();
-        let may_take_over = case.session.policy.adopt || case.revision.items().any(is_live);
-        let occasions: &[_] = match (&case.installed_version, may_take_over) {
+        let is_live = |item: Item| input.session.caches.get(&item.key).is_some();
+        let may_take_over = input.session.policy.adopt || input.revision.items().any(is_live);
+        let occasions: &[_] = match (&input.installed_version, may_take_over) {
             (Some(_), _) => &[Occasion::Upgrade],
             (None, false) => &[Occasion::Install],
             (None, true) => &[Occasion::Install, Occasion::Upgrade],
         };
         let is_due = |item: &Item| occasions.iter().any(|occasion| item.turn(*occasion).is_some());
         let changed = |item: &Item| {
-            let mark = case.ledger.get(Ledger::slot(&item.key));
-            let is_missing = mark.is_some_and(|mark| !mark.finished) && case.session.views.get(&item.key).is_none();
-            is_due(item) && !case.session.skips(item) && (is_missing || !is_reached(mark.as_ref(), item.hash))
+            let entry = input.last_applied.get(LastApplied::key_hash(&item.key));
+            let is_missing =
+                entry.is_some_and(|entry| !entry.finished) && input.session.caches.get(&item.key).is_none();
+            is_due(item) && !input.session.skips(item) && (is_missing || !is_reached(entry.as_ref(), item.hash))
         };
         let guess = |item: Item| {
-            let effect = if case.session.views.get(&item.key).is_some() { Effect::Changed } else { Effect::Created };
+            let effect = if input.session.caches.get(&item.key).is_some() { Effect::Changed } else { Effect::Created };
             (item.key.clone(), (item, effect))
         };
-        let running = case.plan.all().map(|want| &want.item);
+        let running = input.plan.all().map(|desired| &desired.item);
         Self {
-            written: case.revision.items().filter(changed).map(guess).collect(),
-            dropped: running.filter(|item| case.revision.entry(&item.key).is_none()).cloned().collect(),
+            written: input.revision.items().filter(changed).map(guess).collect(),
+            dropped: running.filter(|item| input.revision.entry(&item.key).is_none()).cloned().collect(),
         }
     }
 

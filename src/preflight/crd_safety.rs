@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::changes::Diff;
 use super::schema::Schema;
-use super::{Case, Findings};
+use super::{Findings, Input};
 use crate::api::kinds::CRD;
 use crate::api::{HoldReason, ObjectKey, StorageMigration, names};
 use crate::cluster::{ApiError, List, Resource, Topic, View, parse};
@@ -72,25 +72,25 @@ fn converts(crd: &Value) -> bool {
 }
 
 /// Returns the CRDs whose stored versions or scope it has accounted for.
-pub async fn check(case: &Case, diff: &Diff, found: &mut Findings) -> Result<BTreeSet<ObjectKey>, ApiError> {
+pub async fn check(input: &Input, diff: &Diff, found: &mut Findings) -> Result<BTreeSet<ObjectKey>, ApiError> {
     let mut explained = BTreeSet::new();
     for item in diff.items().filter(|item| item.key.is(CRD)) {
-        let old = match case.session.client.get_value(&Resource::crds(), &item.key).await {
+        let old = match input.session.client.get_value(&Resource::crds(), &item.key).await {
             Ok(Some(old)) => old,
-            Err(error) if !error.is_unauthorized() => return Err(error),
+            Err(error) if !error.is_forbidden() => return Err(error),
             _ => continue,
         };
-        let new = case.session.shared.store.body(item).await?;
+        let new = input.session.shared.store.body(item).await?;
         let change = Change { key: &item.key, old: &old, new: &new };
         let before = found.lines.get(&UNSAFE).map(Vec::len);
-        let migration = change.check_storage(case, found);
-        let is_waived = case.spec.upgrade.waives(UNSAFE, &case.revision.id);
+        let migration = change.check_storage(input, found);
+        let is_waived = input.spec.upgrade.waives(UNSAFE, &input.revision.id);
         if migration.is_some() || (!is_waived && found.lines.get(&UNSAFE).map(Vec::len) != before) {
             explained.insert(item.key.clone());
         }
-        let is_skipped = is_waived || case.spec.preflight.crd_upgrade_safety.disabled;
+        let is_skipped = is_waived || input.spec.preflight.crd_upgrade_safety.disabled;
         if migration.is_some() || !is_skipped {
-            change.check_resources(case, migration.as_ref(), is_skipped, found).await?;
+            change.check_resources(input, migration.as_ref(), is_skipped, found).await?;
         }
         found.migrations.extend(migration);
         if found.lines.get(&UNSAFE).map(Vec::len) != before {
@@ -105,7 +105,7 @@ impl<'a> Change<'a> {
         strings(&self.old["status"]["storedVersions"])
     }
 
-    fn check_storage(&self, case: &Case, found: &mut Findings) -> Option<Migration> {
+    fn check_storage(&self, input: &Input, found: &mut Findings) -> Option<Migration> {
         let (name, old, new) = (&self.key.name, self.old, self.new);
         let (from, to) = (string(&old["spec"]["scope"]), string(&new["spec"]["scope"]));
         if from != to {
@@ -119,7 +119,7 @@ impl<'a> Change<'a> {
         let common = names(new).filter(|name| serves(old, name) && serves(new, name));
         let remedy = match common.max_by_key(|name| (*name == storage(new), *name == storage(old))) {
             None => "no version is served by both, so go through a release that has both".into(),
-            Some(target) if case.spec.upgrade.storage_migration == StorageMigration::Automatic => {
+            Some(target) if input.spec.upgrade.storage_migration == StorageMigration::Automatic => {
                 return Some(Migration {
                     crd: self.key.clone(),
                     target: target.into(),
@@ -170,14 +170,14 @@ impl<'a> Change<'a> {
 
     async fn check_resources(
         &self,
-        case: &Case,
+        input: &Input,
         migration: Option<&'a Migration>,
         only_migration: bool,
         found: &mut Findings,
     ) -> Result<(), ApiError> {
         let name = &self.key.name;
         for trial in self.trials(migration, only_migration, found) {
-            let harm = match trial.run(case, &instances_in(self.old, trial.read_as)).await {
+            let harm = match trial.run(input, &instances_in(self.old, trial.read_as)).await {
                 Ok(harm) => harm,
                 Err(error) if error.is_conversion_failure() => {
                     found.unchecked.insert(format!(
@@ -186,7 +186,7 @@ impl<'a> Change<'a> {
                     ));
                     continue;
                 }
-                Err(error) if error.is_unauthorized() && found.has(HoldReason::Forbidden) => continue,
+                Err(error) if error.is_forbidden() && found.has(HoldReason::Forbidden) => continue,
                 Err(error) if error.is_not_found() => continue,
                 Err(error) => return Err(error),
             };
@@ -213,22 +213,22 @@ impl<'a> Change<'a> {
 
 /// What the candidate does to a live resource.
 #[derive(Clone, Copy, PartialEq)]
-enum Fate {
+enum PlannedAction {
     Stays,
     /// It gets a new manifest, which the dry run judges. What others have added to it stays.
     Rewritten,
     Pruned,
 }
 
-impl Fate {
-    fn of(case: &Case, key: &ObjectKey, object: &Value) -> Self {
-        let Some(running) = case.plan.revisions.iter().find_map(|revision| revision.entry(key)) else {
+impl PlannedAction {
+    fn of(input: &Input, key: &ObjectKey, object: &Value) -> Self {
+        let Some(running) = input.plan.revisions.iter().find_map(|revision| revision.entry(key)) else {
             return Self::Stays;
         };
         let is_released = running.keep
             || names::says_keep(|name| object["metadata"]["annotations"][name].as_str())
-            || case.session.shared.fleet.heir(case.session.owner(), key).is_some();
-        match case.revision.entry(key) {
+            || input.session.shared.fleet.next_owner(input.session.owner(), key).is_some();
+        match input.revision.entry(key) {
             Some(next) if next.hash != running.hash => Self::Rewritten,
             None if !is_released => Self::Pruned,
             _ => Self::Stays,
@@ -274,22 +274,22 @@ impl Tally {
 
 impl Trial<'_> {
     /// Holds one resource in memory at a time, besides a page of JSON.
-    async fn run(&self, case: &Case, resource: &Resource) -> Result<Harm, ApiError> {
+    async fn run(&self, input: &Input, resource: &Resource) -> Result<Harm, ApiError> {
         let (mut list, mut harm) = (List::new(resource, View::Full, PAGE), Harm::default());
         let mut judge = |json: &[u8]| {
             let object: Value = parse(json)?;
             let key = resource.key(string(&object["metadata"]["namespace"]), string(&object["metadata"]["name"]));
-            let fate = Fate::of(case, &key, &object);
-            if fate == Fate::Pruned {
+            let action = PlannedAction::of(input, &key, &object);
+            if action == PlannedAction::Pruned {
                 return Ok(());
             }
             let lost_already = self.before.losses(&object, None);
             let mut lost = self.after.losses(&object, Some(&self.before));
             lost.retain(|path| {
-                !lost_already.contains(path) && (fate == Fate::Stays || is_set_by_others(&object, path))
+                !lost_already.contains(path) && (action == PlannedAction::Stays || is_set_by_others(&object, path))
             });
             harm.losing.add(&key, lost);
-            if fate == Fate::Rewritten {
+            if action == PlannedAction::Rewritten {
                 return Ok(());
             }
             harm.resources += 1;
@@ -299,7 +299,7 @@ impl Trial<'_> {
             }
             Ok::<_, ApiError>(())
         };
-        while let Some(page) = list.page(&case.session.client, &mut judge).await? {
+        while let Some(page) = list.page(&input.session.client, &mut judge).await? {
             page.into_iter().collect::<Result<(), _>>()?;
         }
         Ok(harm)

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Case, Findings};
+use super::{Findings, Input};
 use crate::api::{GroupKind, HoldReason};
 use crate::catalog::{Range, Version};
 use crate::cluster::{ApiError, Topic};
@@ -12,19 +12,21 @@ use crate::json::string;
 use crate::render::Requirement;
 use crate::text;
 
-pub async fn check(case: &Case, found: &mut Findings) -> Result<(), ApiError> {
-    for requirement in &case.release.requirements {
+pub async fn check(input: &Input, found: &mut Findings) -> Result<(), ApiError> {
+    for requirement in &input.release.requirements {
         let lack = match requirement {
-            Requirement::KubeVersion(lowest) => kubernetes(case, lowest).await?,
-            Requirement::Api { group, version, kind } => api(case, GroupKind::new(group, kind), version, found).await?,
-            Requirement::Package { name, range } => package(case, name, range, found).await?,
+            Requirement::KubeVersion(lowest) => kubernetes(input, lowest).await?,
+            Requirement::Api { group, version, kind } => {
+                api(input, GroupKind::new(group, kind), version, found).await?
+            }
+            Requirement::Package { name, range } => package(input, name, range, found).await?,
             Requirement::Label(label) => {
                 found.topics.insert(Topic::Fleet);
-                (!case.session.shared.fleet.meets(requirement))
+                (!input.session.shared.fleet.meets(requirement))
                     .then(|| format!("it requires an operator with the label {label}"))
             }
             Requirement::Constraint(constraint) => {
-                found.hopeless |= !case.spec.upgrade.waives(HoldReason::RequirementsNotMet, &case.revision.id);
+                found.hopeless |= !input.spec.upgrade.waives(HoldReason::RequirementsNotMet, &input.revision.id);
                 let remedy = "check it yourself, and list RequirementsNotMet in spec.upgrade.waive";
                 Some(format!("davit cannot evaluate the olm.constraint {}; {remedy}", text::bounded(constraint, 400)))
             }
@@ -36,8 +38,8 @@ pub async fn check(case: &Case, found: &mut Findings) -> Result<(), ApiError> {
     }
     if !found.missing.is_empty() {
         found.topics.insert(Topic::Fleet);
-        let owner = case.session.owner();
-        if let Some(chain) = case.session.shared.fleet.requirement_cycle(owner, &found.missing) {
+        let owner = input.session.owner();
+        if let Some(chain) = input.session.shared.fleet.requirement_cycle(owner, &found.missing) {
             let remedy = "list RequirementsNotMet in the spec.upgrade.waive of one of them";
             found.hold(
                 HoldReason::RequirementsNotMet,
@@ -45,7 +47,7 @@ pub async fn check(case: &Case, found: &mut Findings) -> Result<(), ApiError> {
             );
             found.hopeless = true;
         }
-        for provider in case.session.shared.fleet.locked_providers(case.session.owner()) {
+        for provider in input.session.shared.fleet.locked_providers(input.session.owner()) {
             let remedy = "so they can only move together: list RequirementsNotMet in spec.upgrade.waive";
             found.hold(
                 HoldReason::RequirementsNotMet,
@@ -57,8 +59,8 @@ pub async fn check(case: &Case, found: &mut Findings) -> Result<(), ApiError> {
     Ok(())
 }
 
-async fn kubernetes(case: &Case, lowest: &str) -> Result<Option<String>, ApiError> {
-    let info: Value = case.session.shared.cluster.client.get_path("/version".into()).await?.unwrap_or_default();
+async fn kubernetes(input: &Input, lowest: &str) -> Result<Option<String>, ApiError> {
+    let info: Value = input.session.shared.cluster.client.get_path("/version".into()).await?.unwrap_or_default();
     // What follows the numbers is a vendor's, and no prerelease.
     let running = string(&info["gitVersion"]).split(['-', '+']).next().unwrap_or_default();
     let is_older =
@@ -66,11 +68,11 @@ async fn kubernetes(case: &Case, lowest: &str) -> Result<Option<String>, ApiErro
     Ok(is_older.then(|| format!("it requires Kubernetes {lowest} or newer, and the cluster runs {running}")))
 }
 
-async fn api(case: &Case, kind: GroupKind, version: &str, found: &mut Findings) -> Result<Option<String>, ApiError> {
+async fn api(input: &Input, kind: GroupKind, version: &str, found: &mut Findings) -> Result<Option<String>, ApiError> {
     let api = crate::revision::Api { kind, version: version.into() };
-    let lack = match case.session.shared.cluster.discovery.resolve(&api.kind, version).await {
+    let lack = match input.session.shared.cluster.discovery.resolve(&api.kind, version).await {
         Ok(Some(_)) => return Ok(None),
-        _ if case.revision.provides(&api) => return Ok(None),
+        _ if input.revision.provides(&api) => return Ok(None),
         Ok(None) => "the cluster does not serve; install what provides it".into(),
         Err(error) if error.code == 503 => format!("is unavailable: {error}"),
         Err(error) => return Err(error),
@@ -79,7 +81,7 @@ async fn api(case: &Case, kind: GroupKind, version: &str, found: &mut Findings) 
     Ok(Some(format!("it requires {api}, which {lack}")))
 }
 
-async fn package(case: &Case, name: &str, range: &str, found: &mut Findings) -> Result<Option<String>, ApiError> {
+async fn package(input: &Input, name: &str, range: &str, found: &mut Findings) -> Result<Option<String>, ApiError> {
     let accepted = match Range::declared(range) {
         Ok(accepted) => accepted,
         Err(error) => {
@@ -88,13 +90,13 @@ async fn package(case: &Case, name: &str, range: &str, found: &mut Findings) -> 
             )));
         }
     };
-    let providers = case.session.shared.fleet.providers(name);
+    let providers = input.session.shared.fleet.providers(name);
     let mut installed =
         providers.iter().filter(|provider| provider.is_installed).filter_map(|provider| provider.running.clone());
     if installed.any(|version| accepted.contains(&version)) {
         return Ok(None);
     }
-    let mut by_olm = case.session.installed_by_olm().await?;
+    let mut by_olm = input.session.installed_by_olm().await?;
     by_olm.retain(|install| install.package == name);
     let is_accepted = |version: &str| Version::parse(version).is_ok_and(|version| accepted.contains(&version));
     if by_olm.iter().any(|install| install.phase == "Succeeded" && is_accepted(&install.version)) {

@@ -1,15 +1,15 @@
 //! Protects what other BundleDeployments need.
 
-use super::{Case, Findings, Verdict};
+use super::{Findings, Input, PreflightResult};
 use crate::api::{Changes, HoldReason, Spec};
 use crate::cluster::Topic;
 use crate::fleet::Fleet;
 
 const WAIVER: &str = "list RequiredByOthers in spec.upgrade.waive";
 
-pub fn check(case: &Case, found: &mut Findings) {
-    let (name, fleet) = (case.session.owner(), &case.session.shared.fleet);
-    for (user, need) in fleet.users(name, Some(&case.release)) {
+pub fn check(input: &Input, found: &mut Findings) {
+    let (name, fleet) = (input.session.owner(), &input.session.shared.fleet);
+    for (user, need) in fleet.users(name, Some(&input.release)) {
         let remedy = if fleet.are_locked(&user, name) {
             format!("the upgrade of {user} waits for this one, so they can only move together: {WAIVER}")
         } else {
@@ -24,12 +24,12 @@ pub fn check(case: &Case, found: &mut Findings) {
 }
 
 /// `revision` is the current one.
-pub fn against_deletion(fleet: &Fleet, name: &str, spec: &Spec, revision: &str) -> Verdict {
+pub fn against_deletion(fleet: &Fleet, name: &str, spec: &Spec, revision: &str) -> PreflightResult {
     let api_users = fleet.users(name, None).into_iter();
     let dependents = fleet.dependents(name).into_iter().map(|user| (user, "names this one in dependsOn".into()));
     let (mut found, mut needs_person) = (Findings::default(), false);
     for (user, need) in api_users.chain(dependents) {
-        if !fleet.profile(&user).is_some_and(|profile| profile.deleting) {
+        if !fleet.summary(&user).is_some_and(|summary| summary.deleting) {
             needs_person = true;
             let line = format!(
                 "BundleDeployment {user} {need}; delete {user} too, set spec.deletionPolicy to Orphan, or {WAIVER}"
@@ -44,5 +44,5 @@ pub fn against_deletion(fleet: &Fleet, name: &str, spec: &Spec, revision: &str) 
     }
     found.topics.insert(Topic::Fleet);
     found.waive(spec, revision);
-    Verdict { needs_person, ..found.into_verdict(Changes::default()) }
+    PreflightResult { needs_person, ..found.into_result(Changes::default()) }
 }

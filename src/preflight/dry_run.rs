@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use futures::{StreamExt, stream};
 
 use super::changes::Diff;
-use super::{Case, Findings, schema};
+use super::{Findings, Input, schema};
 use crate::api::kinds::{ADMISSION, CRD, NAMESPACE, SERVICE, SERVICE_ACCOUNT};
 use crate::api::{HoldReason, ObjectKey};
 use crate::cluster::{ApiError, Topic};
-use crate::converge::{Claim, Effect, Failure, Purpose, topics_of};
+use crate::converge::{Effect, Failure, Ownership, Purpose, topics_of};
 use crate::json::{items, string};
-use crate::revision::{Item, Ledger};
+use crate::revision::{Item, LastApplied};
 
 const WIDTH: usize = 16;
 /// Exists on every cluster.
@@ -29,7 +29,7 @@ enum Answer {
 
 /// `explained` holds the CRDs whose refusal another check has put in better words, or will remove.
 pub async fn check(
-    case: &Case,
+    input: &Input,
     diff: &mut Diff,
     explained: &BTreeSet<ObjectKey>,
     found: &mut Findings,
@@ -39,7 +39,7 @@ pub async fn check(
         let (diff, absent) = (&*diff, &found.absent.clone());
         let asked: Vec<_> = diff.items().cloned().collect();
         let mut answers = stream::iter(asked)
-            .map(|item| async move { (Box::pin(ask(case, diff, absent, &item)).await, item) })
+            .map(|item| async move { (Box::pin(ask(input, diff, absent, &item)).await, item) })
             .buffered(WIDTH);
         while let Some((answer, item)) = answers.next().await {
             let key = &item.key;
@@ -50,7 +50,7 @@ pub async fn check(
                 }
                 Answer::Unchecked(why) => _ = found.unchecked.insert(format!("{key}: {why}")),
                 Answer::Invalid(why) => found.hold(HoldReason::Rejected, format!("{key}: {why}")),
-                Answer::Failed(failure) => refuse(case, diff, &item, failure, explained, found)?,
+                Answer::Failed(failure) => refuse(input, diff, &item, failure, explained, found)?,
                 Answer::Skipped => {}
             }
         }
@@ -61,33 +61,33 @@ pub async fn check(
     Ok(())
 }
 
-async fn ask(case: &Case, diff: &Diff, absent: &BTreeSet<String>, item: &Item) -> Answer {
-    let (session, key) = (&case.session, &item.key);
-    if let Some(owner) = session.shared.fleet.claimant(session.owner(), key) {
-        return Answer::Failed(Failure::Conflict(Claim::Other(owner)));
+async fn ask(input: &Input, diff: &Diff, absent: &BTreeSet<String>, item: &Item) -> Answer {
+    let (session, key) = (&input.session, &item.key);
+    if let Some(owner) = session.shared.fleet.owner_of(session.owner(), key) {
+        return Answer::Failed(Failure::Conflict(Ownership::Other(owner)));
     }
-    let new_crd = match against_new_crd(case, diff, item).await {
+    let new_crd = match against_new_crd(input, diff, item).await {
         Ok(Some(Err(why))) => return Answer::Invalid(why),
-        Ok(verdict) => verdict.is_some(),
+        Ok(result) => result.is_some(),
         Err(error) => return Answer::Failed(error.into()),
     };
     if absent.contains(&key.namespace) {
-        return in_stand_in(case, item, new_crd).await;
+        return in_stand_in(input, item, new_crd).await;
     }
-    let uid = case.ledger.get(Ledger::slot(key)).map(|mark| mark.uid);
+    let uid = input.last_applied.get(LastApplied::key_hash(key)).map(|entry| entry.uid);
     let failure = match session.write(item, uid, Purpose::Check).await {
         Ok(written) => return Answer::Accepted(written.effect, written.warnings),
         Err(failure) => failure,
     };
     let is_of_schema = |error: &ApiError| error.is_not_found() || error.is_invalid() || error.is_malformed();
     match &failure {
-        Failure::Unserved(api) if case.revision.provides(api) => Answer::Unchecked("its API is not served yet".into()),
+        Failure::Unserved(api) if input.revision.provides(api) => Answer::Unchecked("its API is not served yet".into()),
         Failure::Unserved(_) => Answer::Skipped,
-        Failure::Api(error) if error.lacks_namespace() => in_stand_in(case, item, new_crd).await,
+        Failure::Api(error) if error.lacks_namespace() => in_stand_in(input, item, new_crd).await,
         Failure::Api(error) if new_crd && is_of_schema(error) && !error.is_from_policy() => {
             Answer::Unchecked("its CRD changes first".into())
         }
-        Failure::Api(error) if error.code == 503 && case.revision.provides(&item.api()) => {
+        Failure::Api(error) if error.code == 503 && input.revision.provides(&item.api()) => {
             Answer::Unchecked("its API is not served yet".into())
         }
         _ => Answer::Failed(failure),
@@ -95,12 +95,12 @@ async fn ask(case: &Case, diff: &Diff, absent: &BTreeSet<String>, item: &Item) -
 }
 
 /// Validates a resource against its CRD, if this revision changes that.
-async fn against_new_crd(case: &Case, diff: &Diff, item: &Item) -> Result<Option<Result<(), String>>, ApiError> {
-    if item.key.kind.is_built_in() || !case.revision.provides(&item.api()) {
+async fn against_new_crd(input: &Input, diff: &Diff, item: &Item) -> Result<Option<Result<(), String>>, ApiError> {
+    if item.key.kind.is_built_in() || !input.revision.provides(&item.api()) {
         return Ok(None);
     }
-    let store = &case.session.shared.store;
-    let Some(crd) = case.revision.facts.crds.iter().find(|(kind, _)| *kind == item.key.kind) else { return Ok(None) };
+    let store = &input.session.shared.store;
+    let Some(crd) = input.revision.facts.crds.iter().find(|(kind, _)| *kind == item.key.kind) else { return Ok(None) };
     let Some((crd, _)) = diff.written.get(&ObjectKey::new(CRD, "", &crd.1)) else { return Ok(None) };
     let (crd, body) = (store.body(crd).await?, store.body(item).await?);
     let version = items(&crd["spec"]["versions"]).find(|version| string(&version["name"]) == item.version);
@@ -114,11 +114,11 @@ async fn against_new_crd(case: &Case, diff: &Diff, item: &Item) -> Result<Option
 }
 
 /// Another namespace has other policies, so there only a fault of the object itself counts.
-async fn in_stand_in(case: &Case, item: &Item, new_crd: bool) -> Answer {
-    if case.revision.entry(&ObjectKey::new(NAMESPACE, "", &item.key.namespace)).is_none() {
+async fn in_stand_in(input: &Input, item: &Item, new_crd: bool) -> Answer {
+    if input.revision.entry(&ObjectKey::new(NAMESPACE, "", &item.key.namespace)).is_none() {
         return Answer::Skipped;
     }
-    match case.session.check_in(item, STAND_IN).await {
+    match input.session.check_in(item, STAND_IN).await {
         Err(Failure::Api(error))
             if !new_crd && !item.optional && (error.is_malformed() || error.is_invalid_field()) =>
         {
@@ -129,7 +129,7 @@ async fn in_stand_in(case: &Case, item: &Item, new_crd: bool) -> Answer {
 }
 
 fn refuse(
-    case: &Case,
+    input: &Input,
     diff: &Diff,
     item: &Item,
     failure: Failure,
@@ -149,12 +149,12 @@ fn refuse(
             return Ok(());
         }
         Failure::Immutable(..) => HoldReason::Rejected,
-        Failure::Api(error) if error.is_unauthorized() && found.has(HoldReason::Forbidden) => return Ok(()),
-        Failure::Api(error) if let Some(sibling) = awaited_sibling(case, diff, item, error) => {
+        Failure::Api(error) if error.is_forbidden() && found.has(HoldReason::Forbidden) => return Ok(()),
+        Failure::Api(error) if let Some(sibling) = awaited_sibling(input, diff, item, error) => {
             found.unchecked.insert(format!("{key}: it can be judged only after {sibling}"));
             return Ok(());
         }
-        Failure::Api(error) if error.is_unauthorized() => HoldReason::Forbidden,
+        Failure::Api(error) if error.is_forbidden() => HoldReason::Forbidden,
         Failure::Api(error)
             if error.is_transient() && error.unreachable_webhook().is_none() && !error.is_conversion_failure() =>
         {
@@ -163,13 +163,13 @@ fn refuse(
         Failure::Api(_) => HoldReason::Rejected,
     };
     let advice = match failure {
-        Failure::Conflict(Claim::Other(_)) => "; it is handed over once that one drops it or is deleted",
+        Failure::Conflict(Ownership::Other(_)) => "; it is handed over once that one drops it or is deleted",
         _ => "",
     };
     found.hold(reason, format!("{key}: {failure}{advice}"));
     match failure {
         // The owner announces when it lets go, which spares a watch on the whole kind.
-        Failure::Conflict(Claim::Other(owner)) => _ = found.topics.insert(Topic::Deployment(owner)),
+        Failure::Conflict(Ownership::Other(owner)) => _ = found.topics.insert(Topic::Deployment(owner)),
         failure => found.topics.extend(topics_of(key, &failure)),
     }
     Ok(())
@@ -184,14 +184,14 @@ fn is_about_storage(error: &ApiError) -> bool {
 }
 
 /// The part of this same revision that may turn a refusal into consent.
-fn awaited_sibling(case: &Case, diff: &Diff, item: &Item, error: &ApiError) -> Option<String> {
-    if error.is_conversion_failure() && case.revision.facts.provides.iter().any(|api| api.kind == item.key.kind) {
+fn awaited_sibling(input: &Input, diff: &Diff, item: &Item, error: &ApiError) -> Option<String> {
+    if error.is_conversion_failure() && input.revision.facts.provides.iter().any(|api| api.kind == item.key.kind) {
         return Some("its conversion webhook is running".into());
     }
     if let Some(webhook) =
-        error.unreachable_webhook().or(error.refusing_webhook()).and_then(|name| case.plan.webhook(name))
+        error.unreachable_webhook().or(error.refusing_webhook()).and_then(|name| input.plan.webhook(name))
     {
-        let successor = case.revision.entry(&webhook.key);
+        let successor = input.revision.entry(&webhook.key);
         let changes = diff.touches(&webhook.key)
             || successor.into_iter().flat_map(|entry| &entry.awaits).any(|key| diff.touches(key));
         let is_judged_later =

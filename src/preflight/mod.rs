@@ -25,7 +25,7 @@ use crate::cluster::{ApiError, Topic};
 use crate::converge::{Migration, Plan, Session};
 use crate::fleet::Release;
 use crate::render::Requirement;
-use crate::revision::{Ledger, Revision, RolledBack};
+use crate::revision::{LastApplied, Revision, RolledBack};
 use crate::text;
 
 const LINES_IN_A_HOLD: usize = 10;
@@ -33,7 +33,7 @@ const HOLD_BYTES: usize = 6000;
 const MOST_UNCHECKED: usize = 20;
 
 /// A candidate, and everything that it is judged against.
-pub struct Case {
+pub struct Input {
     /// Watches the kinds of the candidate too.
     pub session: Arc<Session>,
     pub spec: Arc<Spec>,
@@ -43,13 +43,13 @@ pub struct Case {
     pub installed_version: Option<String>,
     /// What runs now.
     pub plan: Arc<Plan>,
-    pub ledger: Ledger,
+    pub last_applied: LastApplied,
     pub rolled_back: Option<RolledBack>,
     pub require_service_account: bool,
 }
 
 #[derive(Default)]
-pub struct Verdict {
+pub struct PreflightResult {
     pub holds: Vec<Hold>,
     pub unchecked: Vec<String>,
     pub changes: Changes,
@@ -97,7 +97,7 @@ impl Findings {
         self.lines.retain(|reason, _| !spec.upgrade.waives(*reason, id));
     }
 
-    fn into_verdict(self, changes: Changes) -> Verdict {
+    fn into_result(self, changes: Changes) -> PreflightResult {
         let passes_by_itself = |reason: &HoldReason| *reason == HoldReason::RequirementsNotMet && !self.hopeless;
         let hold = |(reason, lines): (&HoldReason, &Vec<String>)| {
             // A list of rights is of use only if it is whole.
@@ -108,7 +108,7 @@ impl Findings {
             };
             Hold { reason: *reason, message: text::bounded(&text::some_of(lines, most, "; "), bytes) }
         };
-        Verdict {
+        PreflightResult {
             needs_person: !self.lines.keys().all(passes_by_itself),
             holds: self.lines.iter().map(hold).collect(),
             unchecked: text::listed(&self.unchecked, MOST_UNCHECKED),
@@ -137,24 +137,24 @@ pub async fn in_cluster_scope(session: &Session, revision: &Arc<Revision>) -> Re
 }
 
 /// An error means that there is no verdict yet.
-pub async fn check(case: &Case) -> Result<Verdict, ApiError> {
+pub async fn check(input: &Input) -> Result<PreflightResult, ApiError> {
     let mut found = Findings::default();
-    let mut diff = Diff::new(case);
-    approval::check(case, &mut found);
-    dependents::check(case, &mut found);
-    requirements::check(case, &diff, &mut found).await?;
-    declared::check(case, &mut found).await?;
-    let may_read = rights::check(case, &diff, &mut found).await?;
+    let mut diff = Diff::new(input);
+    approval::check(input, &mut found);
+    dependents::check(input, &mut found);
+    requirements::check(input, &diff, &mut found).await?;
+    declared::check(input, &mut found).await?;
+    let may_read = rights::check(input, &diff, &mut found).await?;
     let mut explained = BTreeSet::new();
     if may_read {
-        explained = crd_safety::check(case, &diff, &mut found).await?;
-        operator::check(case, &diff, &mut found).await?;
+        explained = crd_safety::check(input, &diff, &mut found).await?;
+        operator::check(input, &diff, &mut found).await?;
     }
     // A waiver does not make the API server accept what it refuses.
-    found.waive(&case.spec, &case.revision.id);
+    found.waive(&input.spec, &input.revision.id);
     if may_read {
-        dry_run::check(case, &mut diff, &explained, &mut found).await?;
+        dry_run::check(input, &mut diff, &explained, &mut found).await?;
     }
-    found.waive(&case.spec, &case.revision.id);
-    Ok(Verdict { finds_a_workload: diff.finds_a_workload(), ..found.into_verdict(diff.summary()) })
+    found.waive(&input.spec, &input.revision.id);
+    Ok(PreflightResult { finds_a_workload: diff.finds_a_workload(), ..found.into_result(diff.summary()) })
 }

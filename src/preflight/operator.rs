@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::changes::Diff;
-use super::{Case, Findings};
+use super::{Findings, Input};
 use crate::api::kinds::CRD;
 use crate::api::{HoldReason, ObjectKey};
 use crate::catalog::Version;
@@ -13,9 +13,9 @@ use crate::json::{items, string};
 use crate::revision::Revision;
 use crate::text;
 
-pub async fn check(case: &Case, diff: &Diff, found: &mut Findings) -> Result<(), ApiError> {
-    let new = &case.revision.facts;
-    if let Some(old) = case.plan.revisions.first().map(|current| &current.facts)
+pub async fn check(input: &Input, diff: &Diff, found: &mut Findings) -> Result<(), ApiError> {
+    let new = &input.revision.facts;
+    if let Some(old) = input.plan.revisions.first().map(|current| &current.facts)
         && let Some((from, to)) = old.operator.as_ref().zip(new.operator.as_ref())
     {
         let parsed = |version: &Option<String>| Version::parse(version.as_deref()?).ok();
@@ -32,24 +32,24 @@ pub async fn check(case: &Case, diff: &Diff, found: &mut Findings) -> Result<(),
         }
     }
     // The pods of an older revision run until it is pruned, so it has a say too.
-    for running in case.plan.revisions.iter().filter(|running| running.facts.version != new.version) {
-        upgradeable(case, running, found).await?;
+    for running in input.plan.revisions.iter().filter(|running| running.facts.version != new.version) {
+        upgradeable(input, running, found).await?;
     }
     if new.operator.is_some() {
         for item in diff.items().filter(|item| item.key.is(CRD)) {
-            conversion(case, &item.key, &case.session.shared.store.body(item).await?, found).await?;
+            conversion(input, &item.key, &input.session.shared.store.body(item).await?, found).await?;
         }
     }
     Ok(())
 }
 
-async fn upgradeable(case: &Case, running: &Revision, found: &mut Findings) -> Result<(), ApiError> {
+async fn upgradeable(input: &Input, running: &Revision, found: &mut Findings) -> Result<(), ApiError> {
     let Some(key) = running.facts.operator.as_ref().map(|operator| &operator.condition) else { return Ok(()) };
-    let Some(resource) = case.session.shared.cluster.discovery.resolve_any(&key.kind, Some("v2")).await? else {
+    let Some(resource) = input.session.shared.cluster.discovery.resolve_any(&key.kind, Some("v2")).await? else {
         return Ok(());
     };
-    let condition = match case.session.client.get_value(&resource, key).await {
-        Err(error) if error.is_unauthorized() => {
+    let condition = match input.session.client.get_value(&resource, key).await {
+        Err(error) if error.is_forbidden() => {
             found.topics.extend(crate::converge::topics_of(key, &error.clone().into()));
             found.hold(HoldReason::Forbidden, format!("{key}: {error}"));
             return Ok(());
@@ -80,19 +80,19 @@ fn objection(condition: &Value) -> Option<String> {
 }
 
 /// Without conversion, resources would be served in other versions with nothing but their apiVersion changed.
-async fn conversion(case: &Case, key: &ObjectKey, new: &Value, found: &mut Findings) -> Result<(), ApiError> {
+async fn conversion(input: &Input, key: &ObjectKey, new: &Value, found: &mut Findings) -> Result<(), ApiError> {
     if new["spec"]["conversion"]["strategy"] == "Webhook" || items(&new["spec"]["versions"]).count() < 2 {
         return Ok(());
     }
     // Whichever revision or earlier install applied it. One that the operator has set up stays.
     let is_ours = |live: &Value| applied_fields(live)["f:spec"]["f:conversion"]["f:strategy"].is_object();
-    let live = match case.session.client.get_value(&Resource::crds(), key).await {
-        Err(error) if error.is_unauthorized() => None,
+    let live = match input.session.client.get_value(&Resource::crds(), key).await {
+        Err(error) if error.is_forbidden() => None,
         outcome => outcome?.filter(|live| live["spec"]["conversion"]["strategy"] == "Webhook" && is_ours(live)),
     };
     let Some(resource) = live.as_ref().and_then(instances_of) else { return Ok(()) };
     if !List::new(&resource, View::Metadata, 1)
-        .page(&case.session.client, |_| ())
+        .page(&input.session.client, |_| ())
         .await
         .is_ok_and(|page| page.is_none_or(|page| page.is_empty()))
     {

@@ -5,21 +5,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::changes::Diff;
-use super::{Case, Findings};
+use super::{Findings, Input};
 use crate::api::kinds::NAMESPACE;
 use crate::api::{HoldReason, ObjectKey};
 use crate::cluster::{ApiError, Resource, Topic, View};
 
 const UNMET: HoldReason = HoldReason::RequirementsNotMet;
 
-pub async fn check(case: &Case, diff: &Diff, found: &mut Findings) -> Result<(), ApiError> {
-    dependencies(case, found);
-    namespaces(case, diff, found).await?;
-    apis(case, found).await
+pub async fn check(input: &Input, diff: &Diff, found: &mut Findings) -> Result<(), ApiError> {
+    dependencies(input, found);
+    namespaces(input, diff, found).await?;
+    apis(input, found).await
 }
 
-fn dependencies(case: &Case, found: &mut Findings) {
-    let (name, fleet) = (case.session.owner(), &case.session.shared.fleet);
+fn dependencies(input: &Input, found: &mut Findings) {
+    let (name, fleet) = (input.session.owner(), &input.session.shared.fleet);
     if let Some(chain) = fleet.cycle(name) {
         found.hold(
             UNMET,
@@ -29,11 +29,11 @@ fn dependencies(case: &Case, found: &mut Findings) {
         found.topics.insert(Topic::Fleet);
         return;
     }
-    for other in case.spec.depends_on.iter().map(|dependency| &dependency.name) {
-        let lack = match fleet.profile(other) {
+    for other in input.spec.depends_on.iter().map(|dependency| &dependency.name) {
+        let lack = match fleet.summary(other) {
             None => "does not exist",
-            Some(profile) if profile.deleting => "is being deleted",
-            Some(profile) if !profile.ready => "is not Ready",
+            Some(summary) if summary.deleting => "is being deleted",
+            Some(summary) if !summary.ready => "is not Ready",
             Some(_) => continue,
         };
         found.hold(UNMET, format!("it depends on BundleDeployment {other}, which {lack}"));
@@ -41,8 +41,8 @@ fn dependencies(case: &Case, found: &mut Findings) {
     }
 }
 
-async fn namespaces(case: &Case, diff: &Diff, found: &mut Findings) -> Result<(), ApiError> {
-    let shared = &case.session.shared;
+async fn namespaces(input: &Input, diff: &Diff, found: &mut Findings) -> Result<(), ApiError> {
+    let shared = &input.session.shared;
     let used: BTreeSet<_> =
         diff.items().map(|item| item.key.namespace.as_str()).filter(|name| !name.is_empty()).collect();
     for name in used.into_iter().filter(|name| !shared.watches.has_namespace(name)) {
@@ -56,8 +56,8 @@ async fn namespaces(case: &Case, diff: &Diff, found: &mut Findings) -> Result<()
         found.absent.insert(name.into());
         let line = match live {
             Some(_) => format!("namespace {name} is being deleted"),
-            None if case.revision.entry(&key).is_some() => continue,
-            None if name == case.spec.install_namespace => {
+            None if input.revision.entry(&key).is_some() => continue,
+            None if name == input.spec.install_namespace => {
                 format!("namespace {name} does not exist; create it, or set spec.createNamespace")
             }
             None => format!("namespace {name} does not exist; create it"),
@@ -68,8 +68,8 @@ async fn namespaces(case: &Case, diff: &Diff, found: &mut Findings) -> Result<()
     Ok(())
 }
 
-async fn apis(case: &Case, found: &mut Findings) -> Result<(), ApiError> {
-    let (revision, discovery) = (&case.revision, &case.session.shared.cluster.discovery);
+async fn apis(input: &Input, found: &mut Findings) -> Result<(), ApiError> {
+    let (revision, discovery) = (&input.revision, &input.session.shared.cluster.discovery);
     let used: BTreeMap<_, _> =
         revision.entries.iter().rev().filter(|entry| !entry.optional).map(|entry| (entry.api(), &entry.key)).collect();
     for (api, key) in used.into_iter().filter(|(api, _)| !revision.provides(api)) {

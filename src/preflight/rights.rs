@@ -6,13 +6,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use super::changes::Diff;
-use super::{Case, Findings, Verdict, rules};
+use super::{Findings, Input, PreflightResult, rules};
 use crate::api::kinds::*;
 use crate::api::{Changes, HoldReason, ObjectKey, Spec, StorageMigration};
 use crate::cluster::{ApiError, Resource, Topic, View};
 use crate::converge::{Disposal, Effect, Failure, Plan, Purpose, Session};
 use crate::json::{items, string};
-use crate::revision::{Item, Ledger};
+use crate::revision::{Item, LastApplied};
 use crate::text;
 
 const FORBIDDEN: HoldReason = HoldReason::Forbidden;
@@ -60,25 +60,27 @@ pub fn to_remove_instances(purges: bool) -> Verbs {
 }
 
 /// Returns whether there is an account that the other checks can act as.
-pub async fn check(case: &Case, diff: &Diff, found: &mut Findings) -> Result<bool, ApiError> {
-    if !has_account(&case.session, &case.spec, case.require_service_account, found).await? {
+pub async fn check(input: &Input, diff: &Diff, found: &mut Findings) -> Result<bool, ApiError> {
+    if !has_account(&input.session, &input.spec, input.require_service_account, found).await? {
         return Ok(false);
     }
-    if case.spec.service_account_name.is_none() {
+    if input.spec.service_account_name.is_none() {
         return Ok(true);
     }
-    let mut audit = Audit::new(&case.session);
+    let mut audit = Audit::new(&input.session);
     for (item, effect) in diff
         .written
         .values()
-        .filter(|(item, _)| !(item.if_absent && case.session.shared.watches.has_namespace(&item.key.name)))
+        .filter(|(item, _)| !(item.if_absent && input.session.shared.watches.has_namespace(&item.key.name)))
     {
         audit.need_for(item, to_write(*effect)).await?;
         if *effect != Effect::Created {
-            audit.need_to_recreate(item, case.ledger.get(Ledger::slot(&item.key)).map(|mark| mark.uid)).await?;
+            audit
+                .need_to_recreate(item, input.last_applied.get(LastApplied::key_hash(&item.key)).map(|entry| entry.uid))
+                .await?;
         }
         if item.key.is(CRD) && *effect != Effect::Created {
-            let migrates = case.spec.upgrade.storage_migration == StorageMigration::Automatic;
+            let migrates = input.spec.upgrade.storage_migration == StorageMigration::Automatic;
             audit.need_for_instances(&item.key, to_check_instances(migrates));
             if migrates {
                 audit.need(
@@ -95,7 +97,7 @@ pub async fn check(case: &Case, diff: &Diff, found: &mut Findings) -> Result<boo
     for item in &diff.dropped {
         audit.need_to_remove(item, Disposal::Delete).await?;
     }
-    audit.report(&case.spec, found).await?;
+    audit.report(&input.spec, found).await?;
     Ok(true)
 }
 
@@ -105,19 +107,19 @@ pub async fn for_uninstall(
     plan: &Plan,
     disposal: Disposal,
     required: bool,
-) -> Result<Verdict, ApiError> {
+) -> Result<PreflightResult, ApiError> {
     let mut found = Findings::default();
     if has_account(session, spec, required, &mut found).await? && spec.service_account_name.is_some() {
         let mut audit = Audit::new(session);
-        for want in plan.all().filter(|want| session.views.get(&want.item.key).is_some()) {
-            audit.need_to_remove(&want.item, disposal).await?;
+        for desired in plan.all().filter(|desired| session.caches.get(&desired.item.key).is_some()) {
+            audit.need_to_remove(&desired.item, disposal).await?;
         }
         audit.report(spec, &mut found).await?;
     }
     if found.has(FORBIDDEN) {
         found.hold(FORBIDDEN, "or set spec.deletionPolicy to Orphan to leave the objects in place".into());
     }
-    Ok(found.into_verdict(Changes::default()))
+    Ok(found.into_result(Changes::default()))
 }
 
 async fn has_account(session: &Session, spec: &Spec, required: bool, found: &mut Findings) -> Result<bool, ApiError> {
@@ -208,7 +210,7 @@ impl<'a> Audit<'a> {
         }
         let is_recreated = match Box::pin(self.session.write(item, known_uid, Purpose::Check)).await {
             Ok(written) => written.effect == Effect::Recreated,
-            Err(Failure::Api(error)) => error.is_unauthorized() && error.message.contains("cannot create resource"),
+            Err(Failure::Api(error)) => error.is_forbidden() && error.message.contains("cannot create resource"),
             Err(_) => false,
         };
         if is_recreated {
@@ -226,8 +228,9 @@ impl<'a> Audit<'a> {
 
     async fn need_to_remove(&mut self, item: &Item, disposal: Disposal) -> Result<(), ApiError> {
         let (key, purges) = (&item.key, disposal == Disposal::Purge);
-        let Some(live) = self.session.views.get(key) else { return Ok(()) };
-        let is_released = item.keep || live.keep || self.session.shared.fleet.heir(self.session.owner(), key).is_some();
+        let Some(live) = self.session.caches.get(key) else { return Ok(()) };
+        let is_released =
+            item.keep || live.keep || self.session.shared.fleet.next_owner(self.session.owner(), key).is_some();
         if key.is(CRD) && !is_released {
             self.need_for_instances(key, to_remove_instances(purges));
         }

@@ -1,7 +1,7 @@
 //! A rendered set of objects, its id, and its store.
 
 mod cache;
-mod ledger;
+mod last_applied;
 mod payload;
 pub mod phase;
 mod state;
@@ -17,7 +17,7 @@ use bytes::Bytes;
 use ring::pbkdf2;
 use serde::{Deserialize, Serialize};
 
-pub use ledger::{Ledger, Mark, Trust};
+pub use last_applied::{AppliedEntry, LastApplied, Trust};
 pub use state::{Listing, Occasion, Origin, Record, RolledBack, State};
 pub use store::{Owner, Store};
 

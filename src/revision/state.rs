@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Ledger;
+use super::LastApplied;
 use crate::api::{GroupKind, Source, is_default};
 
 const HISTORY: usize = 5;
@@ -21,7 +21,7 @@ pub struct State {
     /// Kinds that may have objects which only a lost revision listed.
     pub stray_kinds: BTreeSet<GroupKind>,
     #[serde(skip)]
-    pub ledger: Ledger,
+    pub last_applied: LastApplied,
 }
 
 /// A bundle as its catalog describes it. It is kept, since the bundle may leave the catalog.

@@ -10,12 +10,13 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 
 use super::cache::Cache;
-use super::{Item, Ledger, Revision, State, payload};
+use super::{Item, LastApplied, Revision, State, payload};
 use crate::api::ObjectKey;
 use crate::api::kinds::SECRET;
 use crate::api::names::{DEPLOYMENT_LABEL, REVISION_LABEL, STORE_LABEL, STORE_NAME_PREFIXES, STORE_TYPE_PREFIX};
 use crate::cluster::{
-    self, ApiError, Apply, Client, Cluster, Lane, List, Mirror, Name, Observer, Query, Resource, Signals, Topic, View,
+    self, ApiError, Apply, Client, Cluster, EventHandler, Lane, List, Name, Query, Reflector, Resource, Signals, Topic,
+    View,
 };
 use crate::json::{items, string};
 use crate::task::lock;
@@ -38,7 +39,7 @@ pub struct Store {
     reader: Client,
     writer: Client,
     namespace: String,
-    secrets: Mirror<Secrets>,
+    secrets: Reflector<Secrets>,
     cache: Mutex<Cache>,
     /// Read by [`Store::preload`], and handed out once.
     preloaded: Mutex<HashMap<String, Data>>,
@@ -54,7 +55,7 @@ struct Listed {
     data: OnceLock<Box<Data>>,
 }
 
-impl Observer for Secrets {
+impl EventHandler for Secrets {
     type Value = Listed;
 
     fn read(&self, json: &[u8]) -> Result<Listed, ApiError> {
@@ -101,10 +102,10 @@ fn data_of(secret: Secret) -> Data {
 fn read_state(data: &Data) -> Result<Option<State>, ApiError> {
     let Some(json) = data.get("state") else { return Ok(None) };
     refuse_the_future(json)?;
-    let ledger = Ledger::decode(data.get("ledger").map_or(&[], Vec::as_slice));
+    let last_applied = LastApplied::decode(data.get("ledger").map_or(&[], Vec::as_slice));
     let Ok(mut state) = serde_json::from_slice::<State>(json) else { return Ok(None) };
     state.records.shrink_to_fit();
-    Ok(Some(State { ledger, ..state }))
+    Ok(Some(State { last_applied, ..state }))
 }
 
 fn refuse_the_future(json: &[u8]) -> Result<(), ApiError> {
@@ -117,7 +118,7 @@ fn refuse_the_future(json: &[u8]) -> Result<(), ApiError> {
 impl Store {
     pub fn start(cluster: &Cluster, namespace: &str) -> Self {
         let query = Query { namespace: namespace.into(), ..Query::all(SECRET, Some("v1"), View::Metadata) };
-        let secrets = Mirror::start(&cluster.watcher, query, Secrets(cluster.signals.clone()));
+        let secrets = Reflector::start(&cluster.watcher, query, Secrets(cluster.signals.clone()));
         Self {
             reader: cluster.client.in_lane(Lane::Urgent),
             writer: cluster.client.in_lane(Lane::Records),
@@ -138,7 +139,7 @@ impl Store {
 
     /// Reads every state and the index of every live revision with a few lists, instead of a request for each.
     pub async fn preload(&self) -> Result<(), ApiError> {
-        self.secrets.settled().await;
+        self.secrets.synced().await;
         if let Some(error) = self.secrets.state().error {
             return Err(ApiError::other(error));
         }
@@ -284,7 +285,7 @@ impl Store {
     pub async fn save_state(&self, owner: Owner<'_>, state: &State, due: &HashMap<u64, u64>) -> Result<(), ApiError> {
         let (name, mut json) = (state_name(owner.name), json!(state));
         json["format"] = STATE_FORMAT.into();
-        let data = json!({"state": BASE64_STANDARD.encode(json.to_string()), "ledger": BASE64_STANDARD.encode(state.ledger.encode(due))});
+        let data = json!({"state": BASE64_STANDARD.encode(json.to_string()), "ledger": BASE64_STANDARD.encode(state.last_applied.encode(due))});
         if !self.has_state(owner.name) {
             let mut secret = self.secret(&name, owner.name, "state");
             secret["metadata"]["ownerReferences"] = owner.reference();
@@ -309,7 +310,7 @@ impl Store {
     /// Asks the server whether the state has an owner reference; `None` if there is no state.
     pub async fn state_has_owner(&self, owner: &str) -> Result<Option<bool>, ApiError> {
         let reply = self.reader.get(&Resource::secrets(), &self.key(&state_name(owner)), View::Metadata).await?;
-        reply.map(|reply| Ok(!self.secrets.observer().read(&reply.body)?.owner.is_empty())).transpose()
+        reply.map(|reply| Ok(!self.secrets.handler().read(&reply.body)?.owner.is_empty())).transpose()
     }
 
     pub async fn delete_revision(&self, owner: &str, id: &str) -> Result<(), ApiError> {
@@ -346,13 +347,13 @@ impl Store {
 
     async fn create(&self, secret: &Value) -> Result<(), ApiError> {
         let reply = self.writer.create(&Resource::secrets(), &self.namespace, secret, false).await?;
-        self.secrets.absorb(&reply.body).map(drop)
+        self.secrets.insert_reply(&reply.body).map(drop)
     }
 
     async fn patch(&self, name: &str, patch: Value) -> Result<(), ApiError> {
         let reply =
             self.writer.patch(Resource::secrets().path(&self.key(name)), &patch, Apply::write(View::Metadata)).await?;
-        self.secrets.absorb(&reply.body).map(drop)
+        self.secrets.insert_reply(&reply.body).map(drop)
     }
 
     async fn read(&self, name: &str) -> Result<Option<Data>, ApiError> {

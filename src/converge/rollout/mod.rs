@@ -10,17 +10,17 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use self::webhooks::unready_backend;
-use super::attempts::{Fights, InFlight, Setbacks};
+use super::attempts::{Conflicts, Failures, InFlight};
 use super::decide;
 use super::health::Health;
 use super::live::Live;
-use super::plan::{Plan, Want};
+use super::plan::{Desired, Plan};
 use super::write::{Effect, Failure, Purpose, Written};
-use super::{Note, Progress, Session, topics_of};
+use super::{Activity, Progress, Session, topics_of};
 use crate::api::DriftMode;
 use crate::api::kinds::{CRD, NAMESPACE};
 use crate::cluster::{ApiError, Topic};
-use crate::revision::{Item, Ledger, Mark, Trust, phase};
+use crate::revision::{AppliedEntry, Item, LastApplied, Trust, phase};
 use crate::task::Wake;
 
 /// A pass hands back after this long, so that repairs, edits and status are not kept waiting.
@@ -29,7 +29,7 @@ const WIDTH: usize = 16;
 
 enum Action {
     Write(Item, Purpose),
-    Lift(Item),
+    DeleteWebhook(Item),
 }
 
 struct Done {
@@ -50,12 +50,12 @@ struct Difference {
 
 pub struct Rollout {
     in_flight: InFlight<Done>,
-    setbacks: Setbacks,
-    fights: Fights,
+    failures: Failures,
+    conflicts: Conflicts,
     differences: HashMap<u64, Difference>,
     /// The slots whose write in flight is no repair, and so makes their mark out of date.
     upgrading: HashSet<u64>,
-    pub notes: Vec<Note>,
+    pub activities: Vec<Activity>,
     /// The ledger has a change that a restart could not work out again.
     pub must_store: bool,
     /// The ledger has a change that would save a restart some requests.
@@ -63,10 +63,10 @@ pub struct Rollout {
 }
 
 /// The inputs of one pass.
-pub struct Pass<'a> {
+pub struct RolloutInput<'a> {
     pub session: &'a Arc<Session>,
     pub plan: &'a Plan,
-    pub ledger: &'a mut Ledger,
+    pub last_applied: &'a mut LastApplied,
     /// The plan has been applied in full before.
     pub applied: bool,
     /// The obsolete objects are being removed, and so are no longer repaired.
@@ -84,13 +84,13 @@ struct Survey {
 }
 
 /// Whether later phases must still wait for an object that has been applied. If so, it says why.
-fn is_awaited(item: &Item, mark: Mark, live: Option<&Live>, progress: &mut Progress) -> bool {
+fn is_awaited(item: &Item, entry: AppliedEntry, live: Option<&Live>, progress: &mut Progress) -> bool {
     let (key, health) = (&item.key, live.map(|live| &live.health));
     if key.is(CRD) && health.is_some_and(|health| *health != Health::Current) {
         progress.waiting.push(format!("waiting for {key} to be established"));
-    } else if !item.runs() || item.ignore_health || (mark.finished && !mark.failed) {
+    } else if !item.runs() || item.ignore_health || (entry.finished && !entry.failed) {
         return false;
-    } else if mark.failed {
+    } else if entry.failed {
         progress
             .failures
             .push(format!("the hook {key} failed; once it is gone, set davit.dev/refresh to run it again"));
@@ -106,11 +106,11 @@ impl Rollout {
     pub fn new(wake: &Wake) -> Self {
         Self {
             in_flight: InFlight::new(wake),
-            setbacks: Setbacks::default(),
-            fights: Fights::default(),
+            failures: Failures::default(),
+            conflicts: Conflicts::default(),
             differences: HashMap::new(),
             upgrading: HashSet::new(),
-            notes: Vec::new(),
+            activities: Vec::new(),
             must_store: false,
             should_store: false,
         }
@@ -118,49 +118,53 @@ impl Rollout {
 
     /// Forgets failures and findings, since the plan or the policy has changed.
     pub fn reset(&mut self) {
-        (self.setbacks, self.fights, self.differences) = Default::default();
+        (self.failures, self.conflicts, self.differences) = Default::default();
     }
 
-    pub fn hasten(&mut self) {
-        self.setbacks.hasten();
-        let unserved = self.setbacks.iter().filter(|(_, setback)| matches!(setback.failure, Failure::Unserved(_)));
-        unserved.map(|(slot, _)| slot).collect::<Vec<_>>().into_iter().for_each(|slot| self.setbacks.remove(slot));
+    pub fn reset_backoff(&mut self) {
+        self.failures.reset_backoff();
+        let unserved = self.failures.iter().filter(|(_, backoff)| matches!(backoff.failure, Failure::Unserved(_)));
+        unserved
+            .map(|(key_hash, _)| key_hash)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|key_hash| self.failures.remove(key_hash));
     }
 
-    pub fn is_idle_on(&self, objects: &[Want]) -> bool {
-        !objects.iter().any(|want| self.in_flight.is_busy(want.slot))
+    pub fn is_idle_on(&self, objects: &[Desired]) -> bool {
+        !objects.iter().any(|desired| self.in_flight.is_busy(desired.key_hash))
     }
 
     /// Takes in what has finished, and tells whether that was everything.
-    pub fn drain(&mut self, ledger: &mut Ledger) -> bool {
-        while let Some((slot, done)) = self.in_flight.finished() {
-            self.upgrading.remove(&slot);
+    pub fn drain(&mut self, last_applied: &mut LastApplied) -> bool {
+        while let Some((key_hash, done)) = self.in_flight.finished() {
+            self.upgrading.remove(&key_hash);
             match done {
-                Some(done) => self.record(slot, done, ledger),
-                None => self.setbacks.add(slot, ApiError::crashed().into()),
+                Some(done) => self.record(key_hash, done, last_applied),
+                None => self.failures.add(key_hash, ApiError::crashed().into()),
             }
         }
         self.in_flight.is_idle()
     }
 
-    pub async fn run(&mut self, mut pass: Pass<'_>) -> Progress {
+    pub async fn run(&mut self, mut input: RolloutInput<'_>) -> Progress {
         let deadline = Instant::now() + SLICE;
         loop {
-            self.drain(pass.ledger);
-            let Survey { mut progress, repairs, upgrades } = self.survey(&mut pass);
+            self.drain(input.last_applied);
+            let Survey { mut progress, repairs, upgrades } = self.survey(&mut input);
             if repairs.is_empty() && upgrades.is_empty() {
                 return progress;
             }
             let urgent = repairs.len();
             let mut in_time = true;
-            for (index, (slot, action)) in repairs.into_iter().chain(upgrades).enumerate() {
+            for (index, (key_hash, action)) in repairs.into_iter().chain(upgrades).enumerate() {
                 // Repairs have room of their own, which upgrades that hang cannot fill.
                 in_time = self.in_flight.room(if index < urgent { 2 * WIDTH } else { WIDTH }, deadline).await;
                 if !in_time {
-                    progress.alarm.at(Instant::now());
+                    progress.requeue.at(Instant::now());
                     break;
                 }
-                self.start(pass.session, slot, action, pass.ledger.get(slot));
+                self.start(input.session, key_hash, action, input.last_applied.get(key_hash));
             }
             if !in_time || !self.in_flight.room(0, deadline).await {
                 return progress;
@@ -168,174 +172,202 @@ impl Rollout {
         }
     }
 
-    fn start(&mut self, session: &Arc<Session>, slot: u64, action: Action, mark: Option<Mark>) {
+    fn start(&mut self, session: &Arc<Session>, key_hash: u64, action: Action, entry: Option<AppliedEntry>) {
         if matches!(action, Action::Write(_, Purpose::Upgrade)) {
-            self.upgrading.insert(slot);
+            self.upgrading.insert(key_hash);
         }
         let session = session.clone();
-        self.in_flight.spawn(slot, async move {
-            let (Action::Write(item, _) | Action::Lift(item)) = &action;
-            let before = session.views.get(&item.key);
+        self.in_flight.spawn(key_hash, async move {
+            let (Action::Write(item, _) | Action::DeleteWebhook(item)) = &action;
+            let before = session.caches.get(&item.key);
             let (purpose, outcome) = match action {
                 Action::Write(_, purpose) => {
-                    (Some(purpose), session.write(item, mark.map(|mark| mark.uid), purpose).await.map(Some))
+                    (Some(purpose), session.write(item, entry.map(|entry| entry.uid), purpose).await.map(Some))
                 }
-                Action::Lift(_) => (None, session.lift(item).await.map(|()| None)),
+                Action::DeleteWebhook(_) => (None, session.delete_webhook(item).await.map(|()| None)),
             };
             Done { session, item: item.clone(), purpose, before, outcome }
         });
     }
 
-    fn record(&mut self, slot: u64, Done { session, item, purpose, before, outcome }: Done, ledger: &mut Ledger) {
+    fn record(
+        &mut self,
+        key_hash: u64,
+        Done { session, item, purpose, before, outcome }: Done,
+        last_applied: &mut LastApplied,
+    ) {
         let key = &item.key;
         let written = match outcome {
             Ok(Some(written)) => written,
-            Ok(None) => return self.notes.push(Note::Lifted(key.clone())),
+            Ok(None) => return self.activities.push(Activity::WebhookDeleted(key.clone())),
             Err(failure) => {
                 tracing::debug!(owner = session.owner(), object = %key, %failure, "write failed");
                 if matches!(failure, Failure::Unserved(_)) && !item.optional {
                     session.shared.cluster.discovery.forget(&key.kind.group);
                 }
-                return self.setbacks.add(slot, failure);
+                return self.failures.add(key_hash, failure);
             }
         };
-        self.setbacks.remove(slot);
-        let old = ledger.get(slot);
-        let mut mark = Mark { hash: item.hash, addition: written.addition, ..Mark::default() };
+        self.failures.remove(key_hash);
+        let old = last_applied.get(key_hash);
+        let mut entry = AppliedEntry { hash: item.hash, addition: written.addition, ..AppliedEntry::default() };
         if let Some(live) = &written.live {
-            mark = Mark { fields: session.fingerprint(key, live), stamp: live.stamp, uid: live.uid_hash(), ..mark };
+            entry = AppliedEntry {
+                fields: session.fingerprint(key, live),
+                stamp: live.stamp,
+                uid: live.uid_hash(),
+                ..entry
+            };
         }
         if purpose == Some(Purpose::Compare) {
             let differs = !matches!(written.effect, Effect::Unchanged | Effect::LeftAlone);
-            self.differences.insert(slot, Difference { seen: before.clone(), differs, at: Instant::now() });
+            self.differences.insert(key_hash, Difference { seen: before.clone(), differs, at: Instant::now() });
             // Fields that another manager has taken are still to be taken back, even with the right values.
-            if differs || old.is_some_and(|old| (old.fields, old.addition) != (mark.fields, mark.addition)) {
+            if differs || old.is_some_and(|old| (old.fields, old.addition) != (entry.fields, entry.addition)) {
                 return;
             }
         } else {
-            self.differences.remove(&slot);
+            self.differences.remove(&key_hash);
         }
-        ledger.set(slot, mark);
+        last_applied.set(key_hash, entry);
         self.should_store |= old.is_none_or(|old| {
-            (old.hash, old.fields, old.addition) != (mark.hash, mark.fields, mark.addition)
+            (old.hash, old.fields, old.addition) != (entry.hash, entry.fields, entry.addition)
                 || old.trust == Trust::Doubtful
         });
-        self.notes.extend(written.warnings.into_iter().map(|warning| Note::Warning(key.clone(), warning)));
+        self.activities.extend(written.warnings.into_iter().map(|warning| Activity::Warning(key.clone(), warning)));
         if written.effect == Effect::Recreated {
-            self.notes.push(Note::Recreated(key.clone()));
+            self.activities.push(Activity::Recreated(key.clone()));
         }
         if purpose == Some(Purpose::Repair)
-            && old.is_some_and(|old| old.addition == mark.addition)
+            && old.is_some_and(|old| old.addition == entry.addition)
             && !matches!(written.effect, Effect::Unchanged | Effect::LeftAlone)
         {
-            let rival = before.and_then(|live| live.rival.clone());
-            let by_hand = rival.as_ref().is_none_or(|rival| session.shared.watches.managers().is_manual(rival));
-            self.fights.repaired(slot, rival, by_hand);
-            self.notes.push(Note::Repaired(key.clone()));
+            let other_manager = before.and_then(|live| live.other_manager.clone());
+            let by_hand = other_manager
+                .as_ref()
+                .is_none_or(|other_manager| session.shared.watches.managers().is_manual(other_manager));
+            self.conflicts.repaired(key_hash, other_manager, by_hand);
+            self.activities.push(Activity::Repaired(key.clone()));
         }
     }
 
-    fn survey(&mut self, pass: &mut Pass<'_>) -> Survey {
-        self.note_ended_jobs(pass);
+    fn survey(&mut self, input: &mut RolloutInput<'_>) -> Survey {
+        self.note_ended_jobs(input);
         let mut survey = Survey::default();
         // Later phases wait for this one.
         let mut open_phase = (i32::MAX, u32::MAX);
         let mut complete = true;
-        for want in &pass.plan.wanted {
-            let (item, mark) = (&want.item, pass.ledger.get(want.slot));
-            let lacks_version =
-                self.setbacks.get(want.slot).is_some_and(|setback| matches!(setback.failure, Failure::Unserved(_)));
-            if pass.session.skips(item) || (item.optional && lacks_version) {
+        for desired in &input.plan.wanted {
+            let (item, entry) = (&desired.item, input.last_applied.get(desired.key_hash));
+            let lacks_version = self
+                .failures
+                .get(desired.key_hash)
+                .is_some_and(|backoff| matches!(backoff.failure, Failure::Unserved(_)));
+            if input.session.skips(item) || (item.optional && lacks_version) {
                 survey.progress.skipped.push(format!("{}: the cluster does not serve {}", item.key, item.api()));
                 survey.progress.topics.insert(Topic::Group(item.key.kind.group.clone()));
                 continue;
             }
-            let live = pass.session.views.get(&item.key);
-            let reached = decide::is_reached(mark.as_ref(), item.hash) && !self.upgrading.contains(&want.slot);
+            let live = input.session.caches.get(&item.key);
+            let reached = decide::is_reached(entry.as_ref(), item.hash) && !self.upgrading.contains(&desired.key_hash);
             if reached {
-                self.keep(pass, want.slot, item, &mut survey);
-                if !pass.applied && is_awaited(item, mark.unwrap_or_default(), live.as_deref(), &mut survey.progress) {
-                    open_phase = open_phase.min(want.turn);
+                self.keep(input, desired.key_hash, item, &mut survey);
+                if !input.applied && is_awaited(item, entry.unwrap_or_default(), live.as_deref(), &mut survey.progress)
+                {
+                    open_phase = open_phase.min(desired.turn);
                     complete = false;
                 }
             } else {
                 complete = false;
-                let its_turn = want.turn <= open_phase;
-                if !(its_turn && self.advance(pass, want, &mut survey)) {
-                    self.keep_as_it_was(pass, want, &mut survey);
+                let its_turn = desired.turn <= open_phase;
+                if !(its_turn && self.advance(input, desired, &mut survey)) {
+                    self.keep_as_it_was(input, desired, &mut survey);
                 }
                 // What the bundle's own webhook blocks must not hold back the fix for that webhook's backend.
-                let blocks_from = if self.is_blocked_by_own_webhook(pass, want.slot) {
-                    want.turn.max((phase::WEBHOOKS - 1, 0))
+                let blocks_from = if self.is_blocked_by_own_webhook(input, desired.key_hash) {
+                    desired.turn.max((phase::WEBHOOKS - 1, 0))
                 } else {
-                    want.turn
+                    desired.turn
                 };
-                if !(pass.rollback && self.setbacks.get(want.slot).is_some_and(|setback| !setback.is_passing())) {
+                if !(input.rollback
+                    && self.failures.get(desired.key_hash).is_some_and(|backoff| !backoff.is_transient()))
+                {
                     open_phase = open_phase.min(blocks_from);
                 }
             }
-            self.judge_health(pass, want, live.as_deref(), reached, &mut survey);
+            self.judge_health(input, desired, live.as_deref(), reached, &mut survey);
         }
-        for want in if pass.pruning { &[][..] } else { &pass.plan.obsolete } {
-            self.keep_as_it_was(pass, want, &mut survey);
+        for desired in if input.pruning { &[][..] } else { &input.plan.obsolete } {
+            self.keep_as_it_was(input, desired, &mut survey);
         }
         survey.progress.complete = complete;
         survey
     }
 
-    fn note_ended_jobs(&mut self, pass: &mut Pass<'_>) {
-        let jobs = pass.plan.all().filter(|want| want.item.key.is(crate::api::kinds::JOB) || want.item.runs());
-        let present = jobs.filter_map(|want| Some((want.item.key.clone(), pass.session.views.get(&want.item.key)?)));
-        for (key, live) in present.chain(pass.session.shared.watches.take_ended(pass.session.owner())) {
-            let slot = Ledger::slot(&key);
-            let is_the_marked_one = |mark: &Mark| mark.uid == live.uid_hash() || mark.trust != Trust::Fresh;
-            if let Some(mark) =
-                pass.ledger.get(slot).filter(|mark| live.ended && !mark.finished && is_the_marked_one(mark))
+    fn note_ended_jobs(&mut self, input: &mut RolloutInput<'_>) {
+        let jobs =
+            input.plan.all().filter(|desired| desired.item.key.is(crate::api::kinds::JOB) || desired.item.runs());
+        let present =
+            jobs.filter_map(|desired| Some((desired.item.key.clone(), input.session.caches.get(&desired.item.key)?)));
+        for (key, live) in present.chain(input.session.shared.watches.take_ended(input.session.owner())) {
+            let key_hash = LastApplied::key_hash(&key);
+            let is_the_marked_one = |entry: &AppliedEntry| entry.uid == live.uid_hash() || entry.trust != Trust::Fresh;
+            if let Some(entry) = input
+                .last_applied
+                .get(key_hash)
+                .filter(|entry| live.ended && !entry.finished && is_the_marked_one(entry))
             {
-                pass.ledger
-                    .set(slot, Mark { finished: true, failed: matches!(live.health, Health::Failed(_)), ..mark });
+                input.last_applied.set(
+                    key_hash,
+                    AppliedEntry { finished: true, failed: matches!(live.health, Health::Failed(_)), ..entry },
+                );
                 self.must_store = true;
             }
         }
     }
 
     /// Takes an object towards the current revision. False if it has to wait.
-    fn advance(&mut self, pass: &Pass<'_>, Want { item, slot, .. }: &Want, survey: &mut Survey) -> bool {
-        if pass.session.policy.suspended {
+    fn advance(
+        &mut self,
+        input: &RolloutInput<'_>,
+        Desired { item, key_hash, .. }: &Desired,
+        survey: &mut Survey,
+    ) -> bool {
+        if input.session.policy.suspended {
             return false;
         }
         let progress = &mut survey.progress;
-        if let Some(setback) = self.setbacks.get(*slot) {
-            let list = if setback.is_passing() { &mut progress.waiting } else { &mut progress.failures };
-            list.push(format!("{}: {}", item.key, setback.failure));
-            progress.topics.extend(topics_of(&item.key, &setback.failure));
-            self.lift_if_in_the_way(pass, *slot, item, survey);
+        if let Some(backoff) = self.failures.get(*key_hash) {
+            let list = if backoff.is_transient() { &mut progress.waiting } else { &mut progress.failures };
+            list.push(format!("{}: {}", item.key, backoff.failure));
+            progress.topics.extend(topics_of(&item.key, &backoff.failure));
+            self.delete_webhook_if_blocking(input, *key_hash, item, survey);
         }
-        if self.in_flight.is_busy(*slot) {
+        if self.in_flight.is_busy(*key_hash) {
             return true;
         }
-        if let Some(backend) = unready_backend(pass, item) {
+        if let Some(backend) = unready_backend(input, item) {
             survey.progress.waiting.push(format!("{} waits for {backend} to be healthy", item.key));
             return false;
         }
-        if !self.setbacks.may_try(*slot, &mut survey.progress.alarm) {
+        if !self.failures.may_try(*key_hash, &mut survey.progress.requeue) {
             return false;
         }
         // Without a mark, as after the loss of the state, it is still a repair if the revision was applied.
-        let purpose = if pass.applied { Purpose::Repair } else { Purpose::Upgrade };
-        survey.upgrades.push((*slot, Action::Write(item.clone(), purpose)));
+        let purpose = if input.applied { Purpose::Repair } else { Purpose::Upgrade };
+        survey.upgrades.push((*key_hash, Action::Write(item.clone(), purpose)));
         true
     }
 
     fn judge_health(
         &self,
-        pass: &Pass<'_>,
-        Want { item, slot, .. }: &Want,
+        input: &RolloutInput<'_>,
+        Desired { item, key_hash, .. }: &Desired,
         live: Option<&Live>,
         reached: bool,
         survey: &mut Survey,
     ) {
-        let mark = pass.ledger.get(*slot).unwrap_or_default();
+        let entry = input.last_applied.get(*key_hash).unwrap_or_default();
         let trouble = match live {
             _ if item.ignore_health => return,
             Some(live) if live.terminating => live.lingering(),
@@ -345,20 +377,22 @@ impl Rollout {
                 // The backend's own pods can be what its webhook blocks.
                 let webhook = trouble
                     .split_once("failed calling webhook \"")
-                    .and_then(|(_, rest)| pass.plan.webhook(rest.split('"').next()?));
-                let may_write = !pass.session.policy.suspended
-                    && (!pass.applied || pass.session.policy.drift.mode != DriftMode::Report);
+                    .and_then(|(_, rest)| input.plan.webhook(rest.split('"').next()?));
+                let may_write = !input.session.policy.suspended
+                    && (!input.applied || input.session.policy.drift.mode != DriftMode::Report);
                 if let Some(webhook) = webhook.filter(|webhook| may_write && webhook.awaits.contains(&item.key)) {
-                    self.lift(pass, webhook, survey);
+                    self.delete_webhook(input, webhook, survey);
                 }
                 trouble.into()
             }
-            None if !reached || (mark.finished && !mark.failed) || (item.key.is(NAMESPACE) && mark.uid == 0) => return,
-            None if mark.failed => {
+            None if !reached || (entry.finished && !entry.failed) || (item.key.is(NAMESPACE) && entry.uid == 0) => {
+                return;
+            }
+            None if entry.failed => {
                 survey.progress.failed = true;
                 "it failed and was cleaned up; set davit.dev/refresh to run it again".into()
             }
-            None if !pass.session.views.is_complete(&item.key.kind) => "its state is unknown".into(),
+            None if !input.session.caches.is_complete(&item.key.kind) => "its state is unknown".into(),
             None => "it is missing".into(),
         };
         survey.progress.unhealthy.push(format!("{}: {trouble}", item.key));

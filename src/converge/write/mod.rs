@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::cede::{self, Occasion};
-use super::claim::{self, Claim};
+use super::ignore::{self, Occasion};
 use super::live::Live;
 pub use super::outcome::{Effect, Failure, Written};
+use super::ownership::{self, Ownership};
 use super::watches::view_of;
 use super::{Session, fields, lenient, outcome};
 use crate::api::kinds::{CRD, NAMESPACE, SECRET};
@@ -68,7 +68,7 @@ impl Session {
         match outcome.map(|written| Written { addition, warnings: [dropped, written.warnings].concat(), ..written }) {
             // It only has to exist, which takes no rights.
             Err(Failure::Api(error))
-                if error.is_unauthorized() && item.if_absent && self.shared.watches.has_namespace(&item.key.name) =>
+                if error.is_forbidden() && item.if_absent && self.shared.watches.has_namespace(&item.key.name) =>
             {
                 Ok(Written::of(Effect::LeftAlone))
             }
@@ -78,7 +78,7 @@ impl Session {
     }
 
     /// What the API server would make of the live object on an upgrade.
-    pub async fn foresee_write(&self, item: &Item, object: &Value) -> Result<Value, Failure> {
+    pub async fn dry_run_write(&self, item: &Item, object: &Value) -> Result<Value, Failure> {
         let (resource, mut body) = self.manifest(item).await?;
         self.keyring.add_to(&mut body, item);
         let write = Write { session: self, client: &self.client, item, resource, purpose: Purpose::Check, body };
@@ -126,7 +126,7 @@ impl Write<'_> {
 
     async fn run(&self, known_uid: Option<u64>) -> Result<Written, Failure> {
         // Most writes need no read: the watch says enough, and a precondition guards against its lag.
-        let watched = self.session.views.get(&self.item.key);
+        let watched = self.session.caches.get(&self.item.key);
         let tried_creating = watched.is_none();
         let quick = match watched {
             None if self.item.key.is(NAMESPACE) || self.purpose == Purpose::Compare => None,
@@ -173,17 +173,17 @@ impl Write<'_> {
             || self.item.runs()
             || !self.item.generated.is_empty()
             || live.terminating
-            || !self.ceded(live).is_empty()
+            || !self.ignored(live).is_empty()
             || (self.session.is_strict(&self.item.key) && live.by_hand != 0)
             || self.item.key.is(NAMESPACE)
             || (self.item.key.is(CRD) && self.is_repair())
     }
 
-    fn ceded(&self, live: &Live) -> Vec<String> {
-        let mut pointers = self.session.ceded(&self.item.key);
+    fn ignored(&self, live: &Live) -> Vec<String> {
+        let mut pointers = self.session.ignored(&self.item.key);
         // Dropping the field would scale the workload to 1 before an autoscaler takes over.
-        if live.owns_replicas && self.item.key.kind.is_workload() && self.body.pointer(cede::REPLICAS).is_none() {
-            pointers.push(cede::REPLICAS.into());
+        if live.owns_replicas && self.item.key.kind.is_workload() && self.body.pointer(ignore::REPLICAS).is_none() {
+            pointers.push(ignore::REPLICAS.into());
         }
         pointers
     }
@@ -201,7 +201,8 @@ impl Write<'_> {
         let view = if self.is_dry() { View::Metadata } else { view_of(&self.item.key.kind) };
         let reply =
             self.client.apply(&self.resource, &self.item.key, &body, Apply { dry_run: self.is_dry(), view }).await?;
-        let live = if self.is_dry() { None } else { Some(self.session.absorb(&self.item.key.kind, &reply.body)?) };
+        let live =
+            if self.is_dry() { None } else { Some(self.session.insert_reply(&self.item.key.kind, &reply.body)?) };
         let unchanged = live.as_ref().is_some_and(|live| live.resource_version == before.resource_version);
         Ok(Written {
             effect: if unchanged { Effect::Unchanged } else { Effect::Changed },
@@ -220,29 +221,30 @@ impl Write<'_> {
     ) -> Result<Option<Written>, Failure> {
         let Self { session, item, .. } = self;
         let (object, live) = (reply.parse::<Value>()?, Arc::new(session.read(&item.key.kind, &reply.body)?));
-        let claim = claim::judge(session.owner(), &item.key, &live, known_uid, &session.shared.fleet);
+        let ownership = ownership::judge(session.owner(), &item.key, &live, known_uid, &session.shared.fleet);
         let is_namespace = item.key.is(NAMESPACE);
-        let is_shared = matches!(claim, Claim::Other(_)) || (item.if_absent && claim != Claim::Ours && !live.created);
+        let is_shared = matches!(ownership, Ownership::Other(_))
+            || (item.if_absent && ownership != Ownership::Ours && !live.created);
         if is_namespace && is_shared && !live.terminating {
             return Ok(Some(Written::of(Effect::LeftAlone)));
         }
-        if matches!(claim, Claim::Other(_)) && !is_namespace {
-            return Err(Failure::Conflict(claim));
+        if matches!(ownership, Ownership::Other(_)) && !is_namespace {
+            return Err(Failure::Conflict(ownership));
         }
         if live.terminating {
             return Err(Failure::Terminating(live.lingering()));
         }
-        if claim != Claim::Ours
+        if ownership != Ownership::Ours
             && !is_namespace
             && let Some(owner) = session.olm_owner(&object).await?
         {
             return Err(Failure::Olm(owner));
         }
         // Kubernetes makes a default account in each namespace before any bundle can.
-        if claim == Claim::Unowned && !session.policy.adopt && !is_namespace && !self.is_made_by_kubernetes() {
-            return Err(Failure::Conflict(claim));
+        if ownership == Ownership::Unowned && !session.policy.adopt && !is_namespace && !self.is_made_by_kubernetes() {
+            return Err(Failure::Conflict(ownership));
         }
-        *adopted |= claim != Claim::Ours;
+        *adopted |= ownership != Ownership::Ours;
         let hook_of = |object: &Value| object["metadata"]["annotations"][names::HOOK_OF].clone();
         if item.runs() && hook_of(&object) != hook_of(&self.body) && self.purpose != Purpose::Compare && !live.keep {
             return self.replace(&object, &live, &self.body).await.map(Some);
@@ -256,14 +258,14 @@ impl Write<'_> {
             && known_uid != Some(live.uid_hash());
         let strict = session.is_strict(&item.key) && (!is_namespace || live.created);
         let managers = session.shared.watches.managers();
-        let folded = fields::fold(&object, |name| {
+        let taken_over = fields::take_over(&object, |name| {
             (taking_over && managers.is_installer(name)) || (strict && managers.is_manual(name))
         });
         let body = self.body_for(&object, &live, strict);
         if self.purpose == Purpose::Compare {
-            return self.compare(body, &object, live, folded.is_some() && strict).await.map(Some);
+            return self.compare(body, &object, live, taken_over.is_some() && strict).await.map(Some);
         }
-        if let Some(entries) = folded.filter(|_| !self.is_dry()) {
+        if let Some(entries) = taken_over.filter(|_| !self.is_dry()) {
             return self.patch(&fields::patch(&object, entries), false).await.map(|_| None).map_err(Failure::from);
         }
         match self.apply(body.clone(), self.precondition(&live), &live).await {
@@ -285,12 +287,12 @@ impl Write<'_> {
         if self.is_dry() { ("uid", &live.uid) } else { ("resourceVersion", &live.resource_version) }
     }
 
-    fn body_for(&self, object: &Value, live: &Live, folding: bool) -> Value {
+    fn body_for(&self, object: &Value, live: &Live, taking_over: bool) -> Value {
         let mut body = self.body.clone();
-        cede::keep_generated(&mut body, object, &self.item.generated);
-        cede::keep_live(&mut body, object, &self.ceded(live), Occasion { repair: self.is_repair(), folding });
+        ignore::keep_generated(&mut body, object, &self.item.generated);
+        ignore::keep_live(&mut body, object, &self.ignored(live), Occasion { repair: self.is_repair(), taking_over });
         if self.item.key.is(CRD) && self.is_repair() {
-            cede::keep_storage_version(&mut body, object);
+            ignore::keep_storage_version(&mut body, object);
         }
         if self.item.key.is(NAMESPACE) && live.created {
             json::set(&mut body, &["metadata", "annotations", names::CREATED], "true".into());

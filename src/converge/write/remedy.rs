@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::{Effect, Failure, Write, Written};
 use crate::cluster::{ApiError, Precondition};
-use crate::converge::clash::{Path, Sum};
+use crate::converge::clash::{Merged, Path};
 use crate::converge::live::Live;
-use crate::converge::{cede, fields, immutable};
+use crate::converge::{fields, ignore, immutable};
 use crate::json::{self, members, string};
 
 const MOST_SUSPECTS: usize = 24;
@@ -49,7 +49,7 @@ impl Write<'_> {
             _ => {}
         }
         let mut body = self.body.clone();
-        cede::keep_generated(&mut body, object, &self.item.generated);
+        ignore::keep_generated(&mut body, object, &self.item.generated);
         let precondition = Precondition { uid: &live.uid, resource_version: Some(&live.resource_version) };
         self.client.delete(&self.resource, &self.item.key, Some(precondition), "Background").await?;
         match self.create(body).await {
@@ -77,9 +77,9 @@ impl Write<'_> {
         if !error.is_invalid() {
             return Ok(None);
         }
-        let sum = Sum::new(object, body);
+        let merged = Merged::new(object, body);
         let patch_without = |removed: &[Path]| {
-            let whole = sum.without(removed);
+            let whole = merged.without(removed);
             let parts = members(&whole).filter(|(name, _)| !["metadata", "status"].contains(&name.as_str()));
             let mut patch: Vec<_> = parts
                 .map(
@@ -93,7 +93,7 @@ impl Write<'_> {
         };
         let (mut removed, mut faults) = (Vec::new(), error.causes.len());
         // The first try removes nothing more: the clash may lie inside something that the manifest has dropped.
-        for suspect in [Path::new()].into_iter().chain(sum.suspects(error)).take(MOST_SUSPECTS) {
+        for suspect in [Path::new()].into_iter().chain(merged.suspects(error)).take(MOST_SUSPECTS) {
             removed.push(suspect);
             let patch = patch_without(&removed);
             match self.patch(&patch, true).await {

@@ -19,7 +19,7 @@ use super::registry::Repository;
 use super::{Access, Error, Sources};
 use crate::catalog::Catalog;
 use crate::limits::CatalogLimits;
-use crate::task::{Gate, lock};
+use crate::task::{Limiter, lock};
 use overlay::Overlay;
 
 const CONFIGS_LABEL: &str = "operators.operatorframework.io.index.configs.v1";
@@ -37,12 +37,12 @@ pub struct Catalogs {
     indexes: Mutex<HashMap<Key, Weak<Catalog>>>,
     /// The last images that can never be read, so that a poll does not download them again.
     refused: Mutex<VecDeque<(Key, Error)>>,
-    readers: Gate,
+    readers: Limiter,
 }
 
 impl Catalogs {
     pub fn new(limits: CatalogLimits) -> Self {
-        let readers = Gate::new(2, Duration::from_secs(2));
+        let readers = Limiter::new(2, Duration::from_secs(2));
         Self {
             limits,
             polls: Flights::default(),
@@ -105,7 +105,7 @@ impl Sources {
         if layers.iter().fold(0, |sum, layer| layer.size.saturating_add(sum)) > limits.bytes() {
             return Err(overlay::too_large(limits));
         }
-        let _seat = self.catalogs.readers.enter().await;
+        let _permit = self.catalogs.readers.acquire().await;
         let mut overlay = Overlay::new(&folder, limits);
         for layer in layers {
             let applied = download::read(repository, &layer, move |blob| overlay.apply(blob).map(|()| overlay)).await;

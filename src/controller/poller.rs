@@ -5,34 +5,34 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::fetch::{self, Content, Fetched, Request, Wish};
+use super::candidate::Candidate;
+use super::fetch::{self, Content, Fetched, Request, SpecHash};
 use super::follow::Position;
 use super::inventory::Inventory;
 use super::locate::{self, Located, Target};
 use super::values::ValuesWatch;
-use super::vetting::Candidate;
 use super::worker::Scene;
 use super::{Context, config_maps};
 use crate::api::{Approval, Source, Spec};
 use crate::backoff;
 use crate::catalog::Catalog;
-use crate::cluster::{Interest, Topic};
+use crate::cluster::{Subscription, Topic};
 use crate::render::Requirement;
 use crate::revision::Listing;
 use crate::source::{self, Retry};
-use crate::task::{Alarm, Job, Seat, Wake};
+use crate::task::{Job, Permit, Requeue, Wake};
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const FIRST_RERENDER: Duration = Duration::from_secs(2);
 /// A registry that asks for a longer pause is taken to be wrong.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
-type Outcome = (Result<Fetched, source::Error>, Seat);
+type Outcome = (Result<Fetched, source::Error>, Permit);
 
 /// A change to any of these calls for a fetch at once.
 #[derive(Clone, PartialEq)]
 struct Inputs {
-    wish: Wish,
+    spec_hash: SpecHash,
     source: Source,
     refresh: String,
 }
@@ -45,7 +45,7 @@ pub enum Problem {
 }
 
 #[derive(Default)]
-pub struct Seeker {
+pub struct SourcePoller {
     pub values: ValuesWatch,
     inputs: Option<Inputs>,
     job: Option<Job<Outcome>>,
@@ -60,9 +60,9 @@ pub struct Seeker {
     /// How often in a row Helm or Kustomize has failed.
     misrenders: u32,
     retry: Option<Instant>,
-    credentials: Option<Interest>,
+    credentials: Option<Subscription>,
     /// The ConfigMaps of the source, or the keys that must have signed it.
-    watched: Option<Interest>,
+    watched: Option<Subscription>,
     /// What the last fetch that worked was pinned to.
     pub resolved: Option<Target>,
     pub notes: Vec<String>,
@@ -79,9 +79,9 @@ pub struct Seeker {
     pub candidate: Option<Box<Candidate>>,
 }
 
-impl Seeker {
-    pub fn wish(&self, spec: &Spec) -> Wish {
-        Wish::of(spec, self.values.digest.as_deref())
+impl SourcePoller {
+    pub fn spec_hash(&self, spec: &Spec) -> SpecHash {
+        SpecHash::of(spec, self.values.digest.as_deref())
     }
 
     pub fn began(&self) -> Option<Instant> {
@@ -108,13 +108,14 @@ impl Seeker {
         is_idle && self.used_current && locate::can_move(&spec.source) && spec.upgrade.approval == Approval::Automatic
     }
 
-    pub fn tend(&mut self, scene: Scene<'_>, alarm: &mut Alarm) {
-        let Scene { context, seen, spec, inventory, wake } = scene;
-        let inputs = Inputs { wish: self.wish(spec), source: spec.source.clone(), refresh: seen.refresh.clone() };
+    pub fn poll(&mut self, scene: Scene<'_>, requeue: &mut Requeue) {
+        let Scene { context, bd, spec, inventory, wake } = scene;
+        let inputs =
+            Inputs { spec_hash: self.spec_hash(spec), source: spec.source.clone(), refresh: bd.refresh.clone() };
         if self.inputs.as_ref() != Some(&inputs) {
-            let same_wish = self.inputs.as_ref().is_some_and(|old| old.wish == inputs.wish);
+            let same_spec = self.inputs.as_ref().is_some_and(|old| old.spec_hash == inputs.spec_hash);
             let (candidate, resolved) =
-                if same_wish { (self.candidate.take(), self.resolved.take()) } else { (None, None) };
+                if same_spec { (self.candidate.take(), self.resolved.take()) } else { (None, None) };
             *self = Self {
                 values: std::mem::take(&mut self.values),
                 inputs: Some(inputs.clone()),
@@ -125,18 +126,20 @@ impl Seeker {
                 ..Self::default()
             };
         }
-        if self.watched.as_ref().is_some_and(Interest::fired) {
+        if self.watched.as_ref().is_some_and(Subscription::fired) {
             (self.job, self.polled, self.retry) = (None, None, None);
             // The key that signed it may be the one that was taken out.
             self.candidate.take_if(|_| spec.source.keys().is_some());
         }
         // What was chosen from another position could lead backwards, and the next edge need not wait for a poll.
-        if let Some(position) = inventory.position(spec, &inputs.wish).filter(|position| *position != self.position) {
+        if let Some(position) =
+            inventory.position(spec, &inputs.spec_hash).filter(|position| *position != self.position)
+        {
             (self.position, self.job, self.polled, self.retry) = (position, None, None, None);
         }
         if let Some(catalog) = &spec.source.catalog {
             let fleet = &context.shared.fleet;
-            let mut demands = [fleet.demands(&seen.name), fleet.coming_demands(&seen.name)].concat();
+            let mut demands = [fleet.demands(&bd.name), fleet.coming_demands(&bd.name)].concat();
             demands.retain(|demand| matches!(demand, Requirement::Package { name, .. } if *name == catalog.package));
             // What was chosen for other ranges could overshoot the new ones, and there is no way back.
             if demands != self.demands && (self.candidate.is_some() || self.job.is_some()) {
@@ -145,25 +148,25 @@ impl Seeker {
             self.demands = demands;
         }
         if let Some(outcome) = Job::finished(&mut self.job) {
-            self.take_in(context, outcome, spec, &inputs.wish, wake);
+            self.take_in(context, outcome, spec, &inputs.spec_hash, wake);
         }
         let is_settled =
-            inventory.satisfies(&inputs.wish) && !locate::can_move(&spec.source) && spec.source.catalog.is_none();
+            inventory.satisfies(&inputs.spec_hash) && !locate::can_move(&spec.source) && spec.source.catalog.is_none();
         if is_settled && self.job.is_none() {
             let running =
                 inventory.state.current().map(|record| locate::reached_by(&spec.source, &record.origin.source));
             (self.resolved, self.error) = (running.map(|pinned| Target { pinned, listing: None }), None);
-        } else if self.job.is_none() && !spec.suspend && self.is_due(spec, inventory, &inputs.wish, alarm) {
-            self.launch(scene, &inputs.wish);
+        } else if self.job.is_none() && !spec.suspend && self.is_due(spec, inventory, &inputs.spec_hash, requeue) {
+            self.launch(scene, &inputs.spec_hash);
         }
     }
 
-    fn is_due(&mut self, spec: &Spec, inventory: &Inventory, wish: &Wish, alarm: &mut Alarm) -> bool {
+    fn is_due(&mut self, spec: &Spec, inventory: &Inventory, spec_hash: &SpecHash, requeue: &mut Requeue) -> bool {
         if let Some(retry) = self.retry {
-            return self.credentials.as_ref().is_some_and(Interest::fired) || alarm.due(retry);
+            return self.credentials.as_ref().is_some_and(Subscription::fired) || requeue.due(retry);
         }
         let Some(polled) = self.polled else { return true };
-        let is_satisfied = inventory.satisfies(wish);
+        let is_satisfied = inventory.satisfies(spec_hash);
         if !is_satisfied && self.candidate.is_none() && self.problem.is_none() && self.error.is_none() {
             return true;
         }
@@ -178,31 +181,32 @@ impl Seeker {
         }
         let chooses = locate::can_move(&spec.source) || spec.source.catalog.is_some();
         let is_polled = locate::can_move(&spec.source) && spec.source.config_maps.is_none();
-        (chooses && self.used_current) || (is_polled && alarm.due(polled + spec.poll_interval()))
+        (chooses && self.used_current) || (is_polled && requeue.due(polled + spec.poll_interval()))
     }
 
-    fn launch(&mut self, Scene { context, seen, spec, inventory, wake }: Scene<'_>, wish: &Wish) {
-        let mut request = Request::after(inventory, seen, spec, wish);
+    fn launch(&mut self, Scene { context, bd, spec, inventory, wake }: Scene<'_>, spec_hash: &SpecHash) {
+        let mut request = Request::after(inventory, bd, spec, spec_hash);
         request.chosen.take_if(|_| self.forgo_current);
         let knows_outcome = self.candidate.is_some() || (self.problem.is_some() && self.misrenders == 0);
         request.known = self.resolved.clone().filter(|_| knows_outcome);
         (self.used_current, self.read_catalog) = (request.chosen.is_some(), request.catalog.clone());
-        let is_first = self.polled.is_none() && seen.status.observed_generation != seen.generation;
-        let gate = if is_first { context.first_tries.clone() } else { context.retries.clone() };
+        let is_first = self.polled.is_none() && bd.status.observed_generation != bd.generation;
+        let limiter = if is_first { context.first_tries.clone() } else { context.retries.clone() };
         let (context, began, bell) = (context.clone(), self.began.clone(), wake.clone());
         self.job = Some(Job::spawn(wake, async move {
-            let seat = gate.enter().await;
+            let permit = limiter.acquire().await;
             if began.set(Instant::now()).is_ok() {
                 bell.notify_one();
             }
-            (context.metrics.pull(Box::pin(fetch::fetch(&context, request))).await, seat)
+            (context.metrics.pull(Box::pin(fetch::fetch(&context, request))).await, permit)
         }));
     }
 
-    fn take_in(&mut self, context: &Context, outcome: Option<Outcome>, spec: &Spec, wish: &Wish, wake: &Wake) {
+    fn take_in(&mut self, context: &Context, outcome: Option<Outcome>, spec: &Spec, spec_hash: &SpecHash, wake: &Wake) {
         let crashed =
             || source::Error { message: "davit failed while fetching; see its log".into(), retry: Retry::Backoff };
-        let (outcome, seat) = outcome.map_or_else(|| (Err(crashed()), None), |(outcome, seat)| (outcome, Some(seat)));
+        let (outcome, permit) =
+            outcome.map_or_else(|| (Err(crashed()), None), |(outcome, permit)| (outcome, Some(permit)));
         (self.polled, self.retry, self.credentials) = (Some(Instant::now()), None, None);
         let earlier = self.catalog.clone();
         self.catalog = std::mem::take(&mut self.read_catalog).get().cloned().or(self.catalog.take());
@@ -228,8 +232,8 @@ impl Seeker {
             Content::Invalid(cause) => (self.candidate, self.problem) = (None, Some(Problem::Invalid(cause))),
             Content::Unreadable(cause) => (self.candidate, self.problem) = (None, Some(Problem::Unreadable(cause))),
             Content::Revision(revision) => {
-                let origin = wish.origin_of(&revision, &spec.source, &target);
-                (self.candidate, self.problem) = (Some(Box::new(Candidate::new(revision, origin, seat))), None);
+                let origin = spec_hash.origin_of(&revision, &spec.source, &target);
+                (self.candidate, self.problem) = (Some(Box::new(Candidate::new(revision, origin, permit))), None);
             }
         }
         self.candidate.iter_mut().for_each(|candidate| candidate.use_catalog(self.catalog.clone()));
@@ -259,7 +263,7 @@ impl Seeker {
     }
 }
 
-fn watch(context: &Context, source: &Source, wake: &Wake) -> Option<Interest> {
+fn watch(context: &Context, source: &Source, wake: &Wake) -> Option<Subscription> {
     let maps = source.config_maps.iter().flatten().map(|map| Topic::SystemConfigMap(map.config_map.name.clone()));
     let topics: Vec<_> = maps.chain(source.keys().map(|name| Topic::SystemSecret(name.into()))).collect();
     if source.config_maps.is_some() {

@@ -12,7 +12,7 @@ pub struct Occasion {
     /// The manifest has been applied before.
     pub repair: bool,
     /// Fields set by hand are about to be taken over, and would go unless the manifest has them.
-    pub folding: bool,
+    pub taking_over: bool,
 }
 
 /// Makes `body` leave each pointer's live value as it is.
@@ -31,10 +31,10 @@ pub fn keep_live(body: &mut Value, live: &Value, pointers: &[String], occasion: 
         let names = |entry: &Value| fields::names_path(&entry["fieldsV1"], live, &path);
         let ours = fields::entries(live).any(|entry| fields::is_applied_by_us(entry) && names(entry));
         let theirs = fields::entries(live).any(|entry| !fields::is_applied_by_us(entry) && names(entry));
-        if theirs && !ours && !occasion.folding {
+        if theirs && !ours && !occasion.taking_over {
             // Sharing the field would make each of their changes look like drift.
             json::remove(body, &path);
-        } else if ours || occasion.folding || body.pointer(pointer).is_some() {
+        } else if ours || occasion.taking_over || body.pointer(pointer).is_some() {
             json::set(body, &path, value.clone());
         }
     }
@@ -67,17 +67,17 @@ mod tests {
 
     use super::*;
 
-    fn ceded(mut body: Value, manager: &str) -> Value {
+    fn ignored(mut body: Value, manager: &str) -> Value {
         let entry = json!({"manager": manager, "operation": "Apply", "fieldsV1": {"f:spec": {"f:replicas": {}}}});
         let live = json!({"metadata": {"managedFields": [entry]}, "spec": {"replicas": 5}});
-        keep_live(&mut body, &live, &[REPLICAS.into()], Occasion { repair: false, folding: false });
+        keep_live(&mut body, &live, &[REPLICAS.into()], Occasion { repair: false, taking_over: false });
         body
     }
 
     #[test]
     fn replicas_keep_their_live_count_whoever_owns_them() {
-        assert_eq!(ceded(json!({"spec": {"replicas": 2}}), "autoscaler"), json!({"spec": {}}));
-        assert_eq!(ceded(json!({"spec": {"replicas": 2}}), "davit"), json!({"spec": {"replicas": 5}}));
-        assert_eq!(ceded(json!({"spec": {}}), "davit"), json!({"spec": {"replicas": 5}}));
+        assert_eq!(ignored(json!({"spec": {"replicas": 2}}), "autoscaler"), json!({"spec": {}}));
+        assert_eq!(ignored(json!({"spec": {"replicas": 2}}), "davit"), json!({"spec": {"replicas": 5}}));
+        assert_eq!(ignored(json!({"spec": {}}), "davit"), json!({"spec": {"replicas": 5}}));
     }
 }

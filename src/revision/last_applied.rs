@@ -15,7 +15,7 @@ const FAILED: u8 = 2;
 const DOUBTFUL: u8 = 4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Mark {
+pub struct AppliedEntry {
     /// Of the entry that was applied.
     pub hash: u64,
     /// Of the fields that davit owned afterwards. If it changes, one of them was touched.
@@ -43,40 +43,42 @@ pub enum Trust {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Ledger(HashMap<u64, Mark>);
+pub struct LastApplied(HashMap<u64, AppliedEntry>);
 
-impl Ledger {
-    pub fn slot(key: &ObjectKey) -> u64 {
+impl LastApplied {
+    pub fn key_hash(key: &ObjectKey) -> u64 {
         hash::short([&key.kind.group, &key.kind.kind, &key.namespace, &key.name])
     }
 
-    pub fn get(&self, slot: u64) -> Option<Mark> {
-        self.0.get(&slot).copied()
+    pub fn get(&self, key_hash: u64) -> Option<AppliedEntry> {
+        self.0.get(&key_hash).copied()
     }
 
-    pub fn set(&mut self, slot: u64, mark: Mark) {
-        self.0.insert(slot, mark);
+    pub fn set(&mut self, key_hash: u64, entry: AppliedEntry) {
+        self.0.insert(key_hash, entry);
     }
 
-    pub fn remove(&mut self, slot: u64) {
-        self.0.remove(&slot);
+    pub fn remove(&mut self, key_hash: u64) {
+        self.0.remove(&key_hash);
     }
 
     /// Lets failed Jobs that are gone run again.
     pub fn forget_failures(&mut self) {
-        self.0.retain(|_, mark| !mark.failed);
+        self.0.retain(|_, entry| !entry.failed);
     }
 
     /// `due` gives the hash that is wanted in each slot.
     pub(super) fn encode(&self, due: &HashMap<u64, u64>) -> Vec<u8> {
         let mut rows: Vec<_> = self.0.iter().collect();
-        rows.sort_by_key(|(slot, mark)| (!mark.finished, **slot));
+        rows.sort_by_key(|(key_hash, entry)| (!entry.finished, **key_hash));
         let mut bytes = Vec::new();
-        for (slot, mark) in rows.into_iter().take(MOST_ROWS) {
-            let doubtful = mark.trust == Trust::Doubtful || due.get(slot).is_some_and(|hash| *hash != mark.hash);
-            bytes.extend([*slot, mark.hash, mark.fields, mark.stamp, mark.uid].into_iter().flat_map(u64::to_be_bytes));
-            bytes.extend(mark.addition.to_be_bytes());
-            let flags = [(mark.finished, FINISHED), (mark.failed, FAILED), (doubtful, DOUBTFUL)];
+        for (key_hash, entry) in rows.into_iter().take(MOST_ROWS) {
+            let doubtful = entry.trust == Trust::Doubtful || due.get(key_hash).is_some_and(|hash| *hash != entry.hash);
+            bytes.extend(
+                [*key_hash, entry.hash, entry.fields, entry.stamp, entry.uid].into_iter().flat_map(u64::to_be_bytes),
+            );
+            bytes.extend(entry.addition.to_be_bytes());
+            let flags = [(entry.finished, FINISHED), (entry.failed, FAILED), (doubtful, DOUBTFUL)];
             bytes.push(flags.iter().filter(|(set, _)| *set).map(|(_, bit)| bit).sum());
         }
         bytes
@@ -84,12 +86,14 @@ impl Ledger {
 
     pub(super) fn decode(bytes: &[u8]) -> Self {
         let row = |row: &[u8; ROW_BYTES]| {
-            let (&[slot, hash, fields, stamp, uid], &[a, b, c, d, flags]) = row.as_chunks::<8>() else { return None };
-            let [slot, hash, fields, stamp, uid] = [slot, hash, fields, stamp, uid].map(u64::from_be_bytes);
+            let (&[key_hash, hash, fields, stamp, uid], &[a, b, c, d, flags]) = row.as_chunks::<8>() else {
+                return None;
+            };
+            let [key_hash, hash, fields, stamp, uid] = [key_hash, hash, fields, stamp, uid].map(u64::from_be_bytes);
             let trust = if flags & DOUBTFUL == 0 { Trust::Stored } else { Trust::Doubtful };
             Some((
-                slot,
-                Mark {
+                key_hash,
+                AppliedEntry {
                     hash,
                     fields,
                     stamp,
@@ -111,10 +115,18 @@ mod tests {
 
     #[test]
     fn a_mark_that_is_about_to_be_outdated_reads_back_as_doubtful() {
-        let mark = Mark { hash: 1, fields: 2, stamp: 3, uid: 4, addition: 5, finished: true, ..Mark::default() };
-        let ledger = Ledger(HashMap::from([(7, mark), (8, mark)]));
-        let read = Ledger::decode(&ledger.encode(&HashMap::from([(7, 1), (8, 9)])));
-        assert_eq!(read.get(7), Some(Mark { trust: Trust::Stored, ..mark }));
-        assert_eq!(read.get(8), Some(Mark { trust: Trust::Doubtful, ..mark }));
+        let entry = AppliedEntry {
+            hash: 1,
+            fields: 2,
+            stamp: 3,
+            uid: 4,
+            addition: 5,
+            finished: true,
+            ..AppliedEntry::default()
+        };
+        let last_applied = LastApplied(HashMap::from([(7, entry), (8, entry)]));
+        let read = LastApplied::decode(&last_applied.encode(&HashMap::from([(7, 1), (8, 9)])));
+        assert_eq!(read.get(7), Some(AppliedEntry { trust: Trust::Stored, ..entry }));
+        assert_eq!(read.get(8), Some(AppliedEntry { trust: Trust::Doubtful, ..entry }));
     }
 }

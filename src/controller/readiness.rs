@@ -6,13 +6,13 @@ use std::sync::{Arc, OnceLock, Weak};
 use super::Context;
 
 #[derive(Default)]
-pub struct Standing {
+pub struct Readiness {
     /// It has finished starting, or could take over. A standby that was not ready would stop davit's own rollouts.
     up: AtomicBool,
     leading: OnceLock<Weak<Context>>,
 }
 
-impl Standing {
+impl Readiness {
     pub fn set_up(&self, up: bool) {
         self.up.store(up, Ordering::Relaxed);
     }

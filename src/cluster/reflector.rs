@@ -34,7 +34,7 @@ impl Name {
 }
 
 /// Reduces objects, and hears of their changes. It is called under the mirror's lock, and must not read the mirror.
-pub trait Observer: Send + Sync + 'static {
+pub trait EventHandler: Send + Sync + 'static {
     type Value: Send + Sync + 'static;
 
     fn read(&self, json: &[u8]) -> Result<Self::Value, ApiError>;
@@ -54,13 +54,13 @@ pub struct WatchState {
     pub error: Option<String>,
 }
 
-pub struct Mirror<O: Observer> {
-    shared: Arc<Shared<O>>,
+pub struct Reflector<O: EventHandler> {
+    shared: Arc<Store<O>>,
     _task: Task,
 }
 
-struct Shared<O: Observer> {
-    observer: O,
+struct Store<O: EventHandler> {
+    handler: O,
     objects: Mutex<Objects<O::Value>>,
     state: watch::Sender<WatchState>,
 }
@@ -82,16 +82,16 @@ fn ordinal(resource_version: &str) -> u64 {
     resource_version.parse().unwrap_or(0)
 }
 
-impl<O: Observer> Mirror<O> {
-    pub fn start(watcher: &Watcher, query: Query, observer: O) -> Self {
+impl<O: EventHandler> Reflector<O> {
+    pub fn start(watcher: &Watcher, query: Query, handler: O) -> Self {
         let objects = Mutex::new(Objects { by_name: BTreeMap::new(), seen: 0 });
-        let shared = Arc::new(Shared { observer, objects, state: watch::Sender::default() });
+        let shared = Arc::new(Store { handler, objects, state: watch::Sender::default() });
         let (watcher, sink) = (watcher.clone(), shared.clone());
         Self { shared, _task: Task::spawn(async move { watcher.run(query, &*sink).await }) }
     }
 
-    pub fn observer(&self) -> &O {
-        &self.shared.observer
+    pub fn handler(&self) -> &O {
+        &self.shared.handler
     }
 
     pub fn get(&self, name: &Name) -> Option<Arc<O::Value>> {
@@ -124,7 +124,7 @@ impl<O: Observer> Mirror<O> {
     }
 
     /// Waits until there is a list, or a reason why there is none.
-    pub async fn settled(&self) {
+    pub async fn synced(&self) {
         let _ = self.shared.state.subscribe().wait_for(|state| state.listed || state.error.is_some()).await;
     }
 
@@ -133,9 +133,9 @@ impl<O: Observer> Mirror<O> {
     }
 
     /// Takes in the reply to a request, so that the caller need not wait for the watch to catch up.
-    pub fn absorb(&self, json: &[u8]) -> Result<Arc<O::Value>, ApiError> {
+    pub fn insert_reply(&self, json: &[u8]) -> Result<Arc<O::Value>, ApiError> {
         let header = Header::read(json)?;
-        let (version, value) = (ordinal(&header.resource_version), Arc::new(self.observer().read(json)?));
+        let (version, value) = (ordinal(&header.resource_version), Arc::new(self.handler().read(json)?));
         let mut objects = lock(&self.shared.objects);
         // If the watch is past this reply, it may have seen the object's deletion too.
         if version == 0 || version > objects.seen {
@@ -145,13 +145,13 @@ impl<O: Observer> Mirror<O> {
     }
 }
 
-impl<O: Observer> Shared<O> {
+impl<O: EventHandler> Store<O> {
     fn put(&self, objects: &mut Objects<O::Value>, item: Item<O::Value>) {
         if item.version != 0 && objects.by_name.get(&item.name).is_some_and(|(known, _)| *known >= item.version) {
             return;
         }
         let old = objects.by_name.insert(item.name.clone(), (item.version, item.value.clone()));
-        self.observer.changed(&item.name, old.as_ref().map(|(_, value)| value), Some(&item.value));
+        self.handler.changed(&item.name, old.as_ref().map(|(_, value)| value), Some(&item.value));
     }
 
     fn set_state(&self, change: impl FnOnce(&mut WatchState)) {
@@ -161,17 +161,17 @@ impl<O: Observer> Shared<O> {
             *state != before
         });
         if changed {
-            self.observer.state_changed();
+            self.handler.state_changed();
         }
     }
 }
 
-impl<O: Observer> Sink for Shared<O> {
+impl<O: EventHandler> Sink for Store<O> {
     type Item = Item<O::Value>;
     const LISTS: bool = true;
 
     fn read(&self, header: Header, json: &[u8]) -> Option<Self::Item> {
-        match self.observer.read(json) {
+        match self.handler.read(json) {
             Ok(value) => {
                 Some(Item { name: header.name, version: ordinal(&header.resource_version), value: Arc::new(value) })
             }
@@ -198,7 +198,7 @@ impl<O: Observer> Sink for Shared<O> {
             if known > version && !rewound {
                 objects.by_name.insert(name, (known, value));
             } else {
-                self.observer.changed(&name, Some(&value), None);
+                self.handler.changed(&name, Some(&value), None);
             }
         }
         objects.seen = version;
@@ -214,7 +214,7 @@ impl<O: Observer> Sink for Shared<O> {
         } else if objects.by_name.get(&item.name).is_some_and(|(known, _)| *known <= item.version || item.version == 0)
         {
             objects.by_name.remove(&item.name);
-            self.observer.changed(&item.name, Some(&item.value), None);
+            self.handler.changed(&item.name, Some(&item.value), None);
         }
     }
 

@@ -6,15 +6,15 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use super::remove::{IN_USE, PAGE};
-use super::{Disposal, Session, claim, immutable, instances_of};
+use super::{Disposal, Session, immutable, instances_of, ownership};
 use crate::api::kinds::CRD;
 use crate::api::{GroupKind, ObjectKey, Recreate};
 use crate::cluster::{ApiError, List, Resource, View};
 use crate::json::string;
-use crate::revision::{Item, Ledger};
+use crate::revision::{Item, LastApplied};
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Fate {
+pub enum PlannedAction {
     Deleted,
     /// A CRD, with so many resources that the bundle did not ship.
     Purged(usize),
@@ -28,44 +28,50 @@ pub fn may_recreate(kind: &GroupKind, policy: Recreate) -> bool {
 
 impl Session {
     /// Objects that are gone, or no longer ours, are left out.
-    pub async fn foresee_removal(
+    pub async fn dry_run_removal(
         &self,
         items: &[Item],
-        ledger: &Ledger,
+        last_applied: &LastApplied,
         disposal: Disposal,
-    ) -> Result<BTreeMap<ObjectKey, Fate>, ApiError> {
-        let asked = items.iter().map(|item| self.fate(item, ledger, disposal));
+    ) -> Result<BTreeMap<ObjectKey, PlannedAction>, ApiError> {
+        let asked = items.iter().map(|item| self.action(item, last_applied, disposal));
         let answers: Vec<_> = stream::iter(asked).buffered(16).try_collect().await?;
-        let mut fates: BTreeMap<_, _> =
-            items.iter().zip(answers).filter_map(|(item, fate)| Some((item.key.clone(), fate?))).collect();
+        let mut actions: BTreeMap<_, _> =
+            items.iter().zip(answers).filter_map(|(item, action)| Some((item.key.clone(), action?))).collect();
         // A CRD is judged only after those of its resources have gone that go.
-        let in_use = |key: &&ObjectKey| matches!(fates.get(*key), Some(Fate::Kept(why)) if why.starts_with(IN_USE));
-        for key in fates.keys().filter(|key| key.is(CRD)).filter(in_use).cloned().collect::<Vec<_>>() {
-            match self.instances_purged(&key, &fates, disposal).await? {
-                Some(0) => fates.insert(key, Fate::Deleted),
-                Some(count) => fates.insert(key, Fate::Purged(count)),
+        let in_use =
+            |key: &&ObjectKey| matches!(actions.get(*key), Some(PlannedAction::Kept(why)) if why.starts_with(IN_USE));
+        for key in actions.keys().filter(|key| key.is(CRD)).filter(in_use).cloned().collect::<Vec<_>>() {
+            match self.instances_purged(&key, &actions, disposal).await? {
+                Some(0) => actions.insert(key, PlannedAction::Deleted),
+                Some(count) => actions.insert(key, PlannedAction::Purged(count)),
                 None => continue,
             };
         }
-        Ok(fates)
+        Ok(actions)
     }
 
-    async fn fate(&self, item: &Item, ledger: &Ledger, disposal: Disposal) -> Result<Option<Fate>, ApiError> {
+    async fn action(
+        &self,
+        item: &Item,
+        last_applied: &LastApplied,
+        disposal: Disposal,
+    ) -> Result<Option<PlannedAction>, ApiError> {
         let resource = self.shared.cluster.discovery.resolve_any(&item.key.kind, Some(&item.version)).await?;
         let Some(resource) = resource else { return Ok(None) };
-        let known_uid = ledger.get(Ledger::slot(&item.key)).map(|mark| mark.uid);
+        let known_uid = last_applied.get(LastApplied::key_hash(&item.key)).map(|entry| entry.uid);
         let live = self.look_up(&resource, &item.key).await?;
-        let Some(live) = live.filter(|live| claim::is_removable(self.owner(), live, known_uid)) else {
+        let Some(live) = live.filter(|live| ownership::is_removable(self.owner(), live, known_uid)) else {
             return Ok(None);
         };
-        Ok(Some(self.reason_to_keep(item, &live, disposal).await?.map_or(Fate::Deleted, Fate::Kept)))
+        Ok(Some(self.reason_to_keep(item, &live, disposal).await?.map_or(PlannedAction::Deleted, PlannedAction::Kept)))
     }
 
     /// `None` if one of them stays.
     async fn instances_purged(
         &self,
         crd: &ObjectKey,
-        fates: &BTreeMap<ObjectKey, Fate>,
+        actions: &BTreeMap<ObjectKey, PlannedAction>,
         disposal: Disposal,
     ) -> Result<Option<usize>, ApiError> {
         let crd = self.client.get_value(&Resource::crds(), crd).await?;
@@ -81,9 +87,9 @@ impl Session {
                 let metadata = &instance["metadata"];
                 let key = resource.key(string(&metadata["namespace"]), string(&metadata["name"]));
                 let is_spared = self.read(&key.kind, instance.to_string().as_bytes())?.keep
-                    || self.shared.fleet.claimant(self.owner(), &key).is_some();
-                match fates.get(&key) {
-                    Some(Fate::Deleted) => {}
+                    || self.shared.fleet.owner_of(self.owner(), &key).is_some();
+                match actions.get(&key) {
+                    Some(PlannedAction::Deleted) => {}
                     None if disposal == Disposal::Purge && !is_spared => count += 1,
                     _ => return Ok(None),
                 }

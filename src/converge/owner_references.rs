@@ -20,39 +20,39 @@ const CONFLICT_TRIES: usize = 5;
 
 /// An object that the garbage collector would delete with its BundleDeployment.
 #[derive(Clone)]
-pub struct Tether {
+pub struct Dependent {
     pub key: ObjectKey,
     /// It can hold data, or is marked to be kept.
-    pub precious: bool,
+    pub holds_data: bool,
     path: String,
 }
 
 #[derive(Clone, Default)]
-pub struct Tethers {
-    pub found: Vec<Tether>,
+pub struct Dependents {
+    pub found: Vec<Dependent>,
     /// Why there may be more, among kinds that are not Kubernetes' own.
     pub gap: Option<ApiError>,
 }
 
 struct Scan {
     ended: Instant,
-    by_owner: HashMap<String, Vec<Tether>>,
+    by_owner: HashMap<String, Vec<Dependent>>,
     gap: Option<ApiError>,
 }
 
 #[derive(Default)]
-pub struct TetherScan(Mutex<Option<Scan>>);
+pub struct DependentScan(Mutex<Option<Scan>>);
 
-impl TetherScan {
+impl DependentScan {
     /// The objects that refer to the BundleDeployment with this UID.
-    pub async fn of(&self, cluster: &Cluster, uid: &str) -> Result<Tethers, ApiError> {
+    pub async fn of(&self, cluster: &Cluster, uid: &str) -> Result<Dependents, ApiError> {
         let asked = Instant::now();
         let mut last = self.0.lock().await;
         let scan = match last.take().filter(|scan| asked < scan.ended + FRESH) {
             Some(scan) => last.insert(scan),
             None => last.insert(scan(cluster).await?),
         };
-        Ok(Tethers { found: scan.by_owner.get(uid).cloned().unwrap_or_default(), gap: scan.gap.clone() })
+        Ok(Dependents { found: scan.by_owner.get(uid).cloned().unwrap_or_default(), gap: scan.gap.clone() })
     }
 }
 
@@ -67,7 +67,9 @@ async fn scan(cluster: &Cluster) -> Result<Scan, ApiError> {
     let mut lists = stream::iter(lists).buffer_unordered(WIDTH);
     while let Some((resource, outcome)) = lists.next().await {
         match outcome {
-            Ok(found) => found.into_iter().for_each(|(uid, tether)| by_owner.entry(uid).or_default().push(tether)),
+            Ok(found) => {
+                found.into_iter().for_each(|(uid, dependent)| by_owner.entry(uid).or_default().push(dependent))
+            }
             Err(error) if error.is_not_found() => {}
             Err(error) => {
                 let error = ApiError { message: format!("cannot list {}: {error}", resource.kind), ..error };
@@ -81,13 +83,13 @@ async fn scan(cluster: &Cluster) -> Result<Scan, ApiError> {
     Ok(Scan { ended: Instant::now(), by_owner, gap })
 }
 
-async fn list(client: &Client, resource: &Resource) -> Result<Vec<(String, Tether)>, ApiError> {
+async fn list(client: &Client, resource: &Resource) -> Result<Vec<(String, Dependent)>, ApiError> {
     let read = |json: &[u8]| {
         let metadata = &parse::<Value>(json).ok()?["metadata"];
         let owner = items(&metadata["ownerReferences"]).find(|owner| owner["kind"] == names::OWNER_KIND)?;
         let key = resource.key(string(&metadata["namespace"]), string(&metadata["name"]));
-        let precious = key.kind.holds_data() || names::says_keep(|name| metadata["annotations"][name].as_str());
-        Some((string(&owner["uid"]).to_owned(), Tether { path: resource.path(&key), key, precious }))
+        let holds_data = key.kind.holds_data() || names::says_keep(|name| metadata["annotations"][name].as_str());
+        Some((string(&owner["uid"]).to_owned(), Dependent { path: resource.path(&key), key, holds_data }))
     };
     let (mut list, mut found) = (List::new(resource, View::Metadata, 250).labelled(OWNED), Vec::new());
     while let Some(page) = list.page(client, read).await? {
@@ -97,13 +99,13 @@ async fn list(client: &Client, resource: &Resource) -> Result<Vec<(String, Tethe
 }
 
 /// One that fails does not keep the others tied.
-pub async fn cut_all(client: &Client, tethers: &[Tether], uid: &str) -> Result<(), ApiError> {
-    let cuts: Vec<_> = tethers.iter().map(|tether| cut(client, tether, uid)).collect();
-    let outcomes: Vec<_> = stream::iter(cuts).buffer_unordered(WIDTH).collect().await;
+pub async fn orphan_all(client: &Client, owner_references: &[Dependent], uid: &str) -> Result<(), ApiError> {
+    let patches: Vec<_> = owner_references.iter().map(|dependent| orphan(client, dependent, uid)).collect();
+    let outcomes: Vec<_> = stream::iter(patches).buffer_unordered(WIDTH).collect().await;
     outcomes.into_iter().collect()
 }
 
-async fn cut(client: &Client, Tether { key, path, .. }: &Tether, uid: &str) -> Result<(), ApiError> {
+async fn orphan(client: &Client, Dependent { key, path, .. }: &Dependent, uid: &str) -> Result<(), ApiError> {
     let mut tries = 0;
     loop {
         let Some(object) = client.get_path::<Value>(path.clone()).await? else { return Ok(()) };

@@ -5,7 +5,7 @@ use crate::api::ObjectKey;
 use crate::fleet::Fleet;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Claim {
+pub enum Ownership {
     Ours,
     /// davit made it, and no BundleDeployment has it now.
     Free,
@@ -15,20 +15,20 @@ pub enum Claim {
 }
 
 /// `known_uid` is that of the object that `owner` last applied under this key.
-pub fn judge(owner: &str, key: &ObjectKey, live: &Live, known_uid: Option<u64>, fleet: &Fleet) -> Claim {
+pub fn judge(owner: &str, key: &ObjectKey, live: &Live, known_uid: Option<u64>, fleet: &Fleet) -> Ownership {
     if *live.owner == *owner {
-        return Claim::Ours;
+        return Ownership::Ours;
     }
-    if let Some(other) = fleet.claimant(owner, key) {
-        return Claim::Other(other);
+    if let Some(other) = fleet.owner_of(owner, key) {
+        return Ownership::Other(other);
     }
     // Labels can be edited; a UID cannot.
     let applied_by_us = known_uid == Some(live.uid_hash()) && !live.released;
-    match fleet.profile(&live.owner) {
-        Some(_) => Claim::Other(live.owner.to_string()),
-        None if applied_by_us => Claim::Ours,
-        None if live.released || live.fields != 0 => Claim::Free,
-        None => Claim::Unowned,
+    match fleet.summary(&live.owner) {
+        Some(_) => Ownership::Other(live.owner.to_string()),
+        None if applied_by_us => Ownership::Ours,
+        None if live.released || live.fields != 0 => Ownership::Free,
+        None => Ownership::Unowned,
     }
 }
 
@@ -45,19 +45,19 @@ pub fn is_removable(owner: &str, live: &Live, known_uid: Option<u64>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fleet::Profile;
+    use crate::fleet::Summary;
 
     #[test]
     fn an_object_is_told_by_its_label_its_uid_and_its_past() {
         let (fleet, key) = (Fleet::default(), ObjectKey::new(("", "ConfigMap"), "n", "c"));
-        fleet.describe("other", Profile::default());
+        fleet.describe("other", Summary::default());
         let live = |owner: &str, fields| Live { owner: owner.into(), fields, ..Live::default() };
-        let claim = |live: &Live, uid| judge("shop", &key, live, uid, &fleet);
-        assert_eq!(claim(&live("shop", 1), None), Claim::Ours);
-        assert_eq!(claim(&live("", 0), Some(live("", 0).uid_hash())), Claim::Ours);
-        assert_eq!(claim(&live("other", 1), None), Claim::Other("other".into()));
-        assert_eq!(claim(&live("gone", 1), None), Claim::Free);
-        assert_eq!(claim(&live("", 0), Some(1)), Claim::Unowned);
+        let ownership = |live: &Live, uid| judge("shop", &key, live, uid, &fleet);
+        assert_eq!(ownership(&live("shop", 1), None), Ownership::Ours);
+        assert_eq!(ownership(&live("", 0), Some(live("", 0).uid_hash())), Ownership::Ours);
+        assert_eq!(ownership(&live("other", 1), None), Ownership::Other("other".into()));
+        assert_eq!(ownership(&live("gone", 1), None), Ownership::Free);
+        assert_eq!(ownership(&live("", 0), Some(1)), Ownership::Unowned);
         assert!(is_removable("shop", &live("shop", 1), None) && !is_removable("shop", &live("shop", 0), Some(1)));
     }
 }

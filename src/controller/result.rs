@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::seeker::Problem;
-use super::seen::Seen;
+use super::bundle_deployment::BundleDeployment;
+use super::poller::Problem;
 use super::status::{self, Next};
 use super::worker::Worker;
 use crate::api::Spec;
@@ -14,13 +14,13 @@ use crate::text;
 
 impl Worker {
     pub fn warnings(&self, spec: &Spec) -> Vec<String> {
-        let shown = self.seeker.candidate.as_deref().filter(|candidate| candidate.is_held());
+        let shown = self.poller.candidate.as_deref().filter(|candidate| candidate.is_held());
         let facts = shown
             .map(|candidate| &candidate.revision)
             .or(self.inventory.current())
             .map(|revision| &revision.facts.warnings);
         let recorded = self.inventory.state.current().map(|record| &record.warnings);
-        let from_server = shown.and_then(|candidate| Some(&candidate.verdict.as_ref()?.warnings)).or(recorded);
+        let from_server = shown.and_then(|candidate| Some(&candidate.result.as_ref()?.warnings)).or(recorded);
         let mut warnings: Vec<_> = facts.into_iter().chain(from_server).flatten().cloned().collect();
         warnings
             .extend(self.storing.error.iter().map(|error| format!("cannot write to the store of revisions: {error}")));
@@ -31,7 +31,7 @@ impl Worker {
         warnings
     }
 
-    pub fn strays(&mut self, seen: &Seen, session: &Session) -> Vec<String> {
+    pub fn strays(&mut self, bd: &BundleDeployment, session: &Session) -> Vec<String> {
         let inventory = &mut self.inventory;
         if let Some(outcome) = Job::finished(&mut self.stray_scan) {
             match outcome {
@@ -40,13 +40,13 @@ impl Worker {
             }
             inventory.unsaved = true;
             self.wake.notify_one();
-            return seen.status.strays.clone();
+            return bd.status.strays.clone();
         }
         if inventory.current().is_none() {
-            return seen.status.strays.clone();
+            return bd.status.strays.clone();
         }
         if self.stray_scan.is_none() && std::mem::take(&mut inventory.suspects_strays) {
-            let (context, name) = (self.context.clone(), seen.name.clone());
+            let (context, name) = (self.context.clone(), bd.name.clone());
             self.stray_scan = Some(Job::spawn(&self.wake, async move {
                 let kinds = context.strays.kinds(&context.shared, &name).await;
                 if kinds.is_err() {
@@ -59,7 +59,7 @@ impl Worker {
         let before = inventory.state.stray_kinds.len();
         inventory.state.stray_kinds.retain(|kind| {
             let found = session.strays(kind, &inventory.plan);
-            let keep = !found.is_empty() || !session.views.is_complete(kind);
+            let keep = !found.is_empty() || !session.caches.is_complete(kind);
             strays.extend(found);
             keep
         });
@@ -68,7 +68,7 @@ impl Worker {
     }
 
     pub fn fetch_error(&self, satisfied: bool) -> Option<String> {
-        match (&self.seeker.error, &self.seeker.problem) {
+        match (&self.poller.error, &self.poller.problem) {
             (Some(error), _) => Some(error.message.clone()),
             (_, Some(Problem::Unreadable(cause))) => Some(cause.clone()),
             (_, Some(Problem::Invalid(cause))) if satisfied => {
@@ -79,36 +79,36 @@ impl Worker {
     }
 
     pub fn next(&self, spec: &Spec) -> Next {
-        let seeker = &self.seeker;
-        let Some(candidate) = seeker.candidate.as_deref().filter(|_| !spec.suspend) else {
-            return match (&seeker.problem, &seeker.error) {
+        let poller = &self.poller;
+        let Some(candidate) = poller.candidate.as_deref().filter(|_| !spec.suspend) else {
+            return match (&poller.problem, &poller.error) {
                 _ if spec.suspend => Next::Suspended,
                 (Some(Problem::Invalid(cause)), _) => Next::Failed(cause.clone()),
                 (Some(Problem::Unreadable(cause)), _) => Next::Unfetched { cause: cause.clone(), permanent: true },
                 (_, Some(error)) => {
                     Next::Unfetched { cause: error.message.clone(), permanent: error.retry == Retry::Never }
                 }
-                _ if seeker.is_blank() || !self.inventory.satisfies(&self.seeker.wish(spec)) => {
+                _ if poller.is_blank() || !self.inventory.satisfies(&self.poller.spec_hash(spec)) => {
                     Next::Working("fetching the bundle".into())
                 }
                 _ => Next::Nothing,
             };
         };
         let id = &candidate.revision.id;
-        match (&candidate.verdict, &candidate.trouble) {
-            (Some(verdict), _) if candidate.is_held() => {
-                let mut pending = status::pending(id, &candidate.origin, verdict);
+        match (&candidate.result, &candidate.trouble) {
+            (Some(result), _) if candidate.is_held() => {
+                let mut pending = status::pending(id, &candidate.origin, result);
                 pending.manual_steps_url =
                     candidate.revision.facts.manual_steps_url.as_deref().map(|url| text::bounded(url, 2000));
-                Next::Held { pending: Box::new(pending), needs_person: verdict.needs_person }
+                Next::Held { pending: Box::new(pending), needs_person: result.needs_person }
             }
             (_, Some(error)) if error.is_transient() => {
                 Next::Delayed(format!("revision {id} cannot start yet: {error}"))
             }
             (_, Some(error)) => Next::Failed(format!("revision {id} cannot start: {error}")),
-            (Some(verdict), None) if !verdict.migrations.is_empty() => Next::Delayed(format!(
+            (Some(result), None) if !result.migrations.is_empty() => Next::Delayed(format!(
                 "migrating the storage of {}",
-                text::some_of(verdict.migrations.iter().map(|migration| &migration.crd.name), 5, ", ")
+                text::some_of(result.migrations.iter().map(|migration| &migration.crd.name), 5, ", ")
             )),
             _ => Next::Working(format!("checking revision {id}")),
         }

@@ -10,12 +10,12 @@ use tokio::sync::mpsc;
 
 use crate::api::kinds::BUNDLE_DEPLOYMENT;
 use crate::api::{HoldReason, ObjectKey, Spec, Status, condition, names};
-use crate::cluster::{ApiError, Name, Observer, Resource, Signals, Topic, parse};
+use crate::cluster::{ApiError, EventHandler, Name, Resource, Signals, Topic, parse};
 use crate::converge::Policy;
-use crate::fleet::{Fleet, Profile};
+use crate::fleet::{Fleet, Summary};
 use crate::revision::Owner;
 
-pub struct Seen {
+pub struct BundleDeployment {
     pub name: String,
     pub uid: String,
     pub resource_version: String,
@@ -48,7 +48,7 @@ struct Metadata {
     annotations: HashMap<String, String>,
 }
 
-impl Seen {
+impl BundleDeployment {
     pub fn read(json: &[u8]) -> Result<Self, ApiError> {
         let Object { mut metadata, spec, status } = parse(json)?;
         let spec = serde_json::from_str(spec.map_or("{}", RawValue::get));
@@ -122,9 +122,9 @@ impl Seen {
         }
     }
 
-    pub fn profile(&self) -> Profile {
+    pub fn summary(&self) -> Summary {
         let spec = self.spec.as_deref().ok();
-        Profile {
+        Summary {
             installed: self.status.installed.is_some() && self.status.installed == self.status.current,
             ready: self.is(condition::READY),
             deleting: self.deleting,
@@ -145,27 +145,27 @@ pub struct Deployments {
     pub changed: mpsc::UnboundedSender<String>,
 }
 
-impl Observer for Deployments {
-    type Value = Seen;
+impl EventHandler for Deployments {
+    type Value = BundleDeployment;
 
-    fn read(&self, json: &[u8]) -> Result<Seen, ApiError> {
-        Seen::read(json)
+    fn read(&self, json: &[u8]) -> Result<BundleDeployment, ApiError> {
+        BundleDeployment::read(json)
     }
 
-    fn changed(&self, name: &Name, old: Option<&Arc<Seen>>, new: Option<&Arc<Seen>>) {
+    fn changed(&self, name: &Name, old: Option<&Arc<BundleDeployment>>, new: Option<&Arc<BundleDeployment>>) {
         let (_, name) = name.parts();
         let is_news = match new {
-            Some(seen) => self.fleet.describe(name, seen.profile()),
+            Some(bd) => self.fleet.describe(name, bd.summary()),
             None => {
                 self.fleet.remove(name);
                 true
             }
         };
-        if let Some(seen) =
+        if let Some(bd) =
             new.filter(|new| new.is_ours() && !new.deleting && new.status.observed_generation != new.generation)
-            && old.is_none_or(|old| old.generation != seen.generation)
+            && old.is_none_or(|old| old.generation != bd.generation)
         {
-            self.fleet.set_undecided(name, tokio::time::Instant::now() + crate::converge::HEIR_PATIENCE);
+            self.fleet.set_undecided(name, tokio::time::Instant::now() + crate::converge::HANDOVER_WAIT);
         }
         if is_news {
             self.signals.publish(&Topic::Deployment(name.into()));
