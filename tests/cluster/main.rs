@@ -48,6 +48,7 @@ mod schema;
 mod scripts;
 mod settling;
 mod sources;
+mod stored_format;
 mod tenants;
 mod timeouts;
 mod tokens;

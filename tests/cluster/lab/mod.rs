@@ -84,11 +84,16 @@ static SHARED: LazyLock<(Arc<Cluster>, Arc<Controller>)> = LazyLock::new(|| {
 
 static REGISTRY: LazyLock<Registry> = LazyLock::new(Registry::open);
 
+fn next_name() -> String {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    format!("lab{:04}", COUNT.fetch_add(1, Ordering::Relaxed))
+}
+
 impl Lab {
     /// A namespace in the cluster that most tests share, with its controller running.
     pub fn shared() -> Self {
         let (cluster, controller) = SHARED.clone();
-        Self::new(cluster, Some(controller))
+        Self::new(next_name(), cluster, Some(controller))
     }
 
     /// A whole cluster and a running controller, for a test that would disturb others. Such tests queue.
@@ -98,15 +103,19 @@ impl Lab {
 
     /// Like [`Lab::private`], with more flags for the controller.
     pub fn private_with(flags: &[&str]) -> Self {
-        let lab = Self::new(cluster::borrow(), None);
-        lab.apply(&namespace(&lab.system_namespace));
+        let lab = Self::private_named(&next_name());
         lab.start_controller(flags);
         lab
     }
 
-    fn new(cluster: Arc<Cluster>, shared: Option<Arc<Controller>>) -> Self {
-        static COUNT: AtomicU32 = AtomicU32::new(0);
-        let name = format!("lab{:04}", COUNT.fetch_add(1, Ordering::Relaxed));
+    /// A whole cluster whose controller is not started yet. No other test may use the name.
+    pub fn private_named(name: &str) -> Self {
+        let lab = Self::new(name.into(), cluster::borrow(), None);
+        lab.apply(&namespace(&lab.system_namespace));
+        lab
+    }
+
+    fn new(name: String, cluster: Arc<Cluster>, shared: Option<Arc<Controller>>) -> Self {
         let lab = Self {
             system_namespace: if shared.is_some() { SHARED_SYSTEM_NAMESPACE.into() } else { format!("{name}-system") },
             namespace: name,

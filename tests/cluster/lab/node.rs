@@ -42,7 +42,7 @@ impl Deref for Node {
 impl Node {
     pub fn with_davit() -> Self {
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut lab = Lab::new(CLUSTER.clone(), None);
+        let mut lab = Lab::new(super::next_name(), CLUSTER.clone(), None);
         (lab.link, lab.registry, lab.system_namespace) = (None, &REGISTRY, SHARED_SYSTEM_NAMESPACE.into());
         let node = Self { lab, _turn: turn };
         node.install_davit(&[]);
