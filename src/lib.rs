@@ -18,7 +18,6 @@ mod hash;
 mod json;
 mod limits;
 mod memory;
-mod parallel;
 mod pin;
 mod preflight;
 mod render;

@@ -1,23 +1,8 @@
-//! Tunes glibc's allocator. Call one of the `favour` functions, before any thread starts.
+//! Tunes glibc's allocator.
 #![expect(unsafe_code, reason = "glibc's settings have no safe binding")]
 
-/// For a short run on several threads, whose heaps would otherwise grow by one system call for each page.
-pub fn favour_speed() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: the calls take plain integers and a pointer to a live value, and no other thread is allocating.
-    unsafe {
-        // Each thread's heap reserves 64 MiB of address space, which `ulimit -v` may not allow.
-        let mut space = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        if libc::getrlimit(libc::RLIMIT_AS, &raw mut space) == 0 && space.rlim_cur == libc::RLIM_INFINITY {
-            libc::mallopt(libc::M_TOP_PAD, 32 << 20);
-        } else {
-            favour_size();
-        }
-    }
-}
-
-/// By default there are eight arenas for each core, which learn to keep large blocks. A burst of installs would then set
-/// the controller's size for good.
+/// Call this before any thread starts. By default glibc has eight arenas for each core and keeps large freed blocks,
+/// so one burst of installs would set the controller's size for good.
 pub fn favour_size() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: these calls take plain integers, and no other thread is allocating.

@@ -8,11 +8,21 @@ use serde_json::Value;
 use crate::catalog::Version;
 use crate::json::{items, string};
 use crate::limits::Limits;
-use crate::render::read_documents;
+use crate::render::{self, read_documents};
 use crate::source::reference_parts;
 
 const REFERENCE: &str = "/spec/source/image/ref";
 const MARK: &str = "__davit_";
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Unreadable(#[from] render::Error),
+    #[error("{path}: write {reference} on one line, without escapes")]
+    NotLiteral { path: String, reference: String },
+    #[error("{path}: a YAML anchor shares an image reference with another field; write it out in each")]
+    Shared { path: String },
+}
 
 /// One BundleDeployment's `spec.source.image`.
 pub struct Site {
@@ -23,8 +33,8 @@ pub struct Site {
 }
 
 /// The documents of a file, with each List unpacked.
-pub fn objects(path: &str, data: &[u8], limits: &Limits) -> Result<Vec<Value>, String> {
-    let documents = read_documents(path, data, limits).map_err(|error| error.to_string())?;
+pub fn objects(path: &str, data: &[u8], limits: &Limits) -> Result<Vec<Value>, render::Error> {
+    let documents = read_documents(path, data, limits)?;
     let unpack = |document: Value| {
         if string(&document["kind"]).ends_with("List") {
             items(&document["items"]).cloned().collect()
@@ -43,9 +53,9 @@ fn reference(object: &Value) -> Option<&str> {
     object.pointer(REFERENCE)?.as_str().filter(|text| is_bundle_deployment(object) && !text.is_empty())
 }
 
-/// The same text may stand in a comment or in another object. So each occurrence gets a mark with its offset, and the
-/// parser tells which mark ends up in which field.
-pub fn sites(path: &str, text: &str) -> Result<Vec<Site>, String> {
+/// Finds where each image reference is written. Its text may also occur in a comment or another object, so each
+/// occurrence is marked with its offset, and parsing the marked file shows which one is the field.
+pub fn sites(path: &str, text: &str) -> Result<Vec<Site>, Error> {
     let plain = objects(path, text.as_bytes(), &Limits::default())?;
     let is_edge = |c: Option<char>| c.is_none_or(|c| c.is_whitespace() || "\"',}]".contains(c));
     let mut ends = BTreeSet::new();
@@ -64,13 +74,15 @@ pub fn sites(path: &str, text: &str) -> Result<Vec<Site>, String> {
     };
     let found = plain.iter().zip(&marked).filter_map(|(object, twin)| {
         let wanted = reference(object)?;
-        Some(site(object, wanted, twin).ok_or_else(|| format!("{path}: write {wanted} on one line, without escapes")))
+        Some(
+            site(object, wanted, twin).ok_or_else(|| Error::NotLiteral { path: path.into(), reference: wanted.into() }),
+        )
     });
     found.collect()
 }
 
 /// The text with each site's reference replaced, if that changes nothing else that the file says.
-pub fn rewrite(path: &str, text: &str, sites: &[Site], references: &[String]) -> Result<String, String> {
+pub fn rewrite(path: &str, text: &str, sites: &[Site], references: &[String]) -> Result<String, Error> {
     let edits: BTreeMap<_, _> =
         sites.iter().zip(references).map(|(site, new)| (site.bytes.start, (site.bytes.clone(), new.clone()))).collect();
     let rewritten = splice(text, edits.into_values());
@@ -81,9 +93,7 @@ pub fn rewrite(path: &str, text: &str, sites: &[Site], references: &[String]) ->
         .zip(references)
         .for_each(|(old, new)| *old = new.as_str().into());
     if objects(path, rewritten.as_bytes(), &Limits::default())? != expected {
-        return Err(format!(
-            "{path}: a YAML anchor shares an image reference with another field; write it out in each"
-        ));
+        return Err(Error::Shared { path: path.into() });
     }
     Ok(rewritten)
 }
@@ -118,7 +128,7 @@ mod tests {
 
     const HEAD: &str = "apiVersion: core.rukpak.io/v1alpha2\r\nkind: BundleDeployment\r\n";
 
-    fn pin(text: &str) -> Result<String, String> {
+    fn pin(text: &str) -> Result<String, Error> {
         let sites = sites("f", text)?;
         rewrite("f", text, &sites, &Vec::from_iter(sites.iter().map(|site| format!("{}@d", site.reference))))
     }
@@ -137,6 +147,6 @@ mod tests {
     #[test]
     fn a_reference_that_another_field_shares_is_refused() {
         let shared = format!("{HEAD}note: &r r.io/a:1\r\nspec: {{source: {{image: {{ref: *r}}}}}}");
-        assert!(pin(&shared).unwrap_err().contains("anchor"));
+        assert_eq!(pin(&shared), Err(Error::Shared { path: "f".into() }));
     }
 }

@@ -1,6 +1,17 @@
-//! Makes text from bundles, registries and clusters fit for messages.
+//! Decodes files, and makes text from bundles, registries and clusters fit for messages.
 
+use std::borrow::Cow;
 use std::fmt::{Display, Write};
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("the text is neither UTF-8 nor UTF-16 with a byte order mark; save the file as UTF-8")]
+pub struct Malformed;
+
+/// The text of a file, without its byte order mark.
+pub fn decode(data: &[u8]) -> Result<Cow<'_, str>, Malformed> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(data);
+    if is_malformed { Err(Malformed) } else { Ok(text) }
+}
 
 /// Escapes control characters, so that foreign text cannot drive a terminal or forge a log line.
 pub fn printable(text: &str) -> String {
@@ -58,10 +69,7 @@ pub fn with_causes(error: &dyn std::error::Error) -> String {
 }
 
 pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
+    hex::encode(bytes)
 }
 
 #[cfg(test)]

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::model::{Entry, suspect};
+use super::bundle::Bundle;
+use super::model::{Catalog, Channel, Entry, Error, Package, suspect};
 use super::read::{Blob, Edges, File, Notice, Part};
-use super::{Bundle, Catalog, Channel, Error, Package};
 use crate::text::some_of;
 
 const MOST_FAULTS: usize = 100;

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Range, Requirement, Version};
+use super::range::Range;
+use super::requirement::Requirement;
+use super::version::Version;
 
 #[derive(Debug)]
 pub struct Bundle {
@@ -14,7 +16,7 @@ pub struct Bundle {
     pub provides: Vec<Arc<Api>>,
     /// Its `olm.label` properties.
     pub labels: Vec<String>,
-    /// Without those that it meets itself.
+    /// Its requirements, without those that it meets itself.
     pub requires: Vec<Requirement>,
     pub deprecation: Option<String>,
 }

@@ -2,11 +2,13 @@
 
 use std::cmp::Ordering;
 
-use super::model::{Entry, short};
-use super::{Bundle, Catalog, Channel, Error, Package, Range, Version};
+use super::bundle::Bundle;
+use super::model::{Catalog, Channel, Entry, Error, Package, short};
+use super::range::Range;
+use super::version::Version;
 use crate::text::bounded;
 
-/// What a follower asks for.
+/// The package, channel and versions that a catalog source asks for.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Follow<'a> {
     pub package: &'a str,
@@ -44,7 +46,7 @@ pub struct Choice<'a> {
     pub excluded: Option<&'a Bundle>,
     /// The catalog's record of what runs.
     pub installed: Option<&'a Bundle>,
-    /// Of the package, the channel, what runs and what is chosen. Each names its subject.
+    /// Deprecation notices of the package, the channel, the installed bundle and the chosen one.
     pub deprecations: Vec<String>,
 }
 
@@ -97,7 +99,7 @@ impl<'a> Installed<'a> {
         Self { name: Some(&bundle.name), ..self }
     }
 
-    /// With only a version to go by, this relies on the convention `package.v1.2.3`.
+    /// The installed bundle's name. If only its version is known, this relies on the convention `package.v1.2.3`.
     fn is_called(&self, name: &str) -> bool {
         let by_version = || {
             let stem = name.strip_suffix(&self.version.to_string());
@@ -107,14 +109,14 @@ impl<'a> Installed<'a> {
     }
 }
 
-/// The best and the rest in order, or why there is none.
+/// The best candidate and the others in order, or why there is none.
 type Candidates<'a> = Result<(&'a Bundle, Vec<&'a Bundle>), Step<'a>>;
 
 struct Graph<'a, 'f> {
     package: &'a Package,
     channel: &'a Channel,
     follow: &'f Follow<'f>,
-    /// For each entry. One that does not parse is no edge, as in OLM.
+    /// Each entry's skipRange. One that does not parse is no edge, as in OLM.
     skip_ranges: Vec<Option<Range>>,
 }
 

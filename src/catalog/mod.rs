@@ -12,10 +12,9 @@ mod requirement;
 pub mod tests;
 mod version;
 
-use bundle::Api;
 pub use bundle::Bundle;
 pub use graph::{Follow, Installed, Step};
-pub use model::{Catalog, Channel, Error, Package};
+pub use model::Catalog;
 pub use provider::Provider;
 pub use range::Range;
 pub use read::{File, Reader};

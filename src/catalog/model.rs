@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Bundle;
+use super::bundle::Bundle;
 use crate::text::{bounded, some_of};
 
 /// Why a package or channel cannot be followed.
@@ -20,7 +20,14 @@ impl Error {
 #[derive(Debug)]
 pub struct Catalog {
     pub(super) packages: BTreeMap<String, Result<Package, Error>>,
-    pub(super) faults: Vec<String>,
+    pub(super) faults: Vec<Fault>,
+}
+
+/// A file or document that could not be read.
+#[derive(Debug)]
+pub struct Fault {
+    pub(super) path: String,
+    pub(super) message: String,
 }
 
 #[derive(Debug)]
@@ -64,8 +71,8 @@ impl Catalog {
     }
 
     /// Files and documents that could not be read, and belong to no known package.
-    pub fn faults(&self) -> &[String] {
-        &self.faults
+    pub fn faults(&self) -> Vec<String> {
+        self.faults.iter().map(|fault| fault.message.clone()).collect()
     }
 }
 
@@ -98,9 +105,9 @@ impl Channel {
 }
 
 /// A clause that names the unreadable document which most likely held what a package lacks.
-pub(super) fn suspect(faults: &[String], package: &str) -> String {
-    let fault = faults.iter().find(|fault| fault.contains(package)).or(faults.first());
-    fault.map(|fault| format!("; it may be in what could not be read, such as {fault}")).unwrap_or_default()
+pub(super) fn suspect(faults: &[Fault], package: &str) -> String {
+    let fault = faults.iter().find(|fault| fault.path.contains(package)).or(faults.first());
+    fault.map(|fault| format!("; it may be in what could not be read, such as {}", fault.message)).unwrap_or_default()
 }
 
 pub(super) fn short(name: &str) -> String {

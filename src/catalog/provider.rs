@@ -1,6 +1,8 @@
 //! Finds the package that meets a requirement.
 
-use super::{Bundle, Catalog, Package, Requirement};
+use super::bundle::Bundle;
+use super::model::{Catalog, Package};
+use super::requirement::Requirement;
 
 #[derive(Debug)]
 pub enum Provider<'a> {

@@ -3,11 +3,11 @@
 use std::fmt;
 use std::ops::Bound::{self, Excluded, Included, Unbounded};
 
-use super::Version;
+use super::version::Version;
 use crate::text::bounded;
 
 const LONGEST: usize = 4096;
-/// Each comes before the operators that it starts with.
+/// Longer operators come first, so that `>=` is not read as `>`.
 const OPERATORS: [&str; 11] = [">=", "<=", "==", "!=", "~>", ">", "<", "=", "!", "~", "^"];
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -171,7 +171,7 @@ fn user_term(word: &str) -> Option<Term> {
         "^" => ("", numbers.iter().position(|number| *number != 0).map_or(given, |first| first + 1)),
         "~" | "~>" => ("", given.min(2)),
         _ if given == 3 => return Term::exactly(low).compared(operator),
-        // Whoever stays below 2 does not want 2.0.0-rc.1.
+        // `<2` also excludes the prereleases of 2.0.0.
         "<" => return Term::exactly(low.lowest_prerelease()).compared(operator),
         _ => (operator, given),
     };

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use super::console::{Fallible, Outcome, print, report};
 use super::output::{during, table};
 use super::registry::RegistryArgs;
-use super::{Fallible, Outcome};
 use crate::catalog::{Bundle, Catalog, Follow, Installed, Range, Step, Version};
 use crate::limits::{CatalogLimits, Limits};
 use crate::source::Sources;
@@ -59,8 +59,8 @@ pub async fn run(command: Command) -> Outcome {
         Command::List(image) => (list(&*read(&image).await?), Ok(())),
         Command::Show(args) => show(&*read(&args.image).await?, &args)?,
     };
-    super::print(&table(&listing.rows))?;
-    listing.notes.iter().for_each(|note| super::report(note));
+    print(&table(&listing.rows))?;
+    listing.notes.iter().for_each(|note| report(note));
     outcome
 }
 
@@ -72,7 +72,7 @@ async fn read(Image { reference, registry, limits }: &Image) -> Fallible<Arc<Cat
 
 fn list(catalog: &Catalog) -> Listing {
     let mut rows = vec![["PACKAGE", "CHANNEL", "HEAD", "NOTES"].map(String::from)];
-    let mut faults = catalog.faults().to_vec();
+    let mut faults = catalog.faults();
     for (_, package) in catalog.packages() {
         let Ok(package) = package.inspect_err(|error| faults.push(error.to_string())) else { continue };
         for (name, channel) in package.channels() {
@@ -86,7 +86,7 @@ fn list(catalog: &Catalog) -> Listing {
     Listing { rows, notes: faults.iter().map(|fault| format!("warning: {fault}")).collect() }
 }
 
-/// What there is of a path is listed even if it leads nowhere.
+/// An upgrade path that ends before the channel's head is still listed.
 fn show(catalog: &Catalog, args: &Show) -> Fallible<(Listing, Outcome)> {
     let (channel, version) = (args.channel.as_deref(), args.version.as_ref());
     let follow = Follow { package: &args.package, channel, version, starting_version: None };

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use serde_json::Value;
 
-use super::Fallible;
+use super::console::Fallible;
 use crate::api::{Spec, crd};
 use crate::json::{items, members, string};
 use crate::limits::Limits;

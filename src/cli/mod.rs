@@ -3,6 +3,7 @@
 mod approve;
 mod catalog;
 mod cluster;
+mod console;
 mod controller;
 mod crds;
 mod diff;
@@ -22,15 +23,15 @@ mod switches;
 mod uninstall;
 mod wait;
 
-use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::text;
+use console::{Differs, Fallible, Outcome, deliver, print, report, say, warn};
 
-type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
-type Outcome = Fallible<()>;
+/// The stack that a thread needs to recurse through the most deeply nested value.
+const STACK_BYTES: usize = 8 << 20;
 
 /// Keeps a Kubernetes cluster converged on bundles of manifests
 #[derive(Parser)]
@@ -78,18 +79,13 @@ enum Command {
     },
 }
 
-/// Not a failure, but an answer that scripts read from the exit code.
-#[derive(Debug, thiserror::Error)]
-#[error("there are differences")]
-struct Differs;
-
 /// Runs the command named by the process's arguments.
 pub fn run() -> ExitCode {
     let program = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
     let name = if program.ends_with("kubectl-davit") { "kubectl davit" } else { "davit" };
     let command = Command::from_arg_matches(&Command::command().bin_name(name).get_matches())
         .unwrap_or_else(|error| error.exit());
-    // As with kubectl diff, 1 is taken.
+    // These commands exit with 1 when something differs, as kubectl diff does.
     let failure = if matches!(command, Command::Diff(_) | Command::Pin(_)) { 2 } else { 1 };
     match execute(command) {
         Ok(()) => ExitCode::SUCCESS,
@@ -102,14 +98,8 @@ pub fn run() -> ExitCode {
 }
 
 fn execute(command: Command) -> Outcome {
-    match command {
-        Command::Render(_) | Command::Rbac(_) | Command::Diff(_) => crate::memory::favour_speed(),
-        _ => crate::memory::favour_size(),
-    }
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .enable_all()
-        .thread_stack_size(crate::parallel::STACK_BYTES)
-        .build()?;
+    crate::memory::favour_size();
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
     let work: std::pin::Pin<Box<dyn Future<Output = Outcome>>> = match command {
         Command::Status(args) => Box::pin(status::run(args)),
         Command::Install(args) => Box::pin(install::run(args)),
@@ -139,33 +129,6 @@ fn completions(shell: clap_complete::Shell) -> Outcome {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Command::command(), "davit", &mut script);
     print(&String::from_utf8_lossy(&script))
-}
-
-/// Writes to standard output. A reader that has gone away is no error.
-fn print(text: &str) -> Outcome {
-    deliver(text).map(drop)
-}
-
-/// As [`print`], and tells whether anyone still reads.
-fn deliver(text: &str) -> Fallible<bool> {
-    match std::io::stdout().lock().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        outcome => Ok(outcome.is_ok()),
-    }
-}
-
-/// Writes one line to standard output.
-fn say(line: &str) -> Outcome {
-    print(&(text::printable(line) + "\n"))
-}
-
-/// Writes one line to standard error.
-fn report(line: &str) {
-    let _ = writeln!(std::io::stderr(), "{}", text::printable(line));
-}
-
-fn warn(line: &str) {
-    report(&format!("warning: {line}"));
 }
 
 #[cfg(test)]

@@ -1,15 +1,19 @@
 //! Colour, tables and progress. All text passes through [`text::printable`] here.
 
-use std::io::{IsTerminal, Write};
-use std::time::{Duration, Instant};
+use std::io::IsTerminal;
+use std::time::Duration;
 
+use anstream::{AutoStream, ColorChoice};
+use anstyle::{AnsiColor, Style};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
 
+use super::console::report;
 use crate::render::to_yaml;
 use crate::text;
 
 const TICK: Duration = Duration::from_millis(250);
-/// Shorter work is not worth a word.
+/// Work that ends sooner shows no progress.
 const QUIET: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -34,13 +38,27 @@ impl Data {
 
 #[derive(Clone, Copy)]
 pub enum Tone {
-    Plain = 0,
-    Bold = 1,
-    Faint = 2,
-    Red = 31,
-    Green = 32,
-    Yellow = 33,
-    Cyan = 36,
+    Plain,
+    Bold,
+    Faint,
+    Red,
+    Green,
+    Yellow,
+    Cyan,
+}
+
+impl Tone {
+    fn style(self) -> Style {
+        match self {
+            Self::Plain => Style::new(),
+            Self::Bold => Style::new().bold(),
+            Self::Faint => Style::new().dimmed(),
+            Self::Red => AnsiColor::Red.on_default(),
+            Self::Green => AnsiColor::Green.on_default(),
+            Self::Yellow => AnsiColor::Yellow.on_default(),
+            Self::Cyan => AnsiColor::Cyan.on_default(),
+        }
+    }
 }
 
 pub fn is_screen(stream: &impl IsTerminal) -> bool {
@@ -55,14 +73,12 @@ pub struct Page {
 
 impl Page {
     pub fn new() -> Self {
-        let refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-        Self { text: String::new(), coloured: is_screen(&std::io::stdout()) && !refused }
+        Self { text: String::new(), coloured: AutoStream::choice(&std::io::stdout()) != ColorChoice::Never }
     }
 
     pub fn part(&mut self, tone: Tone, part: &str) -> &mut Self {
-        let part = text::printable(part);
-        self.text +=
-            &if self.coloured && tone as u8 != 0 { format!("\x1b[{}m{part}\x1b[0m", tone as u8) } else { part };
+        let style = if self.coloured { tone.style() } else { Style::new() };
+        self.text += &format!("{style}{}{style:#}", text::printable(part));
         self
     }
 
@@ -106,34 +122,20 @@ pub fn age(timestamp: &str, now: jiff::Timestamp) -> String {
 }
 
 /// On standard error: one line that is redrawn on a terminal, and elsewhere a line for each new activity.
-pub struct Progress {
-    began: Instant,
-    last: Option<String>,
-    on_screen: bool,
-}
+pub struct Progress(ProgressBar);
 
 impl Progress {
     pub fn new() -> Self {
-        Self { began: Instant::now(), last: None, on_screen: is_screen(&std::io::stderr()) }
+        let style = ProgressStyle::with_template("[{elapsed}] {wide_msg}").expect("the template is valid");
+        Self(ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear))
     }
 
     pub fn show(&mut self, activity: &str) {
-        if self.on_screen {
-            // Wrapping is off meanwhile, since only one row can be redrawn.
-            let line = format!("[{}s] {}", self.began.elapsed().as_secs(), text::bounded(activity, 300));
-            let _ = std::io::stderr().write_all(format!("\r\x1b[K\x1b[?7l{line}\x1b[?7h").as_bytes());
-        } else if self.last.as_deref() != Some(activity) {
-            super::report(activity);
+        let message = text::printable(activity);
+        if self.0.is_hidden() && self.0.message() != message {
+            report(&message);
         }
-        self.last = Some(activity.into());
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if self.on_screen && self.last.is_some() {
-            let _ = write!(std::io::stderr(), "\r\x1b[K");
-        }
+        self.0.set_message(message);
     }
 }
 
@@ -146,5 +148,21 @@ pub async fn during<T>(activity: &str, work: impl Future<Output = T>) -> T {
             Err(_) => progress.show(activity),
         }
         pause = TICK;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_coloured_page_has_escape_codes_and_only_its_own() {
+        let text = |coloured| {
+            let mut page = Page { text: String::new(), coloured };
+            page.part(Tone::Red, "a\x1b[2J").line(Tone::Plain, "b");
+            page.text
+        };
+        assert_eq!(text(true), "\x1b[31ma\\u{1b}[2J\x1b[0mb\n");
+        assert_eq!(text(false), "a\\u{1b}[2Jb\n");
     }
 }

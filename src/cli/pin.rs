@@ -4,8 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::console::{Differs, Fallible, Outcome, say, warn};
+use super::manifest;
 use super::output::during;
-use super::{Differs, Fallible, Outcome, manifest, say};
 use crate::api::RegistryOptions;
 use crate::catalog::Range;
 use crate::limits::Limits;
@@ -42,9 +43,9 @@ pub async fn run(args: Args) -> Outcome {
             if next != reference {
                 lines.push(format!("{shown}: {name}: {reference} → {next}"));
             } else if is_template(reference) {
-                super::warn(&format!("{shown}: {name}: {reference} is a template, and is left alone"));
+                warn(&format!("{shown}: {name}: {reference} is a template, and is left alone"));
             } else if site.image["version"].is_string() {
-                super::warn(&format!("{shown}: {name} follows source.image.version, and is left alone"));
+                warn(&format!("{shown}: {name} follows source.image.version, and is left alone"));
             } else if !source::is_pinned(next) {
                 lines.push(format!("{shown}: {name}: {reference} is not pinned; run: davit pin {shown}"));
             }
@@ -87,15 +88,16 @@ fn files(paths: &[PathBuf]) -> Fallible<BTreeSet<PathBuf>> {
     Ok(files)
 }
 
+/// The file's text with its byte order mark, so that a rewrite changes no other byte. `None` if it has nothing to pin.
 fn read(path: &Path) -> Fallible<Option<(String, Vec<Site>)>> {
     let (shown, data) = (path.display().to_string(), manifest::bytes(path)?);
-    if !String::from_utf8_lossy(&data).replace('\0', "").contains("BundleDeployment") {
+    if !encoding_rs::UTF_8.decode(&data).0.contains("BundleDeployment") {
         return Ok(None);
     }
     let text = String::from_utf8(data).map_err(|_| format!("{shown} is not UTF-8; save it as that"))?;
     match pin::sites(&shown, &text) {
-        Err(_) if text.contains("{{") => {
-            super::warn(&format!("{shown} is a template, and is left alone"));
+        Err(pin::Error::Unreadable(_)) if text.contains("{{") => {
+            warn(&format!("{shown} is a template, and is left alone"));
             Ok(None)
         }
         sites => Ok(Some((text, sites?))),
@@ -132,7 +134,7 @@ async fn next(args: &Args, sources: &Sources, Site { image, reference, .. }: &Si
     Ok(pin::pinned(&tagged, &sources.resolve_image(&tagged, &access).await?))
 }
 
-/// A crash leaves the old file or the new one.
+/// Writes by renaming, so that a crash leaves the old file or the new one.
 fn replace(path: &Path, text: &str) -> std::io::Result<()> {
     let path = fs::canonicalize(path)?;
     let draft = path.with_file_name(format!(".davit-{:016x}", fastrand::u64(..)));

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::console::{Outcome, print, warn};
 use super::registry::RegistryArgs;
 use crate::limits::Limits;
 use crate::render::{self, Format};
@@ -24,15 +25,15 @@ pub struct Args {
     limits: Limits,
 }
 
-pub async fn run(args: Args) -> super::Outcome {
+pub async fn run(args: Args) -> Outcome {
     let files = source::read_folder(&args.folder, &args.limits)?;
     for warning in render::check(&files, args.format, &args.limits)? {
-        super::warn(&warning);
+        warn(&warning);
     }
     let access = args.registry.access(&args.reference)?;
     let (sources, activity) = (Sources::new(args.limits), format!("pushing {}", args.reference));
     let pinned = super::output::during(&activity, sources.push_image(&files, &args.reference, &access)).await?;
-    super::print(&format!("{pinned}\n"))
+    print(&format!("{pinned}\n"))
 }
 
 #[cfg(test)]

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Fallible;
 use super::cluster::ClusterArgs;
+use super::console::{Fallible, Outcome, warn};
 use super::manifest::{self, Manifest};
 use super::output::during;
 use super::registry::RegistryArgs;
@@ -15,7 +15,6 @@ use crate::api::Spec;
 use crate::cluster::Client;
 use crate::controller::preview::Preview;
 use crate::limits::Limits;
-use crate::parallel;
 use crate::preflight::least::Shipped;
 use crate::render::{self, Format, Options};
 use crate::source::{self, Files, Sources};
@@ -80,7 +79,7 @@ pub struct Bundle {
 
 impl Rendering {
     /// A BundleDeployment says all this itself.
-    pub fn refuse_for_a_spec(&self) -> super::Outcome {
+    pub fn refuse_for_a_spec(&self) -> Outcome {
         let named = self.namespace.is_some() || self.create_namespace || self.name.is_some() || self.format.is_some();
         let files = self.deployment_config.is_some() || self.patches.is_some() || self.images.is_some();
         let chart = !self.values.is_empty() || self.kube_version.is_some() || !self.api_versions.is_empty();
@@ -121,12 +120,11 @@ impl Rendering {
             cluster: render::Capabilities { version: self.kube_version.clone(), apis: self.api_versions.clone() },
             patches: list(self.patches.as_deref(), &self.limits)?,
             images: list(self.images.as_deref(), &self.limits)?,
-            threads: parallel::threads(),
         };
         let files = during(&format!("reading {bundle}"), fetch(bundle, self)).await?;
         let files = files.within(self.directory.as_deref().unwrap_or_default())?;
         let rendered = render::render(&files, &options, &self.limits)?;
-        rendered.warnings.iter().for_each(|warning| super::warn(warning));
+        rendered.warnings.iter().for_each(|warning| warn(warning));
         let ship = |object: render::Object| Shipped { key: object.key, body: object.body, if_absent: object.if_absent };
         let objects = rendered.objects.into_iter().map(ship).collect();
         Ok(vec![Bundle { objects, namespace: options.namespace, spec: None, secrets: Vec::new() }])
@@ -141,7 +139,7 @@ impl Rendering {
         for Manifest { name, object, spec } in manifests {
             let rendered = during(&format!("reading the bundle of {name}"), preview.render(&object)).await;
             let (objects, facts) = rendered.map_err(|error| format!("BundleDeployment {name}: {error}"))?;
-            facts.warnings.iter().for_each(|warning| super::warn(warning));
+            facts.warnings.iter().for_each(|warning| warn(warning));
             bundles.push(Bundle {
                 objects,
                 namespace: spec.install_namespace.clone(),

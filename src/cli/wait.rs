@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use super::Outcome;
 use super::cluster::Deployed;
+use super::console::{Fallible, Outcome, say};
 use super::output::Progress;
 use crate::api::{HoldReason, condition};
 use crate::cluster::Client;
 
 const POLL: Duration = Duration::from_millis(300);
-/// A short outage of the API server ends no wait.
+/// Polls that may fail in a row, so that a short outage of the API server does not end the wait.
 const FAILED_POLLS: u32 = 5;
 
 #[derive(clap::Args)]
@@ -45,7 +45,7 @@ impl Wait {
         &self,
         client: &Client,
         name: &str,
-        ending: impl Fn(Option<&Deployed>) -> Option<super::Fallible<String>>,
+        ending: impl Fn(Option<&Deployed>) -> Option<Fallible<String>>,
     ) -> Outcome {
         if self.no_wait {
             return Ok(());
@@ -63,7 +63,7 @@ impl Wait {
             failures = 0;
             if let Some(ending) = ending(found.as_ref()) {
                 drop(progress);
-                return super::say(&ending?);
+                return say(&ending?);
             }
             let Some(found) = found else { continue };
             if let Some(obstacle) = obstacle(&found) {
@@ -85,7 +85,7 @@ fn activity(found: &Deployed) -> String {
     }
 }
 
-/// What no waiting will remove.
+/// Why the BundleDeployment cannot go on without a person, if that is so.
 fn obstacle(found: &Deployed) -> Option<String> {
     let name = &found.name;
     if found.object["spec"]["suspend"] == true && found.is_observed() && !found.is_deleting() {

@@ -4,7 +4,10 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
-use super::{Error, Object, Options, scope, validate};
+use super::object::Object;
+use super::options::Options;
+use super::report::Error;
+use super::{scope, validate};
 use crate::api::kinds::NAMESPACE;
 use crate::api::{ObjectKey, names};
 

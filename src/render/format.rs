@@ -38,7 +38,8 @@ impl Format {
     }
 }
 
-/// Plain bundles may have the annotations too, so they count only beside a ClusterServiceVersion, or all alone.
+/// Plain bundles may have metadata/annotations.yaml too, so it counts only if there is a ClusterServiceVersion, or
+/// nothing but metadata/.
 fn is_operator(files: &Files) -> bool {
     let mentions = |data: &[u8], word: &str| memchr::memmem::find(data, word.as_bytes()).is_some();
     let has_csv =

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::report::quoted;
-use super::{Error, Object};
+use super::object::Object;
+use super::report::{Error, quoted};
 use crate::api::ImageRule;
 use crate::api::kinds::CRD;
 use crate::json::string;

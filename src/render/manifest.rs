@@ -2,8 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::Error;
-use super::report::{Warnings, place};
+use super::report::{Error, Warnings, place};
 use super::yaml::{Reader, type_name};
 use crate::limits::Limits;
 
@@ -28,21 +27,12 @@ impl Collector {
         Self { reader: Reader::new(limits), found: Found { manifests: Vec::new(), most: limits.max_objects } }
     }
 
-    /// For one of `count` collectors that share the bundle's memory.
-    pub fn one_of(count: usize, limits: &Limits) -> Self {
-        Self { reader: Reader::one_of(count, limits), ..Self::new(limits) }
-    }
-
     pub fn add(&mut self, path: &str, data: &[u8], warnings: &mut Warnings) -> Result<(), Error> {
         self.reader.read(path, data, warnings, |document| {
             let mut item_lines = document.item_lines.into_iter();
             let mut item_origins = std::iter::from_fn(|| item_lines.next().map(|line| place(path, line)));
             self.found.add(document.value, place(path, document.line), &mut item_origins)
         })
-    }
-
-    pub fn take_manifests(&mut self) -> Vec<Manifest> {
-        std::mem::take(&mut self.found.manifests)
     }
 
     pub fn into_manifests(self) -> Vec<Manifest> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::Error;
+use super::report::Error;
 use crate::api::names;
 
 const LONGEST: usize = 2048;

@@ -5,15 +5,17 @@
 mod clean;
 mod finish;
 mod format;
-mod gather;
 mod helm;
 mod images;
 mod kustomize;
 mod manifest;
 mod manual;
+mod merge_keys;
+mod object;
 mod operator;
 mod options;
 mod patch;
+mod paths;
 mod plain;
 mod program;
 mod registry;
@@ -27,41 +29,17 @@ mod yaml;
 
 use serde_json::Value;
 
-use crate::api::ObjectKey;
 use crate::api::kinds::SECRET;
 use crate::limits::Limits;
 use crate::source::Files;
 
 pub use crate::catalog::Requirement;
 pub use format::Format;
-pub use helm::{Capabilities, Hook, Moment, SecretValues};
+pub use object::{Hook, Moment, Object};
 pub use operator::{Certificate, Operator};
-pub use options::Options;
+pub use options::{Capabilities, Options, SecretValues};
 pub use report::Error;
-pub use yaml::{decode_base64, to_yaml};
-
-#[derive(Clone, Debug)]
-pub struct Object {
-    pub key: ObjectKey,
-    /// The API version without its group.
-    pub version: String,
-    pub body: Value,
-    /// Where the bundle defines it, such as `manifests/a.yaml:12`.
-    pub origin: String,
-    /// To be created if missing, and otherwise left as it is.
-    pub if_absent: bool,
-    /// To be skipped while the cluster does not serve its kind.
-    pub optional: bool,
-    pub hook: Option<Hook>,
-    /// JSON pointers to what a chart makes up on each run, such as a password.
-    pub generated: Vec<String>,
-}
-
-impl Object {
-    pub fn new(key: ObjectKey, version: String, body: Value, origin: String) -> Self {
-        Self { key, version, body, origin, if_absent: false, optional: false, hook: None, generated: Vec::new() }
-    }
-}
+pub use yaml::{decode_base64, read_documents, read_value, to_yaml};
 
 #[derive(Debug)]
 pub struct Rendered {
@@ -93,7 +71,7 @@ pub fn render(files: &Files, options: &Options, limits: &Limits) -> Result<Rende
     let (objects, version) = match format {
         Format::Plain | Format::Kustomize => {
             let objects = if format == Format::Plain {
-                plain::read(files, options.threads, limits, &mut warnings)?
+                plain::read(files, limits, &mut warnings)?
             } else {
                 kustomize::read(files, limits, &mut warnings)?
             };
@@ -152,7 +130,7 @@ fn complete(
     limits: &Limits,
     warnings: &mut report::Warnings,
 ) -> Result<Vec<Object>, Error> {
-    // A patch's target, and a hook's twin, are found by the namespace that they end up in.
+    // Patches, and hooks that repeat another object, are matched by their final namespace.
     if !options.patches.is_empty() || format == Format::Helm {
         finish::place(&mut objects, &options.namespace)?;
     }
@@ -166,7 +144,8 @@ fn complete(
     Ok(objects)
 }
 
-/// The warnings of a bundle that renders for some installer. Namespaces and values are the installer's choice.
+/// Checks a bundle before it is pushed, and returns its warnings. A failure that other watch namespaces or values
+/// could mend is no error.
 pub fn check(files: &Files, format: Option<Format>, limits: &Limits) -> Result<Vec<String>, Error> {
     let watching = |names: &[&str]| {
         let watch_namespaces = (!names.is_empty()).then(|| names.iter().map(ToString::to_string).collect());
@@ -186,24 +165,4 @@ pub fn check(files: &Files, format: Option<Format>, limits: &Limits) -> Result<V
         }
         (Err(error), _) => Err(error),
     }
-}
-
-/// Reads every document of a file, as kubectl would.
-pub fn read_documents(path: &str, data: &[u8], limits: &Limits) -> Result<Vec<Value>, Error> {
-    yaml::Reader::new(limits).values(path, data, &mut report::Warnings::default())
-}
-
-/// Reads a file of settings: one document of YAML or JSON, or null if it is empty.
-pub fn read_value(path: &str, data: &[u8], limits: &Limits) -> Result<Value, Error> {
-    let mut value = Value::Null;
-    yaml::Reader::new(limits).read(
-        path,
-        data,
-        &mut report::Warnings::default(),
-        |document| match std::mem::replace(&mut value, document.value) {
-            Value::Null => Ok(()),
-            _ => Err(Error::at(&report::place(path, document.line), "the file must hold only one document")),
-        },
-    )?;
-    Ok(value)
 }

@@ -13,7 +13,7 @@ pub struct Operator {
     pub name: String,
     /// Its OperatorCondition.
     pub condition: ObjectKey,
-    /// Without those that the bundle itself meets.
+    /// Its requirements, without those that the bundle itself meets.
     pub requirements: Vec<Requirement>,
     pub certificates: Vec<Certificate>,
     /// Its `olm.label` properties, which meet another operator's `Requirement::Label`.

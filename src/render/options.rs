@@ -1,9 +1,11 @@
 //! The inputs of rendering, besides the files.
 
+use std::fmt;
+
 use serde_json::{Value, json};
 
+use super::format::Format;
 use super::report::Warnings;
-use super::{Capabilities, Format, SecretValues};
 use crate::api::{ImageRule, Patch};
 
 #[derive(Clone, Debug, Default)]
@@ -27,12 +29,32 @@ pub struct Options {
     pub cluster: Capabilities,
     pub patches: Vec<Patch>,
     pub images: Vec<ImageRule>,
-    /// How many files may be read at a time. The controller leaves it unset, and works on many bundles instead.
-    pub threads: usize,
+}
+
+/// What a chart may ask about the cluster. Helm has defaults for what is empty.
+#[derive(Clone, Debug, Default)]
+pub struct Capabilities {
+    pub version: Option<String>,
+    /// Such as `apps/v1` and `apps/v1/Deployment`.
+    pub apis: Vec<String>,
+}
+
+/// A file of values that no message may show.
+#[derive(Clone)]
+pub struct SecretValues {
+    /// Where it comes from, for messages.
+    pub place: String,
+    pub yaml: Vec<u8>,
+}
+
+impl fmt::Debug for SecretValues {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.place)
+    }
 }
 
 impl Options {
-    /// The settings that are set, as the parts of a hash. One that is added later changes no earlier hash.
+    /// The settings as parts of a revision's id. Unset ones are left out, so that adding a setting changes no id.
     pub fn settings(&self) -> Vec<String> {
         let mut parts = Vec::from_iter(self.create_namespace.then(|| "createNamespace".to_owned()));
         let unless_empty = |list: Value| if list == json!([]) { Value::Null } else { list };

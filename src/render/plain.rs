@@ -1,8 +1,9 @@
 //! The plain format: files of manifests.
 
-use super::manifest::Manifest;
-use super::report::Warnings;
-use super::{Error, Object, gather, removed, validate};
+use super::manifest::{Collector, Manifest};
+use super::object::Object;
+use super::report::{Error, Warnings};
+use super::{removed, validate};
 use crate::limits::Limits;
 use crate::source::Files;
 
@@ -24,8 +25,8 @@ const COMPANIONS: [&str; 10] = [
     "makefile",
 ];
 
-pub fn read(files: &Files, threads: usize, limits: &Limits, warnings: &mut Warnings) -> Result<Vec<Object>, Error> {
-    identify(manifests(files, threads, limits, warnings)?, warnings)
+pub fn read(files: &Files, limits: &Limits, warnings: &mut Warnings) -> Result<Vec<Object>, Error> {
+    identify(manifests(files, limits, warnings)?, warnings)
 }
 
 pub fn identify(manifests: Vec<Manifest>, warnings: &mut Warnings) -> Result<Vec<Object>, Error> {
@@ -41,17 +42,17 @@ pub fn identify(manifests: Vec<Manifest>, warnings: &mut Warnings) -> Result<Vec
 }
 
 /// Reads every file not known to be something else: skipping one by mistake would prune its objects.
-fn manifests(files: &Files, threads: usize, limits: &Limits, warnings: &mut Warnings) -> Result<Vec<Manifest>, Error> {
+fn manifests(files: &Files, limits: &Limits, warnings: &mut Warnings) -> Result<Vec<Manifest>, Error> {
     let folder = if files.iter().any(|(path, _)| path.starts_with(FOLDER)) { FOLDER } else { "" };
-    let mut wanted = Vec::new();
+    let mut collector = Collector::new(limits);
     for (path, data) in files.iter().filter(|(path, _)| path.starts_with(folder) && !is_hidden(path)) {
         if !is_companion(path) {
-            wanted.push((path, &data[..]));
+            collector.add(path, data, warnings).map_err(|error| advise(path, error))?;
         } else if data.starts_with(b"apiVersion:") || data.starts_with(b"---\napiVersion:") {
             warnings.add(path, "skipped because of its name; if it is a manifest, end its name in .yaml");
         }
     }
-    let manifests = gather::manifests(&wanted, threads, limits, warnings, advise)?;
+    let manifests = collector.into_manifests();
     if manifests.is_empty() {
         let place = if folder.is_empty() { "its root, and it has no manifests/" } else { folder };
         return Err(Error::new(format_args!("the bundle has no objects in {place}; add at least one manifest")));

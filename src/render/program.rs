@@ -8,8 +8,7 @@ use std::{fs, thread};
 
 use tempfile::TempDir;
 
-use super::Error;
-use super::report::quoted;
+use super::report::{Error, quoted};
 use crate::limits::Limits;
 
 const COMPLAINT_BYTES: u64 = 64 << 10;
@@ -26,8 +25,12 @@ pub struct Program {
     limits: Limits,
 }
 
-/// What a program printed, or its complaint if it failed.
-pub type Answer = Result<Vec<u8>, String>;
+/// How a program ended, if it kept within its limits.
+pub enum Answer {
+    Output(Vec<u8>),
+    /// It failed, and this is its error on one line.
+    Complaint(String),
+}
 
 impl Program {
     pub fn with_files<'a>(
@@ -60,7 +63,7 @@ impl Program {
         let broken = |error: io::Error| Error::of_program(format_args!("cannot run {name}: {error}"));
         let mut command = Command::new(&self.path);
         command.args(args).current_dir(home).env_clear().env("HOME", home).env("TMPDIR", home);
-        // Each thread's stack counts as memory.
+        // Fewer threads, since each one's stack counts against the memory limit.
         command.env("GOMAXPROCS", "2");
         let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = piped.spawn().map_err(broken)?;
@@ -98,7 +101,7 @@ impl Program {
             return Err(Error::new(format_args!("{name} printed more than {mib} MiB; raise --max-bundle-mib")));
         }
         if status.success() {
-            return Ok(Ok(output));
+            return Ok(Answer::Output(output));
         }
         let complaint = self.tidy(&complaint.join().ok().flatten().unwrap_or_default(), status);
         if is_swollen || (complaint.contains("fatal error: ") && complaint.contains(" memory")) {
@@ -107,10 +110,10 @@ impl Program {
                 memory >> 20
             )));
         }
-        Ok(Err(complaint))
+        Ok(Answer::Complaint(complaint))
     }
 
-    /// One line that is the same on each run.
+    /// The program's error on one line, without its warnings or the temporary folder's name, which differs on each run.
     fn tidy(&self, complaint: &[u8], status: ExitStatus) -> String {
         let text = String::from_utf8_lossy(complaint);
         let warnings = text.split_inclusive('\n').take_while(|line| !line.starts_with("Error: "));
@@ -123,7 +126,7 @@ impl Program {
     }
 }
 
-/// Zero where the system does not tell.
+/// A process's anonymous memory, or zero where there is no /proc.
 fn resident_bytes(process: u32) -> u64 {
     let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
     let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::Object;
+use super::object::Object;
 use crate::api::GroupKind;
 use crate::api::kinds::CRD;
 

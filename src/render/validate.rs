@@ -3,9 +3,9 @@
 use serde_json::{Map, Value};
 
 use super::manifest::Manifest;
-use super::report::{Warnings, quoted};
+use super::object::Object;
+use super::report::{Error, Warnings, quoted};
 use super::yaml::type_name;
-use super::{Error, Object};
 use crate::api::kinds::SECRET;
 use crate::api::{ObjectKey, names};
 

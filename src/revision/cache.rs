@@ -1,45 +1,37 @@
-//! The stored parts that were used last, within a fixed size.
-
-use std::collections::HashMap;
+//! Recently used parts of stored revisions, within a fixed size.
 
 use bytes::Bytes;
+use quick_cache::{Weighter, unsync};
 
-const MOST_BYTES: usize = 12 << 20;
+const MOST_BYTES: u64 = 12 << 20;
 
-#[derive(Default)]
-pub struct Cache {
-    parts: HashMap<String, (u64, Bytes)>,
-    bytes: usize,
-    clock: u64,
+pub struct Cache(unsync::Cache<String, Bytes, BySize>);
+
+struct BySize;
+
+impl Weighter<String, Bytes> for BySize {
+    fn weight(&self, name: &String, part: &Bytes) -> u64 {
+        (name.len() + part.len()) as u64
+    }
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self(unsync::Cache::with_weighter(MOST_BYTES, BySize))
+    }
 }
 
 impl Cache {
     pub fn get(&mut self, name: &str) -> Option<Bytes> {
-        let (used, part) = self.parts.get_mut(name)?;
-        self.clock += 1;
-        *used = self.clock;
-        Some(part.clone())
+        self.0.get(name).cloned()
     }
 
     pub fn put(&mut self, name: String, part: Bytes) {
-        self.remove(&name);
-        self.clock += 1;
-        self.bytes += part.len();
-        self.parts.insert(name, (self.clock, part));
-        if self.bytes > MOST_BYTES {
-            let mut by_age: Vec<_> = self.parts.iter().map(|(name, (used, _))| (*used, name.clone())).collect();
-            by_age.sort();
-            // Making some room saves sorting again for the next part.
-            for (_, name) in by_age {
-                if self.bytes > MOST_BYTES / 8 * 7 {
-                    self.remove(&name);
-                }
-            }
-        }
+        self.0.insert(name, part);
     }
 
     pub fn remove(&mut self, name: &str) {
-        self.bytes -= self.parts.remove(name).map_or(0, |(_, part)| part.len());
+        self.0.remove(name);
     }
 }
 
@@ -48,12 +40,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_least_recently_used_part_goes() {
-        let (mut cache, part) = (Cache::default(), Bytes::from(vec![0; MOST_BYTES / 3 + 1]));
-        cache.put("a".into(), part.clone());
-        cache.put("b".into(), part.clone());
-        cache.get("a");
-        cache.put("c".into(), part);
-        assert_eq!(["a", "b", "c"].map(|name| cache.get(name).is_some()), [true, false, true]);
+    fn a_full_cache_takes_new_parts_and_keeps_its_bound() {
+        let (mut cache, part) = (Cache::default(), Bytes::from(vec![0; 1 << 20]));
+        let names = Vec::from_iter((0..40).map(|index| format!("part-{index}")));
+        for name in &names {
+            cache.put(name.clone(), part.clone());
+            assert!(cache.get(name).is_some(), "{name}");
+        }
+        assert_eq!(names.iter().filter_map(|name| cache.get(name)).count(), 11);
+        cache.remove("part-39");
+        assert_eq!(cache.get("part-39"), None);
     }
 }

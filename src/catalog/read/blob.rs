@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::catalog::{Api, Bundle, Requirement, Version};
+use crate::catalog::bundle::{Api, Bundle};
+use crate::catalog::requirement::Requirement;
+use crate::catalog::version::Version;
 
 /// Names and images end up in a status, whose size is bounded.
 const LONGEST_NAME: usize = 253;
@@ -151,12 +153,12 @@ fn package_range(value: &Value) -> Option<Requirement> {
     Some(Requirement::Package { name, range: text(value, "versionRange")? })
 }
 
-/// A requirement that is not understood must not vanish.
+/// Keeps a requirement that is not understood as a constraint, so that it is still reported.
 fn or_opaque(understood: Option<Requirement>, value: &Value) -> Requirement {
     understood.unwrap_or_else(|| Requirement::Constraint(value.to_string()))
 }
 
-/// Takes apart what plain requirements can express.
+/// Splits a constraint into simple requirements, as far as those can express it.
 fn constraint(value: &Value, requires: &mut Vec<Requirement>) {
     match value["all"]["constraints"].as_array() {
         Some(parts) => parts.iter().for_each(|part| constraint(part, requires)),

@@ -5,28 +5,34 @@ mod prune;
 mod split;
 
 use std::collections::HashSet;
-use std::io::{self, BufRead};
+use std::io::{self, BufRead, BufReader};
 use std::sync::Arc;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 pub use blob::{Blob, Edges, Notice, Part};
 use split::{Document, Documents};
 
-use super::Api;
+use super::bundle::Api;
+use super::model::Fault;
 use crate::text::bounded;
 
-/// A file that is no part of a catalog can be wrong on every line.
+/// Faults kept for each file, since a stray file can be wrong on every line.
 const MOST_FAULTS: usize = 3;
 
 /// What one file adds to a catalog.
 #[derive(Debug, Default)]
 pub struct File {
     pub(super) blobs: Vec<Blob>,
-    pub(super) faults: Vec<String>,
+    pub(super) faults: Vec<Fault>,
 }
 
 impl File {
     pub fn unreadable(path: &str, why: &str) -> Self {
-        Self { blobs: Vec::new(), faults: vec![format!("{}: {why}", bounded(path, 200))] }
+        Self {
+            blobs: Vec::new(),
+            faults: vec![Fault { path: bounded(path, 200), message: format!("{}: {why}", bounded(path, 200)) }],
+        }
     }
 }
 
@@ -45,7 +51,8 @@ impl Reader {
         input: impl BufRead,
         mut keep: impl FnMut(usize) -> io::Result<()>,
     ) -> io::Result<File> {
-        let (mut file, mut documents) = (File::default(), Documents::new(input)?);
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+        let (mut file, mut documents) = (File::default(), Documents::new(BufReader::new(text))?);
         while let Some(Document { text, line, is_json }) = documents.next()? {
             let place = || format!("{}, document at line {line}", bounded(path, 200));
             let pruned = text.and_then(if is_json { prune::json } else { prune::yaml });
@@ -56,9 +63,10 @@ impl Reader {
                     file.blobs.push(blob);
                 }
                 Err(why) if file.faults.len() < MOST_FAULTS => {
-                    let fault = format!("{}: {}", place(), bounded(&why, 200));
-                    keep(fault.len())?;
-                    file.faults.push(fault);
+                    let message = format!("{}: {}", place(), bounded(&why, 200));
+                    let path = bounded(path, 200);
+                    keep(path.len() + message.len())?;
+                    file.faults.push(Fault { path, message });
                 }
                 Ok((None, _)) | Err(_) => {}
             }

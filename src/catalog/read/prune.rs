@@ -12,14 +12,14 @@ use serde_json::{Map, Value};
 /// What a value is taken to cost besides its text.
 const VALUE_BYTES: usize = 32;
 const HEAVIEST: usize = 8 << 20;
-/// As serde_json has it.
+/// serde_json's limit on nesting.
 const DEEPEST: usize = 128;
 const MERGE: &str = "<<";
 
 /// The value, and its weight in bytes.
 pub type Pruned = Result<(Value, usize), String>;
 
-/// One list serves every level, since a property's `value` may come before its `type`.
+/// The same keys are kept at every level, since a property's `value` may come before its `type`.
 fn is_wanted(key: &str) -> bool {
     matches!(key, "schema" | "name" | "package" | "defaultChannel" | "image" | "properties" | "type" | "value")
         || matches!(key, "entries" | "replaces" | "skips" | "skipRange" | "reference" | "message")

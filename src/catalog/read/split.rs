@@ -15,15 +15,12 @@ pub struct Documents<R> {
     is_json: bool,
     line: usize,
     text: Vec<u8>,
-    /// Of the document in hand, with what `text` had no room for.
+    /// The current document's full length, which exceeds `text` if the document is too large.
     length: usize,
 }
 
 impl<R: BufRead> Documents<R> {
     pub fn new(mut input: R) -> io::Result<Self> {
-        if input.fill_buf()?.starts_with(b"\xef\xbb\xbf") {
-            input.consume(3);
-        }
         let is_json = input.fill_buf()?.trim_ascii_start().starts_with(b"{");
         Ok(Self { input, is_json, line: 1, text: Vec::new(), length: 0 })
     }

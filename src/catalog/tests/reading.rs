@@ -175,3 +175,12 @@ fn random_damage_before_a_package_leaves_it_whole() {
         assert_eq!(step(&Catalog::new([file]), shop(), ""), "1.10.0", "seed {seed}");
     }
 }
+
+#[test]
+fn utf_16_with_a_byte_order_mark_reads_like_utf_8() {
+    for text in [YAML.to_owned(), format!("\u{feff}{}", package("shop", "1.10.0"))] {
+        let bytes = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+        let file = Reader::default().read("catalog", &bytes[..], |_| Ok(())).unwrap();
+        assert_eq!(step(&Catalog::new([file]), shop(), ""), "1.10.0");
+    }
+}

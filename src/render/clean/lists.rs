@@ -4,80 +4,19 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{env, join, templates, visit};
-use crate::api::kinds::ADMISSION;
+use super::env;
+use crate::render::merge_keys::{self, KeyedList};
+use crate::render::paths::{join, visit};
 use crate::text;
 
-/// The path of a list, and the fields that key it: none for a set.
-type KeyedList = (&'static str, &'static [&'static str]);
-
-const NAME: &[&str] = &["name"];
-const SET: &[&str] = &[];
-
-const POD: [KeyedList; 10] = [
-    ("containers", NAME),
-    ("ephemeralContainers", NAME),
-    ("hostAliases", &["ip"]),
-    ("imagePullSecrets", NAME),
-    ("initContainers", NAME),
-    ("resourceClaims", NAME),
-    ("resources.claims", NAME),
-    ("schedulingGates", NAME),
-    ("topologySpreadConstraints", &["topologyKey", "whenUnsatisfiable"]),
-    ("volumes", NAME),
-];
-
-const CONTAINER: [KeyedList; 5] = [
-    ("env", NAME),
-    ("ports", &["containerPort", "protocol"]),
-    ("resources.claims", NAME),
-    ("volumeDevices", &["devicePath"]),
-    ("volumeMounts", &["mountPath"]),
-];
-
-fn other_lists(kind: (&str, &str)) -> &'static [KeyedList] {
-    match kind {
-        ("", "Node") => &[("spec.podCIDRs", SET)],
-        ("", "Service") => &[("spec.ports", &["port", "protocol"])],
-        ("", "ServiceAccount") => &[("secrets", NAME)],
-        (ADMISSION, "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration") => {
-            &[("webhooks", NAME), ("webhooks.*.matchConditions", NAME)]
-        }
-        (ADMISSION, "MutatingAdmissionPolicy") => &[("spec.matchConditions", NAME)],
-        (ADMISSION, "ValidatingAdmissionPolicy") => &[("spec.matchConditions", NAME), ("spec.variables", NAME)],
-        (ADMISSION, "ValidatingAdmissionPolicyBinding") => &[("spec.validationActions", SET)],
-        ("resource.k8s.io", "ResourceClaimTemplate") => &[("spec.metadata.finalizers", SET)],
-        ("storage.k8s.io", "CSIDriver") => &[("spec.volumeLifecycleModes", SET)],
-        ("storage.k8s.io", "CSINode") => &[("spec.drivers", NAME)],
-        _ => &[],
-    }
-}
-
 pub fn remove_duplicates(kind: (&str, &str), body: &mut Value, warn: &mut dyn FnMut(String)) {
-    let mut tidy = |base: &str, lists: &[KeyedList]| {
-        for (path, keys) in lists {
-            let path = join(base, path);
-            let (parent, field) = path.rsplit_once('.').unwrap_or(("", &path));
-            visit(body, parent, &mut |fields, place| {
-                if let Some(Value::Array(items)) = fields.get_mut(field) {
-                    keep_last(items, keys, field == "env", &mut |cause| {
-                        warn(format!("{} {cause}", join(place, field)))
-                    });
-                }
-            });
-        }
-    };
-    for base in std::iter::once(&"").chain(templates(kind)) {
-        tidy(base, &[("metadata.finalizers", SET)]);
-    }
-    tidy("", other_lists(kind));
-    if let Some(pod) = if kind == ("", "Pod") { Some(&"") } else { templates(kind).first() } {
-        let spec = join(pod, "spec");
-        tidy(&spec, &POD);
-        tidy(&spec, &[("volumes.*.ephemeral.volumeClaimTemplate.metadata.finalizers", SET)]);
-        for containers in ["containers.*", "initContainers.*", "ephemeralContainers.*"] {
-            tidy(&join(&spec, containers), &CONTAINER);
-        }
+    for KeyedList { path, keys, .. } in merge_keys::of(kind) {
+        let (parent, field) = path.rsplit_once('.').unwrap_or(("", &path));
+        visit(body, parent, &mut |fields, place| {
+            if let Some(Value::Array(items)) = fields.get_mut(field) {
+                keep_last(items, keys, field == "env", &mut |cause| warn(format!("{} {cause}", join(place, field))));
+            }
+        });
     }
 }
 
@@ -101,7 +40,7 @@ fn keep_last(items: &mut Vec<Value>, fields: &[&str], is_env: bool, warn: &mut d
     }
 }
 
-/// An item without its key has none, and is left for the server to refuse.
+/// `None` for an item that lacks a key field. It is left for the API server to refuse.
 fn key(item: &Value, fields: &[&str]) -> Option<String> {
     if fields.is_empty() {
         return item.is_string().then(|| item.to_string());

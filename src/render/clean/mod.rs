@@ -8,15 +8,14 @@ mod tests;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::Object;
+use super::object::Object;
+use super::paths::{Fields, templates, visit};
 use super::report::Warnings;
 use super::yaml::decode_base64;
 use crate::api::kinds::{API_SERVICE, CLUSTER_ROLE, CRD, MUTATING_WEBHOOKS, SECRET, SERVICE, VALIDATING_WEBHOOKS};
 use crate::api::names;
-
-type Fields = Map<String, Value>;
 
 const SERVER_SET: [&str; 8] = [
     "creationTimestamp",
@@ -29,7 +28,7 @@ const SERVER_SET: [&str; 8] = [
     "uid",
 ];
 
-/// An export of a live object has these, and they would be lies about this one.
+/// Annotations that an export of a live object carries, and that would be false of the object that davit applies.
 const BOOKKEEPING: [&str; 3] = ["kubectl.kubernetes.io/last-applied-configuration", names::RELEASED_BY, names::CREATED];
 
 pub fn clean(Object { key, body, origin, .. }: &mut Object, warnings: &mut Warnings) {
@@ -55,45 +54,6 @@ pub fn clean(Object { key, body, origin, .. }: &mut Object, warnings: &mut Warni
         visit(body, path, &mut |holder, _| remove_placeholder_ca(holder));
     }
     lists::remove_duplicates(kind, body, &mut warn);
-}
-
-/// Calls `action` with each mapping at a dotted path, and its place. A `*` stands for every item of a list.
-fn visit(value: &mut Value, path: &str, action: &mut dyn FnMut(&mut Fields, &str)) {
-    fn descend(value: &mut Value, path: &str, place: &str, action: &mut dyn FnMut(&mut Fields, &str)) {
-        let (step, rest) = path.split_once('.').unwrap_or((path, ""));
-        match (step, value) {
-            ("", Value::Object(fields)) => action(fields, place),
-            ("*", Value::Array(items)) => {
-                for (index, item) in items.iter_mut().enumerate() {
-                    descend(item, rest, &format!("{place}[{index}]"), action);
-                }
-            }
-            (_, Value::Object(fields)) => {
-                if let Some(field) = fields.get_mut(step) {
-                    descend(field, rest, &join(place, step), action);
-                }
-            }
-            _ => {}
-        }
-    }
-    descend(value, path, "", action);
-}
-
-fn join(path: &str, field: &str) -> String {
-    if path.is_empty() { field.into() } else { format!("{path}.{field}") }
-}
-
-/// Where a kind has something with `metadata` of its own. The first is the pod template, if there is one.
-fn templates(kind: (&str, &str)) -> &'static [&'static str] {
-    match kind {
-        ("", "PodTemplate") => &["template"],
-        ("", "ReplicationController") | ("apps", "Deployment" | "DaemonSet" | "ReplicaSet") | ("batch", "Job") => {
-            &["spec.template"]
-        }
-        ("apps", "StatefulSet") => &["spec.template", "spec.volumeClaimTemplates.*"],
-        ("batch", "CronJob") => &["spec.jobTemplate.spec.template", "spec.jobTemplate"],
-        _ => &[],
-    }
 }
 
 fn is_empty(value: &Value) -> bool {
@@ -129,7 +89,7 @@ fn encode_string_data(secret: &mut Fields) {
     }
 }
 
-/// The server allocates these, and refuses to empty them again.
+/// The API server allocates a Service's addresses, and refuses to empty them again.
 fn remove_empty_addresses(spec: &mut Fields) {
     spec.retain(|key, value| match (key.as_str(), &*value) {
         ("clusterIPs", Value::Array(addresses)) => !addresses.iter().all(is_empty),

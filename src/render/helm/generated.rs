@@ -6,10 +6,11 @@ use serde_json::Value;
 
 use crate::api::kinds::{API_SERVICE, CRD, SECRET};
 use crate::json::{escape_step, items, members, string};
+use crate::render::object::Object;
 use crate::render::report::Warnings;
-use crate::render::{Object, decode_base64};
+use crate::render::yaml::decode_base64;
 
-/// A shorter one could be found in another object by chance.
+/// A shorter generated value could be found in another object by chance.
 const SHORTEST_COPY: usize = 8;
 
 pub fn mark_generated(objects: &mut [Object], again: &[Object], warnings: &mut Warnings) {
@@ -27,7 +28,7 @@ pub fn mark_generated(objects: &mut [Object], again: &[Object], warnings: &mut W
         }
     }
     if made_up.is_empty() {
-        // A CA that no Secret keeps must change with whatever it signed.
+        // With no generated Secret to keep the old certificate, a caBundle has to follow the new one.
         return objects.iter_mut().filter(|object| !object.key.is(SECRET)).for_each(|object| object.generated.clear());
     }
     for object in

@@ -2,38 +2,15 @@
 
 use std::collections::HashMap;
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::api::kinds::{CRD, JOB, NAMESPACE, POD};
 use crate::json::string;
-use crate::render::Object;
+use crate::render::object::{Hook, Moment, Object};
 use crate::render::report::Warnings;
 
 const HOOK: &str = "helm.sh/hook";
 const WEIGHT: &str = "helm.sh/hook-weight";
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Moment {
-    Before,
-    After,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Hook {
-    pub install: Option<Moment>,
-    pub upgrade: Option<Moment>,
-    pub rollback: Option<Moment>,
-    pub weight: i32,
-    /// It is a Job or a Pod: each revision starts it anew, and waits for its end.
-    pub runs: bool,
-}
-
-impl Hook {
-    pub fn first_moment(&self) -> Option<Moment> {
-        self.install.or(self.upgrade).or(self.rollback)
-    }
-}
 
 /// Gives a hook that has only a `generateName` a name to converge on.
 pub fn name(fields: &mut Map<String, Value>) {
@@ -72,7 +49,7 @@ pub fn sort_out(objects: &mut Vec<Object>, warnings: &mut Warnings) {
         if hook.runs && ["install", "upgrade", "rollback"].iter().any(is_twice) {
             warn("a hook runs once for each revision, so this one runs before the other objects and not after them");
         }
-        // These come before everything anyway.
+        // CRDs and Namespaces keep their own phase, which comes before all hooks.
         object.hook = (!object.key.is(CRD) && !object.key.is(NAMESPACE)).then_some(hook);
         hook.first_moment().is_some()
     });

@@ -7,16 +7,16 @@ use regex::bytes::Regex;
 use serde_json::Value;
 
 use crate::limits::Limits;
-use crate::render::Error;
-use crate::render::report::Warnings;
+use crate::render::report::{Error, Warnings};
+use crate::text;
 
 const DEEPEST: usize = 10;
-/// Helm knows these without fetching them.
+/// The JSON Schema drafts that Helm knows without fetching them.
 const DRAFTS: [&str; 6] =
     ["schema", "draft-04/schema", "draft-06/schema", "draft-07/schema", "draft/2019-09/schema", "draft/2020-12/schema"];
 
 pub struct Findings {
-    /// Helm would follow a schema's reference to any URL or file.
+    /// No schema refers to another document. Helm would follow such a reference to any URL or file.
     pub has_local_schemas: bool,
     has_lookup: bool,
     lookup: Regex,
@@ -41,8 +41,9 @@ impl Findings {
     fn look_at(&mut self, path: &str, data: &[u8], depth: usize, warnings: &mut Warnings) -> io::Result<()> {
         let is_in = |folder| path.split('/').any(|part| part == folder);
         if path.ends_with("values.schema.json") {
-            let data = data.strip_prefix("\u{feff}".as_bytes()).unwrap_or(data);
-            if !data.is_empty() && !serde_json::from_slice(data).is_ok_and(|schema| is_local(&schema)) {
+            let is_safe =
+                |text: &str| text.is_empty() || serde_json::from_str(text).is_ok_and(|schema| is_local(&schema));
+            if !text::decode(data).is_ok_and(|text| is_safe(&text)) {
                 self.has_local_schemas = false;
                 warnings.add(path, "values are not checked, since this schema refers to other documents or is no JSON");
             }

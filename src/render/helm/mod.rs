@@ -8,26 +8,21 @@ mod values;
 use serde_json::Value;
 
 use super::manifest::Collector;
-use super::program::{FOLDER, Program};
-use super::report::Warnings;
-use super::{Error, Object, Options, plain, read_value, to_yaml};
+use super::object::Object;
+use super::options::Options;
+use super::plain;
+use super::program::{Answer, FOLDER, Program};
+use super::report::{Error, Warnings};
+use super::yaml::{read_value, to_yaml};
 use crate::limits::Limits;
 use crate::source::Files;
 
 pub use generated::mark_generated;
-pub use hooks::{Hook, Moment, sort_out};
-pub use values::{SecretValues, Values};
+pub use hooks::sort_out;
+pub use values::Values;
 
 const CHART_FILE: &str = "Chart.yaml";
 const SOURCE_MARK: &[u8] = b"---\n# Source: ";
-
-/// What a chart may ask about the cluster. Helm has defaults for what is empty.
-#[derive(Clone, Debug, Default)]
-pub struct Capabilities {
-    pub version: Option<String>,
-    /// Such as `apps/v1` and `apps/v1/Deployment`.
-    pub apis: Vec<String>,
-}
 
 pub struct Chart {
     pub version: Option<String>,
@@ -58,10 +53,13 @@ impl Chart {
     pub fn objects(&self, values: &Values, limits: &Limits, warnings: &mut Warnings) -> Result<Vec<Object>, Error> {
         let run = |values: &Value| self.program.run(&self.args, to_yaml(values).as_bytes());
         let output = match run(&values.merged)? {
-            Ok(output) => output,
-            Err(complaint) => {
+            Answer::Output(output) => output,
+            Answer::Complaint(complaint) => {
                 let complaint = match &values.masked {
-                    Some(masked) => values::without_secrets(&complaint, run(masked)?.err().as_deref()),
+                    Some(masked) => match run(masked)? {
+                        Answer::Complaint(other) => values::without_secrets(&complaint, Some(&other)),
+                        Answer::Output(_) => values::without_secrets(&complaint, None),
+                    },
                     None => complaint,
                 };
                 return Err(Error::of_program(format_args!("helm template failed: {complaint}")));

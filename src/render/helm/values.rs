@@ -1,30 +1,15 @@
 //! A chart's values, and keeping those from Secrets out of messages.
 
-use std::fmt;
-
 use serde_json::{Value, json};
 
 use crate::limits::Limits;
-use crate::render::yaml::type_name;
-use crate::render::{Error, Options, read_value};
+use crate::render::options::{Options, SecretValues};
+use crate::render::report::Error;
+use crate::render::yaml::{read_value, type_name};
 
 const HIDDEN: &str = "[hidden]";
 /// A shorter value cannot be told from a message's own words.
 const SHORTEST: usize = 4;
-
-/// A file of values that no message may show.
-#[derive(Clone)]
-pub struct SecretValues {
-    /// Where it comes from, for messages.
-    pub place: String,
-    pub yaml: Vec<u8>,
-}
-
-impl fmt::Debug for SecretValues {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.place)
-    }
-}
 
 pub struct Values {
     pub merged: Value,

@@ -3,17 +3,16 @@
 mod reach;
 
 use super::manifest::Collector;
-use super::program::{FOLDER, Program};
-use super::report::Warnings;
-use super::{Error, Object, plain};
+use super::object::Object;
+use super::plain;
+use super::program::{Answer, FOLDER, Program};
+use super::report::{Error, Warnings};
 use crate::limits::Limits;
 use crate::source::Files;
 
-pub use reach::join;
+pub use reach::{FILE_NAMES, join};
 
-pub const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
-
-/// Of the files that the kustomization reaches, so that a change elsewhere in the source makes no new revision.
+/// The digest of the files that the kustomization reaches, so that a change elsewhere in the source makes no new revision.
 pub fn digest(files: &Files, limits: &Limits) -> Result<String, Error> {
     let reach = reach::of(files, limits)?;
     let files = Files::from_iter(reach.files.into_iter().map(|(path, file)| (path, file.original)));
@@ -26,9 +25,10 @@ pub fn read(files: &Files, limits: &Limits, warnings: &mut Warnings) -> Result<V
     let program = Program::with_files("kustomize", reached, limits)?;
     // Every path has been checked, and Kustomize's own rule would refuse `../common.yaml`.
     let args = ["build", "--load-restrictor=LoadRestrictionsNone", &format!("./{FOLDER}/{}", reach.root)];
-    let output = program.run(&args.map(String::from), &[])?;
-    let output =
-        output.map_err(|complaint| Error::new(format_args!("kustomize build failed: {}", gist(&complaint))))?;
+    let output = match program.run(&args.map(String::from), &[])? {
+        Answer::Output(output) => output,
+        Answer::Complaint(text) => return Err(Error::new(format_args!("kustomize build failed: {}", gist(&text)))),
+    };
     let mut collector = Collector::new(limits);
     collector.add("the output of kustomize", &output, warnings)?;
     plain::identify(collector.into_manifests(), warnings)

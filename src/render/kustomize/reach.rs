@@ -7,14 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::FILE_NAMES;
 use crate::json::{items, members, string};
 use crate::limits::Limits;
-use crate::render::report::{Warnings, quoted};
-use crate::render::yaml::Reader;
-use crate::render::{Error, to_yaml};
+use crate::render::report::{Error, Warnings, quoted};
+use crate::render::yaml::{Reader, to_yaml};
 use crate::source::Files;
 
+pub const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 const DEEPEST: usize = 100;
 
 pub struct Reach {
@@ -25,7 +24,7 @@ pub struct Reach {
 
 pub struct File {
     pub original: Bytes,
-    /// Whatever names other files is written out again, so that Kustomize cannot read it differently.
+    /// What Kustomize gets. A file that names others is re-serialised, so that Kustomize reads what davit checked.
     pub checked: Bytes,
 }
 
@@ -107,7 +106,7 @@ impl Place<'_> {
             .iter()
             .any(|start| lower.starts_with(start))
         {
-            // It may hold a login.
+            // The URL is not quoted, since it may hold a login.
             return Err(self.refuse("names a URL, and Kustomize gets no network; copy the files into the source"));
         }
         join(self.folder, path)
@@ -161,7 +160,7 @@ impl Walk<'_> {
             match fold(field).as_str() {
                 "resources" | "bases" => texts(value).try_for_each(|path| self.follow(place, path, role))?,
                 "apiversion" | "kind" | "metadata" => {}
-                // It could rewrite the paths that have been checked.
+                // Any other field could rewrite the paths that have been checked.
                 _ if role != Role::Objects => {
                     return Err(
                         place.refuse("is not allowed in a folder of transformers, which may only list resources")

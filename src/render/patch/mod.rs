@@ -1,5 +1,6 @@
 //! `spec.patches`
 
+mod order;
 mod strategic;
 #[cfg(test)]
 mod tests;
@@ -7,20 +8,40 @@ mod tests;
 use serde_json::Value;
 
 use super::manifest::Manifest;
-use super::report::Warnings;
-use super::yaml::type_name;
-use super::{Error, Object, read_value, validate};
+use super::object::Object;
+use super::report::{Error, Warnings};
+use super::validate;
+use super::yaml::{read_value, type_name};
 use crate::api::{Patch, Target};
 use crate::json;
 use crate::limits::Limits;
 
-/// No API server stores more, and each `copy` can double an object.
+/// Bounds a JSON patch, in which each `copy` can double an object. No API server stores a larger one.
 const LARGEST_OBJECT: usize = 8 << 20;
 
 enum Change {
     Merge(Value),
     Operations(json_patch::Patch),
     Delete,
+}
+
+/// Why a patch does not fit an object. A number is the index of an operation.
+#[derive(Debug, thiserror::Error)]
+enum Misfit {
+    #[error(transparent)]
+    Merge(#[from] strategic::Error),
+    #[error("operation {0} fails at {path}: {kind}", path = .1.path, kind = .1.kind)]
+    Operation(usize, json_patch::PatchError),
+    #[error("operation {0} nests it too deeply; raise --max-yaml-depth")]
+    TooDeep(usize),
+    #[error("operation {0} makes it larger than any cluster stores")]
+    TooLarge(usize),
+    #[error("the result is no object")]
+    NoObject,
+    #[error(transparent)]
+    Invalid(#[from] Error),
+    #[error("a patch cannot change an object's kind or name")]
+    Renames,
 }
 
 pub fn apply(objects: &mut Vec<Object>, patches: &[Patch], limits: &Limits) -> Result<(), Error> {
@@ -59,7 +80,7 @@ fn read(place: &str, Patch { target, patch }: &Patch, limits: &Limits) -> Result
     if !patch.is_object() {
         return Err(refuse(&format!("a patch must be a mapping or a list of operations, not {}", type_name(&patch))));
     }
-    // These say which object is meant, and never change it.
+    // The patch's own kind and name select the object, and are not merged into it.
     let mut take = |path: &[&str]| json::remove(&mut patch, path).and_then(|value| value.as_str().map(String::from));
     let named = Target {
         group: take(&["apiVersion"]).map(|version| version.rsplit_once('/').map_or("", |(group, _)| group).into()),
@@ -73,30 +94,29 @@ fn read(place: &str, Patch { target, patch }: &Patch, limits: &Limits) -> Result
 }
 
 impl Change {
-    fn make(&self, object: &mut Object, limits: &Limits) -> Result<(), String> {
+    fn make(&self, object: &mut Object, limits: &Limits) -> Result<(), Misfit> {
         match self {
             Self::Merge(patch) => strategic::merge(&object.key.kind, &mut object.body, patch)?,
             Self::Operations(operations) => {
                 for (index, operation) in operations.iter().enumerate() {
                     json_patch::patch(&mut object.body, std::slice::from_ref(operation))
-                        .map_err(|error| format!("operation {index} fails at {}: {}", error.path, error.kind))?;
+                        .map_err(|error| Misfit::Operation(index, error))?;
                     if depth(&object.body) > limits.max_yaml_depth.into() {
-                        return Err(format!("operation {index} nests it too deeply; raise --max-yaml-depth"));
+                        return Err(Misfit::TooDeep(index));
                     }
                     if matches!(operation, json_patch::PatchOperation::Copy(_))
                         && object.body.to_string().len() > LARGEST_OBJECT
                     {
-                        return Err(format!("operation {index} makes it larger than any cluster stores"));
+                        return Err(Misfit::TooLarge(index));
                     }
                 }
             }
             Self::Delete => {}
         }
-        let Value::Object(fields) = object.body.take() else { return Err("the result is no object".into()) };
-        let patched = validate::identify(Manifest { fields, origin: "the result".into() }, &mut Warnings::default());
-        let patched = patched.map_err(|error| error.to_string())?;
+        let Value::Object(fields) = object.body.take() else { return Err(Misfit::NoObject) };
+        let patched = validate::identify(Manifest { fields, origin: "the result".into() }, &mut Warnings::default())?;
         if (&patched.key.kind, &patched.key.name) != (&object.key.kind, &object.key.name) {
-            return Err("a patch cannot change an object's kind or name".into());
+            return Err(Misfit::Renames);
         }
         (object.key, object.version, object.body) = (patched.key, patched.version, patched.body);
         Ok(())

@@ -50,10 +50,12 @@ fn keyed_lists_are_merged_and_others_replaced() {
         json!([{"containerPort": 53, "protocol": "TCP", "name": "t"}, {"containerPort": 53, "protocol": "UDP"}]);
     assert_eq!(
         containers(json!([main, {"name": "new"}, {"name": "side", "$patch": "delete"}])).unwrap(),
-        json!([{"name": "new"}, {"name": "main", "args": ["c"], "env": [{"name": "A", "value": "x"}], "ports": ports}])
+        json!([{"name": "main", "args": ["c"], "env": [{"name": "A", "value": "x"}], "ports": ports}, {"name": "new"}])
     );
     assert_eq!(containers(json!([{"$patch": "replace"}, {"name": "only"}])).unwrap(), json!([{"name": "only"}]));
     assert!(containers(json!([{"image": "x"}])).unwrap_err().contains("needs its name"));
+    let ports = containers(json!([{"name": "main", "ports": [{"containerPort": 53, "name": "first"}]}])).unwrap();
+    assert_eq!(ports[0]["ports"][0], json!({"containerPort": 53, "name": "first"}));
     let custom = patched("Sample", json!({"spec": {"containers": [{"name": "b"}]}})).unwrap();
     assert_eq!(custom[1]["spec"]["containers"], json!([{"name": "b"}]));
 }
@@ -79,6 +81,8 @@ fn a_bad_patch_is_named_with_its_cause() {
         ("Sample", json!([{"op": "replace", "path": "/metadata/name", "value": "b"}]), "kind or name"),
         ("Sample", json!([{"op": "replace", "path": "", "value": 1}]), "no object"),
         ("Sample", json!({"metadata": {"labels": {"a": 1}}}), "must be a string"),
+        ("Sample", json!({"spec": {"containers": [{"$patch": "delete"}]}}), "replaced as a whole"),
+        ("Sample", json!({"spec": {"$setElementOrder/a": [2, 1], "a": [1, 2]}}), "in their order"),
         ("Deployment", doubling, "larger than"),
     ] {
         let error = patched(kind, patch).unwrap_err();

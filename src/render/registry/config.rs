@@ -4,8 +4,7 @@ use serde_json::{Map, Value};
 
 use super::output::{edit_list, items, map_at, maps_in, upsert};
 use super::shape;
-use crate::render::Error;
-use crate::render::report::Warnings;
+use crate::render::report::{Error, Warnings};
 use crate::render::yaml::type_name;
 
 const PLACE: &str = "deploymentConfig";

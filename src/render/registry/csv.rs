@@ -3,9 +3,8 @@
 use serde_json::{Map, Value};
 
 use super::shape;
-use crate::render::Error;
 use crate::render::manifest::Manifest;
-use crate::render::report::{Warnings, quoted};
+use crate::render::report::{Error, Warnings, quoted};
 
 const LONGEST_NAME: usize = 253;
 

@@ -4,16 +4,18 @@ use serde_json::{Map, Value, json};
 
 use super::config::Config;
 use super::csv::{field, text};
+use super::install::Install;
 use super::output::{Output, edit_list, items, map_at, maps_in, upsert};
 use super::serving::Servers;
-use super::{Install, shape};
+use super::shape;
 use crate::api::kinds::SERVICE_ACCOUNT;
-use crate::render::report::quoted;
-use crate::render::{Certificate, Error, validate};
+use crate::render::operator::Certificate;
+use crate::render::report::{Error, quoted};
+use crate::render::validate;
 
 /// Kubernetes allows 256 KiB; the rest is left for others, such as `kubectl rollout restart`.
 const ANNOTATION_BYTES: usize = 250 << 10;
-/// Each one gets a copy of the mounts and the configuration.
+/// A bound, since each container gets a copy of the mounts and of `deploymentConfig`.
 const MOST_CONTAINERS: usize = 1000;
 
 pub fn add(
@@ -67,7 +69,7 @@ fn account(deployment: &Value) -> String {
     text(pod, "serviceAccountName").or_else(|| text(pod, "serviceAccount")).unwrap_or_else(|| "default".into())
 }
 
-/// Operators read these through the downward API.
+/// Operators read these pod annotations through the downward API.
 fn pod_annotations(Install { csv, metadata, namespace, targets }: &Install, out: &mut Output) -> Map<String, Value> {
     let mut annotations = csv.annotations.as_object().cloned().unwrap_or_default();
     annotations.retain(|key, _| {
@@ -90,7 +92,7 @@ fn pod_annotations(Install { csv, metadata, namespace, targets }: &Install, out:
     annotations
 }
 
-/// Many small ones are left for the server to refuse.
+/// Drops only large annotations. Too many small ones are left for the API server to refuse.
 fn remove_largest_if_too_large(annotations: &mut Map<String, Value>) -> Option<String> {
     let size = |(key, value): (&String, &Value)| key.len() + value.as_str().map_or(0, str::len);
     if annotations.iter().map(size).sum::<usize>() <= ANNOTATION_BYTES {

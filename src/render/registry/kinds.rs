@@ -3,10 +3,9 @@
 use serde_json::{Map, Value};
 
 use crate::api::GroupKind;
-use crate::render::Error;
 use crate::render::manifest::Manifest;
 use crate::render::removed;
-use crate::render::report::{Warnings, quoted};
+use crate::render::report::{Error, Warnings, quoted};
 
 const CRD: &str = "CustomResourceDefinition";
 
@@ -89,7 +88,7 @@ fn is_v1_crd(crd: &Map<String, Value>) -> bool {
         && spec["versions"].as_array().is_some_and(|all| all.iter().all(|version| version["schema"].is_object()))
 }
 
-/// In a v1beta1 PodDisruptionBudget it selects no pod, but in v1 every pod.
+/// An empty selector in a v1beta1 PodDisruptionBudget selects no pod, but in v1 every pod.
 fn remove_empty_selector(budget: &mut Map<String, Value>) {
     let has_terms = |terms: &Value| {
         terms.as_object().is_some_and(|terms| !terms.is_empty())

@@ -1,11 +1,12 @@
-//! Keeps a broken operator from standing between davit and its removal.
+//! Limits an operator's webhooks, so that a broken one cannot block davit from uninstalling it.
 
 use serde_json::{Map, Value, json};
 
 use super::output::{Output, edit_list, items, maps_in};
 use crate::api::kinds::{ADMISSION, API_SERVICE, BUNDLE_DEPLOYMENT, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS};
 use crate::api::{GroupKind, names};
-use crate::render::{Error, Object};
+use crate::render::object::Object;
+use crate::render::report::Error;
 
 const OWN_GROUP: &str = BUNDLE_DEPLOYMENT.0;
 

@@ -4,8 +4,7 @@ use serde_json::Value;
 
 use super::csv::{Csv, field, list, text};
 use crate::limits::Limits;
-use crate::render::Error;
-use crate::render::report::Warnings;
+use crate::render::report::{Error, Warnings};
 use crate::render::yaml::Reader;
 use crate::source::Files;
 

@@ -5,6 +5,7 @@
 mod config;
 mod csv;
 mod deployments;
+mod install;
 mod kinds;
 mod lockout;
 mod metadata;
@@ -21,13 +22,16 @@ mod webhooks;
 
 use serde_json::json;
 
-use super::report::Warnings;
-use super::{Error, Object, Operator, Options, manual};
+use super::manual;
+use super::object::Object;
+use super::operator::Operator;
+use super::options::Options;
+use super::report::{Error, Warnings};
 use crate::api::ObjectKey;
 use crate::api::kinds::OPERATOR_CONDITION;
 use crate::limits::Limits;
 use crate::source::Files;
-use csv::Csv;
+use install::Install;
 use metadata::Metadata;
 use modes::Targets;
 use output::Output;
@@ -36,14 +40,6 @@ pub struct Bundle {
     pub objects: Vec<Object>,
     pub version: Option<String>,
     pub operator: Operator,
-}
-
-/// What the generated objects are made from.
-struct Install<'a> {
-    csv: Csv,
-    metadata: Metadata,
-    namespace: &'a str,
-    targets: Targets,
 }
 
 pub fn read(
@@ -56,7 +52,7 @@ pub fn read(
     let namespace = options.namespace.as_str();
     let config = config::Config::read(options.deployment_config.as_ref(), warnings)?;
     let mut out = Output::new(namespace, limits, warnings);
-    let csv = shipped::read(files, options.threads, limits, &mut out)?;
+    let csv = shipped::read(files, limits, &mut out)?;
     let metadata = Metadata::read(files, &csv, limits, out.warnings)?;
     let targets = Targets::choose(&csv, namespace, options.watch_namespaces.as_deref())?;
     steps.note_url(csv::field(&csv.spec, "manualStepsUrl").as_str(), &csv.origin)?;
@@ -80,7 +76,7 @@ pub fn read(
     Ok(Bundle { objects: out.into_objects(), version, operator })
 }
 
-/// It holds no conditions or overrides, so that applying it never touches those.
+/// The OperatorCondition has no conditions or overrides, so that applying it keeps those that others set.
 fn operator_condition(install: &Install, accounts: &[String], out: &mut Output) -> Result<ObjectKey, Error> {
     let (group, kind) = OPERATOR_CONDITION;
     let Install { csv, namespace, .. } = install;

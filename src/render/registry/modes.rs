@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::csv::{Csv, list, text};
-use crate::render::{Error, validate};
+use crate::render::report::Error;
+use crate::render::validate;
 
 const ALL: &str = "AllNamespaces";
 const OWN: &str = "OwnNamespace";

@@ -8,8 +8,9 @@ use super::shape;
 use crate::api::ObjectKey;
 use crate::limits::Limits;
 use crate::render::manifest::Manifest;
-use crate::render::report::Warnings;
-use crate::render::{Error, Object, validate};
+use crate::render::object::Object;
+use crate::render::report::{Error, Warnings};
+use crate::render::validate;
 
 /// Keys name no namespace for what is cluster-scoped or in the install namespace; scope is settled later.
 pub struct Output<'a> {

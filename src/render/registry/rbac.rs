@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha224};
 
 use super::csv::{field, text};
+use super::install::Install;
 use super::modes::Targets;
 use super::output::{Output, edit_list, items, map_at};
-use super::{Install, shape};
+use super::shape;
 use crate::api::kinds::{CRD, RBAC};
-use crate::render::Error;
+use crate::render::report::Error;
 
 const API_VERSION: &str = "rbac.authorization.k8s.io/v1";
 
@@ -42,7 +43,7 @@ pub fn permissions(install: &Install, out: &mut Output) -> Result<Vec<String>, E
             if rules.extract_if(.., |rule| !items(&rule["nonResourceURLs"]).is_empty()).count() > 0 {
                 out.warnings.add(&csv.origin, "permissions: nonResourceURLs is left out, since a Role cannot grant it");
             }
-            // Leader election needs them at home, whatever the operator watches.
+            // Leader election needs these permissions in the install namespace, whatever the operator watches.
             for target in BTreeSet::from_iter(targets.iter().map(String::as_str).chain([*namespace])) {
                 grant(install, Some(target), &name, rules.clone().into(), &accounts, out)?;
             }

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::Install;
 use super::csv::{Csv, field, list, text};
+use super::install::Install;
 use super::output::{Output, items};
 use crate::api::kinds::CRD;
-use crate::render::Requirement;
+use crate::catalog::Requirement;
 use crate::render::report::quoted;
 
-/// As OLM limits it.
+/// OLM's limit on the size of a constraint.
 const LONGEST_CONSTRAINT: usize = 64 << 10;
 
 pub fn collect(Install { csv, metadata, .. }: &Install, out: &mut Output) -> Vec<Requirement> {
@@ -101,7 +101,7 @@ fn requirement(kind: &str, value: &Value) -> Option<Vec<Requirement>> {
     }
 }
 
-/// Takes apart what plain requirements can express.
+/// Splits a constraint into simple requirements, as far as those can express it.
 fn constraint(value: &Value) -> Option<Vec<Requirement>> {
     let part = |name| Some(field(value, name)).filter(|part| part.is_object());
     if let Some(gvk) = part("gvk") {

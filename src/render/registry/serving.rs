@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use serde_json::{Map, Value, json};
 
 use super::csv::{Csv, field, text};
+use super::install::Install;
 use super::output::{Output, edit_list, items, map_at, maps_in, upsert};
-use super::{Install, rbac};
+use super::rbac;
 use crate::api::ObjectKey;
 use crate::api::kinds::{DEPLOYMENT, SECRET};
-use crate::render::report::quoted;
-use crate::render::{Certificate, Error};
+use crate::render::operator::Certificate;
+use crate::render::report::{Error, quoted};
 
 /// Volume, path, and the file names of certificate and key: controller-runtime's defaults, and the generic API server's.
 const MOUNTS: [[&str; 4]; 2] = [
@@ -18,7 +19,7 @@ const MOUNTS: [[&str; 4]; 2] = [
     ["webhook-cert", "/tmp/k8s-webhook-server/serving-certs", "tls.crt", "tls.key"],
 ];
 
-/// By the name of their Deployment.
+/// The webhook and API servers, by the name of their Deployment.
 pub struct Servers(HashMap<String, Server>);
 
 #[derive(Default)]
@@ -87,7 +88,7 @@ impl Servers {
         let accounts = [account];
         let rules = json!([{"apiGroups": [""], "resources": ["secrets"], "resourceNames": [secret], "verbs": ["get"]}]);
         rbac::grant(install, Some(namespace), &secret, rules, &accounts, out)?;
-        // With the namespace in their names, since many operators call their Deployment `controller-manager`.
+        // The bindings' names include the namespace, since many operators call their Deployment `controller-manager`.
         let (delegator, reader) = ("system:auth-delegator", "extension-apiserver-authentication-reader");
         let named = |suffix| format!("{service}.{namespace}-{suffix}");
         rbac::bind(install, None, &named(delegator), ("ClusterRole", delegator), &accounts, out)?;
@@ -126,7 +127,7 @@ fn add_service(name: &str, server: &Server, deployment: &Value, origin: &str, ou
     Ok(())
 }
 
-/// What the bundle had at those paths, usually a Secret that cert-manager would make, gives way.
+/// Replaces the bundle's own mounts at the certificate's paths, usually of a Secret that cert-manager would make.
 fn mount(pod: &mut Map<String, Value>, secret: &str) {
     let mut displaced = HashSet::new();
     for [volume, path, certificate, key] in MOUNTS {

@@ -9,15 +9,16 @@ use super::kinds::{self, Verdict};
 use super::output::{Output, items, maps_in};
 use crate::api::kinds::CRD;
 use crate::limits::Limits;
-use crate::render::manifest::Manifest;
-use crate::render::report::{Warnings, quoted};
-use crate::render::{Error, Object, gather, plain};
+use crate::render::manifest::{Collector, Manifest};
+use crate::render::object::Object;
+use crate::render::plain;
+use crate::render::report::{Error, Warnings, quoted};
 use crate::source::Files;
 
-/// Adds them to the output, all but the ClusterServiceVersion.
-pub fn read(files: &Files, threads: usize, limits: &Limits, out: &mut Output) -> Result<Csv, Error> {
+/// Adds the shipped objects to the output, and returns the ClusterServiceVersion.
+pub fn read(files: &Files, limits: &Limits, out: &mut Output) -> Result<Csv, Error> {
     let mut csv: Option<Manifest> = None;
-    for mut manifest in manifests(files, threads, limits, out.warnings)? {
+    for mut manifest in manifests(files, limits, out.warnings)? {
         if manifest.fields.get("kind").is_some_and(|kind| kind == "ClusterServiceVersion") {
             if let Some(earlier) = csv.replace(manifest) {
                 out.warnings.add(&earlier.origin, "skipped, since a later ClusterServiceVersion takes its place");
@@ -38,18 +39,18 @@ pub fn read(files: &Files, threads: usize, limits: &Limits, out: &mut Output) ->
     Csv::new(csv.ok_or_else(missing)?, out.warnings)
 }
 
-fn manifests(files: &Files, threads: usize, limits: &Limits, warnings: &mut Warnings) -> Result<Vec<Manifest>, Error> {
-    let mut wanted = Vec::new();
+fn manifests(files: &Files, limits: &Limits, warnings: &mut Warnings) -> Result<Vec<Manifest>, Error> {
+    let mut collector = Collector::new(limits);
     for (path, data) in files.iter().filter(|(path, _)| !plain::is_hidden(path) && !plain::is_companion(path)) {
         match path.strip_prefix("manifests/") {
             Some(name) if name.contains('/') => {
                 warnings.add(path, "skipped, since OLM reads no subfolder of manifests/")
             }
-            Some(_) => wanted.push((path, &data[..])),
+            Some(_) => collector.add(path, data, warnings)?,
             None => {}
         }
     }
-    gather::manifests(&wanted, threads, limits, warnings, |_, error| error)
+    Ok(collector.into_manifests())
 }
 
 fn is_default_account(Manifest { fields, origin }: &Manifest, warnings: &mut Warnings) -> bool {
@@ -71,7 +72,8 @@ fn leave_namespace(Manifest { fields, origin }: &mut Manifest, out: &mut Output)
     }
 }
 
-/// `None` is the default. To claim it would switch off a conversion that the operator sets up as it runs.
+/// Drops a CRD's conversion strategy `None`, the default. Applying it would switch off a conversion webhook that the
+/// operator sets up as it runs.
 fn leave_conversion_open(object: &mut Object) {
     if object.key.is(CRD)
         && let Some(Value::Object(spec)) = object.body.get_mut("spec")

@@ -4,19 +4,18 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::Install;
 use super::csv::{field, list, text};
+use super::install::Install;
 use super::modes::Targets;
 use super::output::{Output, map_at};
 use super::serving::Servers;
 use crate::api::ObjectKey;
 use crate::api::kinds::{API_SERVICE, CRD, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS};
-use crate::render::Error;
-use crate::render::report::quoted;
+use crate::render::report::{Error, quoted};
 
 const COPIED: [&str; 6] = ["rules", "failurePolicy", "matchPolicy", "objectSelector", "sideEffects", "timeoutSeconds"];
 
-/// These would have another controller overwrite the CA.
+/// Annotations that would have another controller overwrite davit's CA.
 const INJECTORS: [&str; 3] = [
     "cert-manager.io/inject-",
     "service.alpha.openshift.io/inject-cabundle",
@@ -74,7 +73,7 @@ fn admission(
     }
     let mut metadata = json!({"name": key.name});
     if key.name.len() <= 63 {
-        // Operators find their configuration by this.
+        // Operators find their own webhook configuration by this label.
         metadata["labels"] = json!({"olm.webhook-description-generate-name": key.name});
     }
     let body = json!({"apiVersion": key.kind.api_version("v1"), "kind": key.kind.kind, "metadata": metadata, "webhooks": [webhook]});
@@ -115,7 +114,7 @@ fn api_services(install: &Install, servers: &mut Servers, out: &mut Output) -> R
             return Err(csv.error("an owned APIService has no group or no version"));
         };
         let key = ObjectKey::new(API_SERVICE, "", &format!("{version}.{group}"));
-        // There is one definition for each kind.
+        // A ClusterServiceVersion repeats an APIService for each kind that it serves.
         if servers.count_trusted_by(&key) > 0 {
             continue;
         }

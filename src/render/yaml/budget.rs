@@ -6,11 +6,11 @@ use serde_json::Value;
 
 use crate::limits::Limits;
 
-/// A value, with the slack of the vector or tree node that holds it.
+/// The memory of one value, with the spare room of the vector or map node that holds it.
 const VALUE_MEMORY: u64 = 2 * size_of::<Value>() as u64;
 /// A map allocates room for eleven entries at once.
 const MAP_MEMORY: u64 = 640;
-/// The allocator's least block.
+/// The smallest block that the allocator gives a string.
 const TEXT_MEMORY: u64 = 32;
 /// Parsed values may take twice the limit of the bundle, and this much more.
 const SPARE_MEMORY: u64 = 64 << 20;
@@ -50,7 +50,7 @@ impl Sub for Cost {
 #[derive(Clone, Copy)]
 pub struct Budget {
     limits: Limits,
-    /// Of the documents, aliases expanded.
+    /// The cost of all documents so far, with aliases expanded.
     spent: Cost,
     alias_nodes: u64,
     anchor_memory: u64,
@@ -61,12 +61,6 @@ impl Budget {
     pub fn new(limits: &Limits) -> Self {
         let most_memory = 2 * limits.bundle_bytes() + SPARE_MEMORY;
         Self { limits: *limits, spent: Cost::default(), alias_nodes: 0, anchor_memory: 0, most_memory }
-    }
-
-    /// An even share of the memory. It allows no aliases, whose limit depends on all the text before them.
-    pub fn one_of(count: usize, limits: &Limits) -> Self {
-        let whole = Self::new(&Limits { max_yaml_alias_nodes: 0, ..*limits });
-        Self { most_memory: whole.most_memory / count.max(1) as u64, ..whole }
     }
 
     pub fn spent(&self) -> Cost {
@@ -96,7 +90,7 @@ impl Budget {
         Ok(())
     }
 
-    /// For the copy of a node that its anchor keeps.
+    /// Counts the copy of a node that is kept for later aliases.
     pub fn spend_on_anchor(&mut self, cost: Cost) -> Result<(), String> {
         self.anchor_memory += cost.memory + 2 * VALUE_MEMORY;
         self.spend(Cost::default())

@@ -4,15 +4,15 @@ use std::borrow::Cow;
 
 use granit_parser::ScalarStyle;
 
-use super::{Fault, Piece};
+use super::piece::{Fault, Piece};
 
 /// The text as kubectl hands it to its parser, with the line breaks of YAML 1.1.
 pub fn prepare(piece: Piece<'_>) -> Result<Cow<'_, str>, Fault> {
-    let mut text = Cow::Borrowed(piece.text.strip_prefix('\u{feff}').unwrap_or(piece.text));
+    let mut text = Cow::Borrowed(piece.text);
     let is_ordinary = |byte: u8| matches!(byte, b' '..=b'~' | b'\n' | b'\r' | b'\t');
-    // Without a way out after each byte, many are checked at once.
+    // `fold` has no early exit, unlike `all`, so the compiler vectorises it.
     if !text.bytes().fold(true, |all, byte| all & is_ordinary(byte)) {
-        check_characters(Piece { text: &text, ..piece })?;
+        check_characters(piece)?;
         if text.contains('\u{85}') {
             text = text.replace('\u{85}', "\n").into();
         }
@@ -28,7 +28,6 @@ fn check_characters(piece: Piece) -> Result<(), Fault> {
         let (before, after) = piece.text.split_at(offset);
         let cause = match c {
             '\t' | '\n' | '\r' | '\u{85}' => continue,
-            '\0' => "a NUL byte: this is a binary file, or UTF-16 without a byte order mark; save it as UTF-8",
             // Line breaks to kubectl, which would drop the blanks around them.
             '\u{2028}' | '\u{2029}'
                 if before.ends_with([' ', '\t']) || after.chars().nth(1).is_some_and(|c| c == ' ' || c == '\t') =>
@@ -36,7 +35,7 @@ fn check_characters(piece: Piece) -> Result<(), Fault> {
                 "a Unicode line or paragraph separator beside a blank is ambiguous; remove it, or escape it in double quotes"
             }
             _ if c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') => {
-                "control characters are not allowed; remove it, or escape it in double quotes"
+                "control characters are not allowed; save the file as UTF-8 text, and escape them in double quotes"
             }
             _ => continue,
         };

@@ -4,8 +4,8 @@ use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor
 use serde_json::{Deserializer, Map, Value};
 
 use super::budget::{Budget, Cost};
+use super::piece::{Document, Fault, Piece};
 use super::scalar::number;
-use super::{Document, Fault, Piece};
 
 pub enum Failure {
     /// It is no JSON.
@@ -26,21 +26,20 @@ pub fn take_document(rest: &mut Piece, budget: &mut Budget) -> Result<Document, 
     stream.next().transpose().map_err(|error| Failure::Syntax(fault(error, "invalid JSON: ")))?;
     let mut deserializer = Deserializer::from_str(piece.text);
     deserializer.disable_recursion_limit();
-    let value = Seed { piece: &piece, budget, depth: 0 }.deserialize(&mut deserializer);
+    let value = Seed { budget, depth: 0 }.deserialize(&mut deserializer);
     let value = value.map_err(|error| Failure::Refused(fault(error, "")))?;
     *rest = piece.skip(stream.byte_offset());
     Ok(Document { value, line: piece.line, item_lines: Vec::new() })
 }
 
 struct Seed<'a> {
-    piece: &'a Piece<'a>,
     budget: &'a mut Budget,
     depth: usize,
 }
 
 impl Seed<'_> {
     fn child(&mut self) -> Seed<'_> {
-        Seed { piece: self.piece, budget: self.budget, depth: self.depth + 1 }
+        Seed { budget: self.budget, depth: self.depth + 1 }
     }
 
     fn open<E: de::Error>(&mut self, cost: Cost) -> Result<(), E> {
@@ -48,7 +47,6 @@ impl Seed<'_> {
     }
 
     fn count<E: de::Error>(&mut self, text: &str) -> Result<(), E> {
-        self.piece.check_encoding(text).map_err(E::custom)?;
         self.budget.spend(Cost::scalar(text.len())).map_err(E::custom)
     }
 

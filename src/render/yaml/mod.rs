@@ -6,6 +6,7 @@
 mod budget;
 mod dialect;
 mod json;
+mod piece;
 mod scalar;
 #[cfg(test)]
 mod tests;
@@ -14,86 +15,15 @@ mod write;
 
 use serde_json::Value;
 
-use super::Error;
-use super::report::{Warnings, place};
+use super::report::{Error, Warnings, place};
 use crate::limits::Limits;
+use crate::text;
 use budget::Budget;
+use piece::Piece;
 
+pub use piece::Document;
 pub use scalar::decode_base64;
 pub use write::to_yaml;
-
-pub struct Document {
-    pub value: Value,
-    /// Where its content starts, counted from 1.
-    pub line: usize,
-    /// Where each entry of its top-level `items` starts, if that is known.
-    pub item_lines: Vec<usize>,
-}
-
-/// A cause and its line. It never quotes the input.
-struct Fault {
-    line: usize,
-    cause: String,
-}
-
-impl Fault {
-    fn new(line: usize, cause: impl Into<String>) -> Self {
-        Self { line, cause: cause.into() }
-    }
-
-    fn in_file(self, path: &str) -> Error {
-        Error::at(&place(path, self.line), self.cause)
-    }
-}
-
-/// A part of a file.
-#[derive(Clone, Copy)]
-struct Piece<'a> {
-    text: &'a str,
-    /// The line of the file on which it starts.
-    line: usize,
-    /// Whether decoding the file replaced malformed bytes.
-    lossy: bool,
-}
-
-impl<'a> Piece<'a> {
-    fn line_at(&self, offset: usize) -> usize {
-        self.line + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
-    }
-
-    fn skip(self, bytes: usize) -> Self {
-        Self { text: self.text.get(bytes..).unwrap_or_default(), line: self.line_at(bytes), ..self }
-    }
-
-    fn trim_start(self) -> Self {
-        self.skip(self.text.len() - self.text.trim_ascii_start().len())
-    }
-
-    /// Takes the text up to the next `---` line, and that line.
-    fn take_document(&mut self) -> Result<Piece<'a>, Fault> {
-        let marker = || memchr::memmem::find(self.text.as_bytes(), b"\n---").map(|offset| offset + 1);
-        let Some(length) = self.text.starts_with("---").then_some(0).or_else(marker) else {
-            return Ok(Self { text: std::mem::take(&mut self.text), ..*self });
-        };
-        let (text, rest) = self.text.split_at(length);
-        let line = rest.split_inclusive('\n').next().unwrap_or_default();
-        let after = line.strip_prefix("---").unwrap_or_default().trim();
-        if !after.is_empty() && !after.starts_with('#') {
-            return Err(Fault::new(self.line_at(length), "only a comment may follow `---` on its line"));
-        }
-        let document = Self { text, ..*self };
-        *self = self.skip(length + line.len());
-        Ok(document)
-    }
-
-    /// Malformed bytes do no harm in a comment. In a value, kubectl would silently replace them.
-    fn check_encoding(&self, value: &str) -> Result<(), &'static str> {
-        if self.lossy && value.contains(char::REPLACEMENT_CHARACTER) {
-            return Err("the text is neither UTF-8 nor UTF-16 with a byte order mark; save the file as UTF-8");
-        }
-        Ok(())
-    }
-}
 
 /// Reads the files of one bundle, against limits that they share.
 pub struct Reader {
@@ -103,11 +33,6 @@ pub struct Reader {
 impl Reader {
     pub fn new(limits: &Limits) -> Self {
         Self { budget: Budget::new(limits) }
-    }
-
-    /// Whatever `count` of these accept between them, one [`Reader::new`] accepts too.
-    pub fn one_of(count: usize, limits: &Limits) -> Self {
-        Self { budget: Budget::one_of(count, limits) }
     }
 
     /// The documents that are not empty or null.
@@ -128,8 +53,8 @@ impl Reader {
         warnings: &mut Warnings,
         mut each: impl FnMut(Document) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let (text, _, lossy) = encoding_rs::UTF_8.decode(data);
-        let mut rest = Piece { text: &text, line: 1, lossy };
+        let text = text::decode(data).map_err(|cause| Error::at(path, cause))?;
+        let mut rest = Piece { text: &text, line: 1 };
         let mut each = |document: Document| if document.value.is_null() { Ok(()) } else { each(document) };
         if rest.trim_start().text.starts_with('{') {
             let mut count = 0;
@@ -137,7 +62,7 @@ impl Reader {
                 let before = self.budget;
                 match json::take_document(&mut rest, &mut self.budget) {
                     Ok(document) => each(document)?,
-                    // Up to the second value, this may yet be YAML in flow style.
+                    // kubectl falls back to YAML if the first or second value is not JSON.
                     Err(json::Failure::Syntax(_)) if count < 2 => {
                         self.budget = before;
                         break;
@@ -171,4 +96,21 @@ pub fn type_name(value: &Value) -> &'static str {
         Value::Array(_) => "a list",
         Value::Object(_) => "a mapping",
     }
+}
+
+/// Reads every document of a file, as kubectl would.
+pub fn read_documents(path: &str, data: &[u8], limits: &Limits) -> Result<Vec<Value>, Error> {
+    Reader::new(limits).values(path, data, &mut Warnings::default())
+}
+
+/// Reads a file of settings: one document of YAML or JSON, or null if it is empty.
+pub fn read_value(path: &str, data: &[u8], limits: &Limits) -> Result<Value, Error> {
+    let mut value = Value::Null;
+    Reader::new(limits).read(path, data, &mut Warnings::default(), |document| {
+        match std::mem::replace(&mut value, document.value) {
+            Value::Null => Ok(()),
+            _ => Err(Error::at(&place(path, document.line), "the file must hold only one document")),
+        }
+    })?;
+    Ok(value)
 }

@@ -20,7 +20,10 @@ impl Scalar {
     pub fn tagged(text: String, tag: Option<&str>) -> Result<Self, &'static str> {
         match (tag, resolve(&text)) {
             (Some("binary"), _) => {
-                decode_base64(&text).map(|data| Self::Text(as_go_text(&data))).ok_or("!!binary needs base64")
+                let data = decode_base64(&text).ok_or("!!binary needs base64")?;
+                String::from_utf8(data)
+                    .map(Self::Text)
+                    .map_err(|_| "!!binary must hold UTF-8; drop the tag to keep the base64")
             }
             (Some("float"), Some(Self::Int(int))) => Ok(Self::Float(int as f64)),
             (Some("null"), Some(found @ Self::Null))
@@ -131,10 +134,4 @@ pub fn decode_base64(text: &str) -> Option<Vec<u8>> {
         GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
     );
     GO.decode(text.replace(['\r', '\n'], "")).ok()
-}
-
-/// Go replaces each malformed byte, where Rust replaces each run.
-fn as_go_text(data: &[u8]) -> String {
-    let replaced = |bytes: &[u8]| std::iter::repeat_n(char::REPLACEMENT_CHARACTER, bytes.len());
-    data.utf8_chunks().flat_map(|chunk| chunk.valid().chars().chain(replaced(chunk.invalid()))).collect()
 }

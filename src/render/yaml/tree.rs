@@ -6,8 +6,9 @@ use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Span, Stru
 use serde_json::{Map, Value};
 
 use super::budget::{Budget, Cost};
+use super::dialect;
+use super::piece::{Document, Fault, Piece};
 use super::scalar::{Scalar, resolve};
-use super::{Document, Fault, Piece, dialect};
 
 const TAB: &str = "a tab cannot indent YAML; use spaces";
 const REPEATED_KEY: &str = "this key comes more than once; the last is used";
@@ -55,9 +56,9 @@ struct Builder<'a> {
     open: Vec<Open>,
     anchors: HashMap<usize, Anchored>,
     document: Document,
-    /// The offset up to which the text has been checked for tabs. Most texts have none, and start at their end.
+    /// The offset up to which the text has been checked for tabs. For a text without tabs it starts at the end.
     checked: usize,
-    /// The line of the event in hand.
+    /// The line of the current event.
     line: usize,
     warn: &'a mut dyn FnMut(usize, &str),
 }
@@ -142,7 +143,6 @@ impl Builder<'_> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 dialect::check_scalar(span.slice(self.piece.text).unwrap_or_default(), style, self.in_flow())?;
-                self.piece.check_encoding(&text)?;
                 let cost = Cost::scalar(text.len());
                 self.budget.spend(cost)?;
                 // The parser spells a missing value as `~`.

@@ -181,7 +181,7 @@ fn describe(shape: &Shape) -> &'static str {
     }
 }
 
-/// Only where the author's meaning is plain.
+/// Converts a mistyped value, where the author's meaning is unambiguous.
 fn convert(value: Value, shape: &Shape) -> Option<Value> {
     match (shape, value) {
         (Shape::Text, scalar @ (Value::Bool(_) | Value::Number(_))) => Some(scalar.to_string().into()),
@@ -205,7 +205,7 @@ enum Path<'a> {
 }
 
 impl Path<'_> {
-    /// Of a long one, the end.
+    /// The path as text, or its end if it is long.
     fn shown(&self) -> String {
         let (mut at, mut shown) = (self, String::new());
         loop {

@@ -50,6 +50,7 @@ fn scalars_mean_what_they_mean_to_kubectl() {
 fn quotes_and_tags_set_the_type() {
     assert_reads(r#"["no", '0644', !!str 12, !!int "12", !own 12]"#, json!(["no", "0644", "12", 12, "12"]));
     assert_reads("- !!binary ZGF2aXQ=", json!(["davit"]));
+    assert_refused("- !!binary /w==", "must hold UTF-8");
     assert_refused("- !!int twelve", "not of the type");
 }
 
@@ -107,7 +108,7 @@ fn a_refusal_names_line_and_cause() {
         ("a: .inf", "f:1: JSON has no infinity"),
         ("a: \"\\/\"", "f:1: kubectl knows no escape"),
         ("a: 1\nb: \u{7}", "f:2: control characters"),
-        ("a\0:\0", "f:1: a NUL byte"),
+        ("a\0:\0", "f:1: control characters are not allowed; save the file as UTF-8"),
         ("{}\n{}\n{\"a\": }", "f:3: invalid JSON"),
     ] {
         assert_refused(text, cause);
@@ -125,10 +126,18 @@ fn a_refusal_never_shows_the_value() {
 }
 
 #[test]
-fn malformed_text_is_refused_in_a_value_but_not_in_a_comment() {
-    assert_eq!(read(b"# caf\xe9\na: 1"), Ok(vec![json!({"a": 1})]));
-    assert!(read(b"a: 1\nb: caf\xe9").unwrap_err().starts_with("f:2: the text is neither UTF-8"));
-    assert!(read(b"{\"b\": \"caf\xe9\"}").unwrap_err().starts_with("f:1: the text is neither UTF-8"));
+fn malformed_text_is_refused_with_the_name_of_its_file() {
+    for data in [&b"# caf\xe9\na: 1"[..], b"a: 1\nb: caf\xe9", b"{\"b\": \"caf\xe9\"}", b"\xff\xfea\0:"] {
+        assert!(read(data).unwrap_err().starts_with("f: the text is neither UTF-8"));
+    }
+}
+
+#[test]
+fn files_with_byte_order_marks_can_be_joined() {
+    let file = "\u{feff}# note\r\na: 1\r\nb: 2\r\n";
+    for joined in [format!("{file}---\n{file}"), format!("{file}---\n\u{feff}a: 1\nb: 2")] {
+        assert_eq!(read(joined), Ok(vec![json!({"a": 1, "b": 2}); 2]));
+    }
 }
 
 #[test]
