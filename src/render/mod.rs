@@ -2,7 +2,7 @@
 //!
 //! A format reads files into validated objects. Every format's objects are then patched, cleaned and finished alike.
 
-mod clean;
+pub mod clean;
 mod finish;
 mod format;
 mod helm;
@@ -139,7 +139,7 @@ fn complete(
         helm::sort_out(&mut objects, warnings);
     }
     images::apply(&mut objects, &options.images)?;
-    objects.iter_mut().for_each(|object| clean::clean(object, warnings));
+    clean::clean(&mut objects, &options.namespace, warnings)?;
     finish::finish(&mut objects, options)?;
     Ok(objects)
 }

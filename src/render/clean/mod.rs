@@ -2,9 +2,12 @@
 
 mod env;
 mod lists;
-mod nulls;
+pub mod nulls;
+mod ports;
 #[cfg(test)]
 mod tests;
+
+use std::collections::HashMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -12,10 +15,11 @@ use serde_json::{Value, json};
 
 use super::object::Object;
 use super::paths::{Fields, templates, visit};
-use super::report::Warnings;
+use super::report::{Error, Warnings};
 use super::yaml::decode_base64;
 use crate::api::kinds::{API_SERVICE, CLUSTER_ROLE, CRD, MUTATING_WEBHOOKS, SECRET, SERVICE, VALIDATING_WEBHOOKS};
-use crate::api::names;
+use crate::api::{GroupKind, names};
+use crate::json::string;
 
 const SERVER_SET: [&str; 8] = [
     "creationTimestamp",
@@ -31,7 +35,27 @@ const SERVER_SET: [&str; 8] = [
 /// Annotations that an export of a live object carries, and that would be false of the object that davit applies.
 const BOOKKEEPING: [&str; 3] = ["kubectl.kubernetes.io/last-applied-configuration", names::RELEASED_BY, names::CREATED];
 
-pub fn clean(Object { key, body, origin, .. }: &mut Object, warnings: &mut Warnings) {
+/// `namespace` is that of the objects that name none.
+pub fn clean(objects: &mut [Object], namespace: &str, warnings: &mut Warnings) -> Result<(), Error> {
+    ports::keep_one_name(objects, namespace, warnings)?;
+    objects.iter_mut().for_each(|object| clean_object(object, warnings));
+    drop_nulls_of_own_kinds(objects);
+    Ok(())
+}
+
+/// Resources whose CRD only the cluster has keep their nulls until they are applied.
+fn drop_nulls_of_own_kinds(objects: &mut [Object]) {
+    let (crds, others): (Vec<_>, Vec<_>) = objects.iter_mut().partition(|object| object.key.is(CRD));
+    let kind = |spec: &Value| GroupKind::new(string(&spec["group"]), string(&spec["names"]["kind"]));
+    let crds: HashMap<_, _> = crds.iter().map(|crd| (kind(&crd.body["spec"]), &crd.body)).collect();
+    for object in others {
+        if let Some(crd) = crds.get(&object.key.kind).filter(|_| nulls::has_nulls(&object.body)) {
+            nulls::drop_nulls(&mut object.body, crd);
+        }
+    }
+}
+
+fn clean_object(Object { key, body, origin, .. }: &mut Object, warnings: &mut Warnings) {
     let mut warn = |cause: String| warnings.add(origin, format_args!("{key}: {cause}"));
     let kind = key.kind.pair();
     if key.kind.is_built_in() {

@@ -1,6 +1,8 @@
-//! Removes null fields from built-in kinds, where null means absent but an apply would claim the field.
+//! Removes null fields that mean absent. A plain create drops them, but an apply claims the field or is refused.
 
 use serde_json::Value;
+
+use crate::json::{items, members, string};
 
 /// Maps of strings, in which the API server reads null as the empty string.
 const STRING_MAPS: [&str; 10] = [
@@ -16,6 +18,7 @@ const STRING_MAPS: [&str; 10] = [
     "volumeAttributes",
 ];
 
+/// For a built-in kind.
 pub fn remove(kind: (&str, &str), value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| remove(kind, item)),
@@ -40,6 +43,37 @@ pub fn remove(kind: (&str, &str), value: &mut Value) {
                 }
             }
         }
+        _ => {}
+    }
+}
+
+/// Whether any field is null. If none is, a custom resource needs no [`drop_nulls`], and so no CRD.
+pub fn has_nulls(value: &Value) -> bool {
+    items(value).any(has_nulls) || members(value).any(|(_, field)| field.is_null() || has_nulls(field))
+}
+
+/// Leaves out the null fields of a custom resource, unless its version's schema in `crd` allows them.
+pub fn drop_nulls(resource: &mut Value, crd: &Value) {
+    let version = string(&resource["apiVersion"]).rsplit('/').next();
+    if let Some(version) = items(&crd["spec"]["versions"]).find(|found| found["name"].as_str() == version) {
+        prune(resource, &version["schema"]["openAPIV3Schema"], false);
+    }
+}
+
+/// `is_open` tells that a list above keeps unknown fields, which then holds for its items too.
+fn prune(value: &mut Value, schema: &Value, is_open: bool) {
+    let is_open =
+        is_open || schema["x-kubernetes-preserve-unknown-fields"] == true || schema["additionalProperties"] == true;
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| prune(item, &schema["items"], is_open)),
+        Value::Object(fields) => fields.retain(|name, field| {
+            let own = schema["properties"].get(name).unwrap_or(&schema["additionalProperties"]);
+            if !own.is_object() {
+                return is_open || !field.is_null();
+            }
+            prune(field, own, false);
+            !field.is_null() || own["nullable"] == true
+        }),
         _ => {}
     }
 }

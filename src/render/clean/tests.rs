@@ -164,3 +164,96 @@ fn fields_of_the_wrong_type_are_left_for_the_server_to_refuse() {
         assert_untouched(CRD, json!({"spec": {"scope": "Cluster", "names": wrong}}));
     }
 }
+
+fn rendered(objects: &[Value]) -> Result<Vec<Value>, Error> {
+    let files = [("a.json", objects.iter().map(Value::to_string).collect::<String>())].into_iter().collect();
+    Ok(render(&files, &options(), &Limits::default())?.objects.into_iter().map(|object| object.body).collect())
+}
+
+#[test]
+fn a_custom_resource_keeps_only_the_nulls_that_its_schema_allows() {
+    let open = json!({"x-kubernetes-preserve-unknown-fields": true, "properties": {"known": {"type": "string"}}});
+    let properties = json!({
+        "tags": {"type": "array"},
+        "limit": {"type": "integer", "nullable": true},
+        "sizes": {"additionalProperties": {"type": "integer"}},
+        "rules": {"items": {"properties": {"a": {"type": "string"}}}},
+        "values": open,
+        "more": open,
+    });
+    let schema = json!({"openAPIV3Schema": {"properties": {"spec": {"properties": properties}}}});
+    let versions = json!([{"name": "v0"}, {"name": "v1", "schema": schema}]);
+    let definition = json!({"group": "x.example", "names": {"kind": "Zone"}, "versions": versions});
+    let crd = json!({"apiVersion": CRD.0, "kind": CRD.1, "metadata": {"name": "zones.x.example"}, "spec": definition});
+    let spec = json!({
+        "tags": null, "limit": null, "unknown": null, "sizes": {"a": null, "b": 1}, "rules": [{"a": null}],
+        "values": {"known": null, "free": null, "deep": {"er": null}}, "more": null,
+    });
+    let zone = json!({"apiVersion": "x.example/v1", "kind": "Zone", "metadata": {"name": "a"}, "spec": spec});
+    assert_eq!(
+        rendered(&[zone, crd]).unwrap()[0]["spec"],
+        json!({"limit": null, "sizes": {"b": 1}, "rules": [{}], "values": {"free": null, "deep": {"er": null}}})
+    );
+}
+
+#[test]
+fn host_aliases_of_one_address_keep_all_names() {
+    let alias = |ip: &str, names: &[&str]| json!({"ip": ip, "hostnames": names});
+    let pod = |aliases: &[Value]| json!({"spec": {"hostAliases": aliases}});
+    let written = pod(&[alias("::1", &["a"]), alias("::2", &["b"]), alias("::1", &["c"]), alias("::1", &["d"])]);
+    assert_cleans(("v1", "Pod"), written, pod(&[alias("::2", &["b"]), alias("::1", &["a", "c", "d"])]));
+}
+
+#[test]
+fn a_repeated_container_port_keeps_its_name_and_host_port() {
+    let ports = |ports: Value| with_container(json!({"ports": ports}));
+    let written = ports(json!([{"containerPort": 80, "name": "http"}, {"containerPort": 80, "hostPort": 8}]));
+    assert_cleans(DEPLOYMENT, written, ports(json!([{"containerPort": 80, "name": "http", "hostPort": 8}])));
+}
+
+/// A Deployment whose pods are labelled `app: NAME` and `tier: web`, and that probes its port `http`.
+fn server(name: &str, ports: &[(&str, u16)]) -> Value {
+    let ports: Value = ports.iter().map(|(name, number)| json!({"name": name, "containerPort": number})).collect();
+    let mut server = with_container(json!({"ports": ports, "readinessProbe": {"httpGet": {"port": "http"}}}));
+    server["spec"]["template"]["metadata"] = json!({"labels": {"app": name, "tier": "web"}});
+    (server["apiVersion"], server["kind"]) = (DEPLOYMENT.0.into(), DEPLOYMENT.1.into());
+    server["metadata"] = json!({"name": name});
+    server
+}
+
+fn service(name: &str, selector: Value, target: &str) -> Value {
+    let spec = json!({"selector": selector, "ports": [{"port": 80, "targetPort": target}]});
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "namespace": "shop"}, "spec": spec})
+}
+
+/// The names of the first object's ports, the port that it probes, and each Service's target.
+fn wiring(objects: &[Value]) -> Value {
+    let objects = rendered(objects).unwrap();
+    let container = &objects[0]["spec"]["template"]["spec"]["containers"][0];
+    let names: Value = crate::json::items(&container["ports"]).map(|port| port["name"].clone()).collect();
+    let services = objects.iter().filter(|object| object["kind"] == "Service");
+    let targets: Value = services.map(|service| service["spec"]["ports"][0]["targetPort"].clone()).collect();
+    json!([names, container["readinessProbe"]["httpGet"]["port"], targets])
+}
+
+#[test]
+fn what_refers_to_a_dropped_port_name_gets_the_number() {
+    let services = [service("a", json!({"app": "a"}), "http"), service("b", json!({"app": "b"}), "http")];
+    for ports in [[("http", 8080), ("metrics", 8080)], [("metrics", 8080), ("http", 8080)]] {
+        let objects = [&[server("a", &ports)], &services[..]].concat();
+        assert_eq!(wiring(&objects), json!([["metrics"], 8080, [8080, "http"]]));
+    }
+}
+
+#[test]
+fn a_port_name_stays_if_no_number_can_stand_for_it() {
+    let (a, b) = (server("a", &[("http", 1), ("metrics", 1)]), server("b", &[("http", 2), ("metrics", 3)]));
+    let policy = json!({
+        "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "a"},
+        "spec": {"ingress": [{"ports": [{"port": "http"}]}]},
+    });
+    assert_eq!(wiring(&[a.clone(), policy]), json!([["http"], "http", []]));
+    let [http, metrics] = ["http", "metrics"].map(|name| service(name, json!({"tier": "web"}), name));
+    assert_eq!(wiring(&[a.clone(), b.clone(), http.clone()]), json!([["http"], "http", ["http"]]));
+    assert!(rendered(&[a, b, http, metrics]).unwrap_err().to_string().contains("give the port one name"));
+}
