@@ -18,6 +18,7 @@ mod hash;
 mod json;
 mod limits;
 mod memory;
+mod net;
 mod pin;
 mod preflight;
 mod render;

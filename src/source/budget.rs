@@ -1,19 +1,19 @@
-//! The memory that concurrent pulls share.
+//! The memory or disk space that concurrent pulls share.
 //!
-//! A pull takes memory as bytes arrive, so one that hangs holds only what it was sent. It never waits while it
-//! holds any, which rules out deadlock: if it runs short it gives everything back, queues for a larger
+//! A pull takes space as it needs it, so one that hangs holds only what it was sent. It never waits for a budget while
+//! it holds part of it, which rules out deadlock: if it runs short it gives everything back, queues for a larger
 //! reservation and starts over. Small pulls have a pool that large ones cannot touch.
 
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::Error;
+use super::error::Error;
 use crate::limits::Limits;
 use crate::task::lock;
 
-const SMALL_PULL: u64 = 2 << 20;
-const SMALL_POOL: u64 = 16 << 20;
+/// The pool for small pulls has room for this many.
+const SMALL_PULLS: u64 = 8;
 
 /// A reservation is this many times the amount at which the pull ran short, so restarts are few.
 const GROWTH: u64 = 4;
@@ -22,7 +22,15 @@ const GROWTH: u64 = 4;
 pub struct Budget {
     small: Arc<Semaphore>,
     large: Arc<Semaphore>,
+    /// The most that a small pull takes.
+    small_bytes: u64,
+    /// The size of the large pool, and so the most that any pull takes.
     large_bytes: u64,
+}
+
+/// The limit on an image with its base, both as downloaded and as decompressed.
+pub fn image_bytes(limits: &Limits) -> u64 {
+    (2 * limits.bundle_bytes()).max(1 << 30)
 }
 
 /// One permit stands for a KiB.
@@ -31,16 +39,39 @@ fn permits(bytes: u64) -> u32 {
 }
 
 impl Budget {
-    pub fn new(limits: &Limits) -> Self {
-        // Room for the largest bundle beside its compressed form and its manifest.
-        let large_bytes = 2 * limits.bundle_bytes() + (8 << 20);
+    /// Room for the largest bundle beside the names in its image and its manifest.
+    pub fn memory(limits: &Limits) -> Self {
+        Self::new(2 << 20, 2 * limits.bundle_bytes() + (8 << 20))
+    }
+
+    pub fn disk(limits: &Limits) -> Self {
+        Self::new(16 << 20, image_bytes(limits))
+    }
+
+    pub(super) fn new(small_bytes: u64, large_bytes: u64) -> Self {
         let pool = |bytes| Arc::new(Semaphore::new(permits(bytes) as usize));
-        Self { small: pool(SMALL_POOL), large: pool(large_bytes), large_bytes }
+        Self { small: pool(SMALL_PULLS * small_bytes), large: pool(large_bytes), small_bytes, large_bytes }
+    }
+
+    /// Starts `work` again with a larger reservation for as long as it runs short.
+    pub async fn run<T, F>(&self, work: impl Fn(Arc<Lease>) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let mut reservation = 0;
+        loop {
+            let lease = self.reserve(reservation).await;
+            let outcome = work(lease.clone()).await;
+            match lease.wanted() {
+                Some(more) => reservation = more,
+                None => return outcome,
+            }
+        }
     }
 
     /// Waits until that much is free. Zero never waits.
-    pub async fn reserve(&self, bytes: u64) -> Arc<Lease> {
-        let pool = if bytes <= SMALL_PULL { &self.small } else { &self.large };
+    async fn reserve(&self, bytes: u64) -> Arc<Lease> {
+        let pool = if bytes <= self.small_bytes { &self.small } else { &self.large };
         let held = match bytes {
             0 => None,
             _ => pool.clone().acquire_many_owned(permits(bytes.min(self.large_bytes))).await.ok(),
@@ -68,13 +99,13 @@ impl Lease {
     pub fn grow(&self, bytes: u64) -> Result<(), Error> {
         let mut state = lock(&self.state);
         let used = state.used.saturating_add(bytes);
-        let small = used <= SMALL_PULL && state.cover(&self.budget.small, used);
+        let small = used <= self.budget.small_bytes && state.cover(&self.budget.small, used);
         if small || state.cover(&self.budget.large, used) {
             state.used = used;
             return Ok(());
         }
         state.short_at = Some(used);
-        Err(Error::transient("other bundles hold the memory that unpacking shares"))
+        Err(Error::transient("other pulls hold the space that all of them share"))
     }
 
     /// Marks bytes as free for this pull to use again.
@@ -93,9 +124,10 @@ impl Lease {
     }
 
     /// The reservation to start over with, if this lease ran short of an amount that the budget can give.
-    pub fn wanted(&self) -> Option<u64> {
+    fn wanted(&self) -> Option<u64> {
         let short_at = lock(&self.state).short_at.filter(|bytes| *bytes <= self.budget.large_bytes)?;
-        let most = if short_at <= SMALL_PULL { SMALL_PULL } else { self.budget.large_bytes };
+        let Budget { small_bytes, large_bytes, .. } = self.budget;
+        let most = if short_at <= small_bytes { small_bytes } else { large_bytes };
         Some(short_at.saturating_mul(GROWTH).max(64 << 10).min(most))
     }
 }
@@ -123,7 +155,15 @@ mod tests {
 
     use super::*;
 
+    const SMALL_PULL: u64 = 2 << 20;
+
     impl Budget {
+        pub async fn until_small_pulls_hold(&self, bytes: u64) {
+            while self.small.available_permits() > permits(SMALL_PULLS * self.small_bytes - bytes) as usize {
+                tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+            }
+        }
+
         /// Returns once the large pool has nothing to give, as when a reservation queues for it.
         pub async fn until_queued(&self) {
             while self.large.available_permits() > 0 {
@@ -133,7 +173,7 @@ mod tests {
     }
 
     fn budget() -> Budget {
-        Budget::new(&Limits { max_bundle_mib: 4, ..Limits::default() })
+        Budget::memory(&Limits { max_bundle_mib: 4, ..Limits::default() })
     }
 
     #[tokio::test]
@@ -145,7 +185,7 @@ mod tests {
         let mut queued = Box::pin(budget.reserve(budget.large_bytes));
         assert!((&mut queued).now_or_never().is_none());
 
-        assert_eq!(budget.small.available_permits(), permits(SMALL_POOL) as usize);
+        assert_eq!(budget.small.available_permits(), permits(SMALL_PULLS * SMALL_PULL) as usize);
         budget.reserve(0).await.grow(SMALL_PULL).unwrap();
         drop(huge);
         queued.await.grow(budget.large_bytes).unwrap();

@@ -8,8 +8,8 @@ use std::str::FromStr;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use super::Error;
-use super::image::ImageRef;
+use super::error::Error;
+use super::reference::ImageRef;
 
 const CA_FILE_BYTES: u64 = 4 << 20;
 
@@ -44,7 +44,7 @@ impl FromStr for Mirror {
         let [from, to] = [from, to].map(|prefix| prefix.trim_end_matches('/').to_owned());
         let is_prefix = |prefix: &str| {
             let image = ImageRef::parse(&format!("{prefix}/a/b"));
-            image.is_ok_and(|image| prefix.split('/').next() == Some(image.location.registry()))
+            image.is_ok_and(|image| prefix.split('/').next() == Some(image.registry()))
         };
         if is_prefix(&from) && is_prefix(&to) { Ok(Self { from, to, plain_http }) } else { Err(EXPECTED) }
     }
@@ -54,24 +54,23 @@ impl Defaults {
     /// The reference at each of its mirrors, and whether that one is reached over HTTP.
     pub fn mirrors_of(&self, reference: &str) -> Vec<(String, bool)> {
         let Ok(image) = ImageRef::parse(reference) else { return Vec::new() };
-        let name = format!("{}/{}", image.location.registry(), image.location.repository());
-        let tag_and_digest = &reference[image.name.len()..];
+        let name = format!("{}/{}", image.registry(), image.repository());
         let rewrite = |mirror: &Mirror| {
             let rest = name.strip_prefix(&mirror.from).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
             let name = format!("{}{rest}", mirror.to);
             // A registry's name alone would be read as a repository on Docker Hub.
-            name.contains('/').then(|| (name + tag_and_digest, mirror.plain_http))
+            name.contains('/').then(|| (image.renamed(&name), mirror.plain_http))
         };
         self.mirrors.iter().filter_map(rewrite).collect()
     }
 
-    /// A source's own certificates, and those for all.
+    /// A source's own certificates, followed by those of `--ca-file`.
     pub fn certificates_with(&self, own: &str) -> Result<Option<String>, Error> {
         let mut pem = own.to_owned();
         if let Some(path) = &self.ca_file {
             let unusable = |cause: &str| Error::transient(format!("cannot use --ca-file {}: {cause}", path.display()));
             let shared = read_certificates(path).map_err(|cause| unusable(&cause))?;
-            // Found later, this would count as a fault of the spec, and not be tried again.
+            // The TLS setup would report a bad file as a fault of the spec, which is not retried.
             if !shared.trim().is_empty() && CertificateDer::from_pem_slice(shared.as_bytes()).is_err() {
                 return Err(unusable("it holds no PEM certificate"));
             }

@@ -1,11 +1,12 @@
 //! Content digests.
 
 use std::fmt;
+use std::io::BufRead;
 
 use sha2::{Digest as _, Sha256, Sha384, Sha512};
 
 use super::error::{Error, quoted};
-use crate::text;
+use super::spool::disk_error;
 
 /// A well-formed digest, and so safe in a URL.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,7 +26,12 @@ impl Digest {
     }
 
     pub fn of(data: &[u8]) -> Self {
-        Self(format!("sha256:{}", text::hex(&Sha256::digest(data))))
+        Self(format!("sha256:{}", hex::encode(Sha256::digest(data))))
+    }
+
+    /// The algorithm and the hexadecimal digits.
+    pub fn parts(&self) -> (&str, &str) {
+        self.0.split_once(':').unwrap_or_default()
     }
 
     pub fn verify(&self, data: &[u8]) -> Result<(), Error> {
@@ -34,21 +40,21 @@ impl Digest {
         self.check(hasher)
     }
 
+    pub fn verify_stream(&self, stream: impl BufRead) -> Result<(), Error> {
+        self.check(self.hasher().read(stream)?)
+    }
+
     pub fn hasher(&self) -> Hasher {
         match self.0.split_once(':') {
             Some(("sha384", _)) => Hasher::Sha384(Sha384::new()),
             Some(("sha512", _)) => Hasher::Sha512(Sha512::new()),
-            _ => Hasher::Sha256(Sha256::new()),
+            _ => Hasher::sha256(),
         }
     }
 
     /// A mismatch is worth a retry, since the fault lies in a registry or cache and can be mended there.
     pub fn check(&self, hasher: Hasher) -> Result<(), Error> {
-        let actual = Self(match hasher {
-            Hasher::Sha256(state) => format!("sha256:{}", text::hex(&state.finalize())),
-            Hasher::Sha384(state) => format!("sha384:{}", text::hex(&state.finalize())),
-            Hasher::Sha512(state) => format!("sha512:{}", text::hex(&state.finalize())),
-        });
+        let actual = hasher.finish();
         if actual == *self {
             return Ok(());
         }
@@ -70,6 +76,27 @@ pub enum Hasher {
 }
 
 impl Hasher {
+    pub fn sha256() -> Self {
+        Self::Sha256(Sha256::new())
+    }
+
+    pub fn read(mut self, mut stream: impl BufRead) -> Result<Self, Error> {
+        while let chunk @ [_, ..] = stream.fill_buf().map_err(disk_error)? {
+            self.update(chunk);
+            let count = chunk.len();
+            stream.consume(count);
+        }
+        Ok(self)
+    }
+
+    pub fn finish(self) -> Digest {
+        Digest(match self {
+            Self::Sha256(state) => format!("sha256:{}", hex::encode(state.finalize())),
+            Self::Sha384(state) => format!("sha384:{}", hex::encode(state.finalize())),
+            Self::Sha512(state) => format!("sha512:{}", hex::encode(state.finalize())),
+        })
+    }
+
     pub fn update(&mut self, data: &[u8]) {
         match self {
             Self::Sha256(state) => state.update(data),

@@ -34,7 +34,7 @@ impl Error {
         Self::new(message, Retry::Backoff)
     }
 
-    /// For a fault that the other side can mend.
+    /// Makes a permanent error one that is retried, for a fault that the server can mend.
     pub(super) fn retried(self) -> Self {
         Self { retry: if self.retry == Retry::Never { Retry::Backoff } else { self.retry }, ..self }
     }

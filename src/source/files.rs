@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::budget::Lease;
 use super::error::{Error, quoted};
-use crate::{hash, text};
+use crate::hash;
 
 /// Regular files by their clean, relative, slash-separated path.
 #[derive(Debug, Default)]
@@ -79,7 +79,7 @@ pub fn folder_prefix(directory: &str) -> Result<String, Error> {
 }
 
 fn digest<'a>(parts: impl Iterator<Item = &'a [u8]>) -> String {
-    format!("sha256:{}", text::hex(&hash::of_parts(parts)))
+    format!("sha256:{}", hex::encode(hash::of_parts(parts)))
 }
 
 impl<P: Into<String>, D: Into<Bytes>> FromIterator<(P, D)> for Files {

@@ -17,7 +17,7 @@ impl<K, V> Default for Flights<K, V> {
 }
 
 impl<K: Clone + Eq + Hash, V: Clone> Flights<K, V> {
-    /// Joins the work under way for this key, or does it. If the caller who does it gives up, another starts over.
+    /// Waits for the work that is under way for this key, or starts it. If its caller is cancelled, a waiter restarts it.
     pub async fn share<F: Future<Output = V>>(&self, key: &K, work: impl FnOnce() -> F) -> V {
         let flight = {
             let mut flights = lock(&self.0);

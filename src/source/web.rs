@@ -1,87 +1,39 @@
-//! Archives at a URL, and the credentials that they share with git.
+//! A bundle at a URL: an archive, or a single file of manifests.
 
-use std::collections::BTreeMap;
+use std::io::Read;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::header::{DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED};
 use http::{HeaderName, HeaderValue, Method, StatusCode};
-use percent_encoding::percent_decode_str;
-use reqwest::Url;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use sha2::{Digest, Sha256};
 
-use super::archive::{self, Quota};
-use super::budget::Lease;
-use super::registry::{Cache, Reply, Request, host};
-use super::{Access, Error, Files, Login, Sources};
-use crate::{hash, text};
+use super::archive::{self, Quota, malformed};
+use super::credentials::{Credentials, Download};
+use super::digest::Hasher;
+use super::error::Error;
+use super::files::Files;
+use super::registry::{Failure, Login, Reply, Request, credential, host};
+use super::shared::Sources;
+use super::spool::Spool;
+use super::validators::Validator;
+use crate::hash;
 
-/// Has no `Debug`, so that it cannot reach a log.
-#[derive(Clone, Default)]
-pub struct Credentials {
-    pub access: Access,
-    pub(super) ssh_key: Option<String>,
-    pub(super) known_hosts: Option<String>,
-}
-
-impl Credentials {
-    pub fn from_secret(data: &BTreeMap<String, Vec<u8>>) -> Result<Self, Error> {
-        let [username, password, certificate_data, ssh_key, known_hosts] =
-            ["username", "password", "ca.crt", "ssh-privatekey", "ssh-knownhosts"]
-                .map(|key| data.get(key).map(|value| String::from_utf8_lossy(value).into_owned()));
-        if [&username, &password, &certificate_data, &ssh_key].iter().all(|value| value.is_none()) {
-            return Err(Error::transient("it has none of the keys username, password, ssh-privatekey and ca.crt"));
-        }
-        if certificate_data.as_ref().is_some_and(|pem| CertificateDer::from_pem_slice(pem.as_bytes()).is_err()) {
-            return Err(Error::transient("ca.crt holds no PEM certificate"));
-        }
-        // A value that came from a file tends to end in a line break.
-        let line = |value: Option<String>| value.unwrap_or_default().trim_end_matches(['\r', '\n']).to_owned();
-        let login = (username.is_some() || password.is_some()).then(|| Login::new(line(username), line(password)));
-        Ok(Self { access: Access { login, certificate_data, ..Access::default() }, ssh_key, known_hosts })
-    }
-}
-
-/// An HTTP or HTTPS address, with its login set apart.
-pub struct Download {
-    pub(super) url: Url,
-    login: Option<Login>,
-}
-
-impl Download {
-    /// No error quotes the address, which may hold a password.
-    pub fn parse(address: &str) -> Result<Self, Error> {
-        let mut url =
-            Url::parse(address).map_err(|error| Error::permanent(format!("the URL is not valid: {error}")))?;
-        if !matches!(url.scheme(), "http" | "https") {
-            return Err(Error::permanent("the URL must start with https:// or http://"));
-        }
-        let [username, password] = [url.username(), url.password().unwrap_or_default()]
-            .map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned());
-        let login = (!username.is_empty() || !password.is_empty()).then(|| Login::new(username, password));
-        let _ = (url.set_username(""), url.set_password(None));
-        Ok(Self { url, login })
-    }
-
-    pub(super) fn login<'a>(&'a self, credentials: &'a Credentials) -> Option<&'a Login> {
-        credentials.access.login.as_ref().or(self.login.as_ref())
-    }
-
-    fn failed(&self, error: Error) -> Error {
-        error.context(format!("cannot fetch the archive from {}", host(&self.url)))
-    }
-}
+/// The name that a single file gets. It is not taken from the URL, so that the same content is the same revision.
+const SINGLE_FILE: &str = "manifest.yaml";
+const TAR_BLOCK: usize = 512;
 
 type Condition = (HeaderName, HeaderValue);
 
-/// For each address and login: how to ask whether it has changed, and the hash of what it gave last.
-pub struct Validators(Cache<[u8; 32], (Condition, String)>);
+struct Body {
+    spool: Arc<Spool>,
+    sha256: String,
+    /// Asks for the content only if it is no longer this.
+    condition: Option<Condition>,
+}
 
-impl Default for Validators {
-    fn default() -> Self {
-        Self(Cache::new(4 << 20))
-    }
+enum Answer {
+    Unchanged { sha256: String },
+    Content(Body),
 }
 
 impl Sources {
@@ -91,25 +43,29 @@ impl Sources {
         download: &Download,
         credentials: &Credentials,
     ) -> Result<(String, Option<Files>), Error> {
-        let key =
-            hash::of_parts([download.url.as_str(), &download.login(credentials).map(Login::basic).unwrap_or_default()]);
-        let poll = self.within_budget(|lease| async move {
-            let (condition, last) = self.validators.0.get(&key).unzip();
-            let reply = self.get(download, credentials, condition).await?;
-            if let Some(last) = last.filter(|_| reply.status() == StatusCode::NOT_MODIFIED) {
-                return Ok((last, None));
+        let login = download.login(credentials).map(Login::basic).unwrap_or_default();
+        let (key, validators) = (hash::of_parts([download.url.as_str(), &login]), &self.validators.0);
+        let poll = self.disk.run(|lease| async {
+            let last = validators.get(&key);
+            let reply = self.get(download, credentials, last.as_ref().map(|last| last.condition.clone())).await?;
+            match last.filter(|_| reply.status() == StatusCode::NOT_MODIFIED) {
+                Some(Validator { sha256, .. }) => Ok(Answer::Unchanged { sha256 }),
+                None => self.receive(reply, Spool::new(lease)).await.map(Answer::Content),
             }
-            let condition = condition_for(&reply);
-            let (sha256, files) = self.read_archive(reply, None, lease).await?;
+        });
+        let poll = async {
+            let Body { spool, sha256, condition } = match poll.await? {
+                Answer::Unchanged { sha256 } => return Ok((sha256, None)),
+                Answer::Content(body) => body,
+            };
+            let files = self.unpack_download(spool).await?;
             match condition {
-                Some(condition) => {
-                    self.validators.0.insert(key, (condition.clone(), sha256.clone()), 256 + condition.1.len())
-                }
-                None => self.validators.0.remove(&key),
+                Some(condition) => validators.insert(key, Validator { condition, sha256: sha256.clone() }),
+                None => drop(validators.remove(&key)),
             }
             Ok((sha256, Some(files)))
-        });
-        self.registries.in_time(poll).await.map_err(|error| download.failed(error))
+        };
+        self.registries.in_time(poll).await.map_err(|error| failed(download, error))
     }
 
     pub async fn fetch_archive(
@@ -118,11 +74,16 @@ impl Sources {
         sha256: &str,
         credentials: &Credentials,
     ) -> Result<Files, Error> {
-        let fetch = self.within_budget(|lease| async move {
-            let reply = self.get(download, credentials, None).await?;
-            Ok(self.read_archive(reply, Some(sha256.into()), lease).await?.1)
-        });
-        self.registries.in_time(fetch).await.map_err(|error| download.failed(error))
+        let receive =
+            |lease| async { self.receive(self.get(download, credentials, None).await?, Spool::new(lease)).await };
+        let fetch = async {
+            let body = self.disk.run(receive).await?;
+            if body.sha256 != sha256 {
+                return Err(Error::transient(format!("its sha256 is {}, and not {sha256}", body.sha256)));
+            }
+            self.unpack_download(body.spool).await
+        };
+        self.registries.in_time(fetch).await.map_err(|error| failed(download, error))
     }
 
     async fn get(
@@ -131,48 +92,72 @@ impl Sources {
         credentials: &Credentials,
         condition: Option<Condition>,
     ) -> Result<Reply, Error> {
-        let request = Request { condition, ..Request::new(Method::GET, download.url.clone()) };
-        let login = download.login(credentials);
-        let mut header = login.and_then(|login| HeaderValue::try_from(format!("Basic {}", login.basic())).ok());
-        header.iter_mut().for_each(|header| header.set_sensitive(true));
+        let request = Request { headers: Vec::from_iter(condition), ..Request::new(Method::GET, download.url.clone()) };
+        let header = download.login(credentials).map(|login| credential("Basic", &login.basic())).transpose()?;
         let sent = self.registries.transport.send(&request, header.as_ref(), &credentials.access).await;
-        // The remedies for TLS name fields that only a registry has.
-        sent.map_err(|failure| match failure.error.message.split_once("; ") {
-            Some((cause, _)) if failure.not_tls => Error::transient(cause),
-            Some((cause, _)) if cause.contains("certificate") => {
-                Error::transient(format!("{cause}; give its CA as ca.crt in the auth Secret"))
-            }
-            _ => failure.error,
+        sent.map_err(|failure| match failure {
+            Failure::NotTls { .. } => failure.with_remedy("if that is intended, start the URL with http://"),
+            Failure::Untrusted { .. } => failure.with_remedy("give its CA as ca.crt in the auth Secret"),
+            _ => failure.into(),
         })
     }
 
-    async fn read_archive(
-        &self,
-        reply: Reply,
-        expected: Option<String>,
-        lease: Arc<Lease>,
-    ) -> Result<(String, Files), Error> {
+    async fn receive(&self, reply: Reply, mut spool: Spool) -> Result<Body, Error> {
         if reply.status() != StatusCode::OK {
             return Err(reply.bare_refusal());
         }
-        // The server may offer a smaller one tomorrow.
+        let condition = condition_for(&reply);
+        // Unlike an image's digest, a URL may give smaller content later.
         let too_large = || archive::too_large(&self.limits).retried();
-        let body = reply.read(self.limits.bundle_bytes(), Some(&lease)).await?.ok_or_else(too_large)?;
-        let quota = Quota::new(&self.limits, Some(lease.clone()));
-        let size = body.len() as u64;
-        let unpack = move || {
-            let sha256 = text::hex(&Sha256::digest(&body));
-            if let Some(expected) = expected.filter(|expected| *expected != sha256) {
-                return Err(Error::transient(format!("its sha256 is {sha256}, and not {expected}")));
-            }
-            Ok((sha256, archive::unpack(body.as_slice(), "", &quota)?))
+        let size = reply.spool(self.limits.bundle_bytes(), &mut spool).await?.ok_or_else(too_large)?;
+        let hash = move || {
+            let sha256 = Hasher::sha256().read(spool.reader(0..size))?.finish().parts().1.to_owned();
+            Ok(Body { spool: spool.into(), sha256, condition })
         };
-        let (sha256, files) = self.unpackers.run(size, unpack).await?;
-        Ok((sha256, files.holding(lease)))
+        self.unpackers.run(size, hash).await
+    }
+
+    async fn unpack_download(&self, spool: Arc<Spool>) -> Result<Files, Error> {
+        self.unpack(spool.size(), move |limits, lease| {
+            let content = archive::decompress(spool.reader(0..spool.size())).map_err(malformed)?;
+            files_in(content, &Quota::new(limits, Some(lease)))
+        })
+        .await
     }
 }
 
-/// A time is no proof while the file can still change within the same second.
+fn failed(download: &Download, error: Error) -> Error {
+    error.context(format!("cannot fetch the bundle from {}", host(&download.url)))
+}
+
+/// Goes by the first bytes, because servers give releases any media type.
+fn files_in(mut content: impl Read, quota: &Quota) -> Result<Files, Error> {
+    let mut start = Vec::new();
+    content.by_ref().take(TAR_BLOCK as u64).read_to_end(&mut start).map_err(malformed)?;
+    let mut content = start.as_slice().chain(content);
+    let refusal = match start.trim_ascii_start() {
+        [b'<', b'!' | b'?' | b'h' | b'H', ..] => "it is a web page; give the URL of the raw file or of a tar archive",
+        [b'P', b'K', 3, 4, ..] => "it is a zip archive; give the URL of a tar archive or of a YAML file",
+        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] | [0xfd, b'7', b'z', ..] => "its compression is not gzip or zstd",
+        _ if is_tar(&start) => return archive::unpack(content, "", quota),
+        _ => {
+            let mut data = Vec::new();
+            while let count @ 1.. = content.by_ref().take(64 << 10).read_to_end(&mut data).map_err(malformed)? {
+                quota.take(count as u64)?;
+            }
+            data.shrink_to_fit();
+            return Ok(Files::from_iter([(SINGLE_FILE, Bytes::from(data))]));
+        }
+    };
+    Err(Error::permanent(refusal))
+}
+
+/// A tar header pads its fields with runs of NUL, which no text has, even in UTF-16.
+fn is_tar(start: &[u8]) -> bool {
+    start.len() == TAR_BLOCK && start[100..].windows(4).any(|bytes| bytes == [0; 4])
+}
+
+/// `Last-Modified` counts in seconds, so it proves nothing while it equals the server's own time.
 fn condition_for(reply: &Reply) -> Option<Condition> {
     let headers = reply.headers();
     let modified = headers.get(LAST_MODIFIED).filter(|modified| headers.get(DATE).is_some_and(|now| now != *modified));

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::limits::Limits;
-use crate::source::Error;
 use crate::source::budget::Lease;
+use crate::source::error::Error;
 
 /// What an entry costs besides its content: the size of a tar header. This bounds the number of empty ones.
 pub const ENTRY_BYTES: u64 = 512;
@@ -35,6 +35,12 @@ impl Quota {
         self.check(bytes)?;
         self.used.fetch_add(bytes, Relaxed);
         self.lease.as_ref().map_or(Ok(()), |lease| lease.grow(bytes))
+    }
+
+    /// Lets the lease use again all that was taken.
+    pub fn give_back(&self) {
+        let used = self.used.swap(0, Relaxed);
+        self.lease.iter().for_each(|lease| lease.reuse(used));
     }
 }
 

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::{ENTRY_BYTES, Entry, Kind, Quota};
-use crate::source::Files;
+use super::entry::{Data, Entry, Kind};
+use super::quota::{ENTRY_BYTES, Quota};
 use crate::source::error::{Error, quoted};
+use crate::source::files::Files;
 
 pub const WHITEOUT: &str = ".wh.";
 pub const OPAQUE: &str = ".wh..wh..opq";
 
-/// Without files, this folder would vanish, and whatever lies beside it would be read as the bundle's manifests.
+/// An empty `manifests` folder gets a placeholder file. Otherwise the files beside it would be read as manifests.
 const MANIFESTS: &str = "manifests";
 const PLACEHOLDER: &str = ".keep";
 
@@ -24,26 +25,43 @@ const DEEPEST: usize = 128;
 type Id = usize;
 const ROOT: Id = 0;
 
-enum Node {
-    File(Bytes),
+/// What a listing does with a path, and with all below it if it is skipped.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Treatment {
+    /// A broken link is an error.
+    Strict,
+    /// A broken link is left out.
+    Lenient,
+    Skipped,
+}
+
+enum Node<D> {
+    File(D),
     Folder { parent: Id, children: BTreeMap<String, Id> },
     Symlink(String),
 }
 
 /// Nodes are never removed, only unlinked, so every `Id` stays valid.
-pub struct Tree {
-    nodes: Vec<Node>,
+pub struct Tree<D = Bytes> {
+    nodes: Vec<Node<D>>,
 }
 
-impl Default for Tree {
+impl<D> Default for Tree<D> {
     fn default() -> Self {
         Self { nodes: vec![Node::Folder { parent: ROOT, children: BTreeMap::new() }] }
     }
 }
 
 impl Tree {
+    /// Every file, under each path that leads to it.
+    pub fn into_files(self, quota: &Quota) -> Result<Files, Error> {
+        Ok(self.list(&|_| Treatment::Strict, quota)?.into_iter().collect())
+    }
+}
+
+impl<D: Data> Tree<D> {
     /// Whiteouts go first, wherever they stand in the layer: they hide only what lower layers made.
-    pub fn apply_layer(&mut self, mut entries: Vec<Entry>, quota: &Quota) -> Result<(), Error> {
+    pub fn apply_layer(&mut self, mut entries: Vec<Entry<D>>, quota: &Quota) -> Result<(), Error> {
         for entry in &entries {
             self.white_out(&entry.path).map_err(|error| error.context(quoted(&entry.path)))?;
         }
@@ -51,23 +69,23 @@ impl Tree {
         entries.into_iter().try_for_each(|entry| self.add(entry, quota))
     }
 
-    pub fn add(&mut self, entry: Entry, quota: &Quota) -> Result<(), Error> {
+    pub fn add(&mut self, entry: Entry<D>, quota: &Quota) -> Result<(), Error> {
         self.place(&entry.path, entry.kind, quota).map_err(|error| error.context(quoted(&entry.path)))
     }
 
-    /// Every file, under each path that leads to it.
-    pub fn into_files(self, quota: &Quota) -> Result<Files, Error> {
-        self.into_files_for("", quota)
-    }
-
-    /// As `into_files`, but a broken link is left out unless its path starts with `prefix`.
-    pub fn into_files_for(self, prefix: &str, quota: &Quota) -> Result<Files, Error> {
-        let mut listing = Listing { tree: &self, quota, strict: prefix, open: Vec::new(), files: Vec::new() };
+    /// The files that `treatment` does not skip, under each path that leads to them.
+    pub fn list(&self, treatment: &dyn Fn(&str) -> Treatment, quota: &Quota) -> Result<Vec<(String, D)>, Error> {
+        let mut listing = Listing { tree: self, quota, treatment, open: Vec::new(), files: Vec::new() };
         listing.folder(ROOT, "", false)?;
-        Ok(listing.files.into_iter().collect())
+        Ok(listing.files)
     }
 
-    /// Follows no link: one that a lower layer has at this path is about to be replaced by a folder.
+    /// A broken link counts too.
+    pub fn has(&self, path: &str, quota: &Quota) -> bool {
+        self.walk(ROOT, path, &mut 0, quota).is_ok()
+    }
+
+    /// Follows no link: a link that a lower layer has on this path is about to be replaced by a folder.
     fn white_out(&mut self, path: &str) -> Result<(), Error> {
         let names = components(path)?;
         let Some((name, parents)) = names.split_last() else { return Ok(()) };
@@ -81,7 +99,7 @@ impl Tree {
         Ok(())
     }
 
-    fn place(&mut self, path: &str, kind: Kind, quota: &Quota) -> Result<(), Error> {
+    fn place(&mut self, path: &str, kind: Kind<D>, quota: &Quota) -> Result<(), Error> {
         let names = components(path)?;
         let Some((name, parents)) = names.split_last() else {
             return match kind {
@@ -118,15 +136,15 @@ impl Tree {
     }
 
     /// A copy of the target as it is now, which later layers do not change.
-    fn hard_link(&self, target: &str, quota: &Quota) -> Result<Node, Error> {
+    fn hard_link(&self, target: &str, quota: &Quota) -> Result<Node<D>, Error> {
         match &self.nodes[self.walk(ROOT, target, &mut 0, quota)?] {
-            Node::File(data) => quota.take(data.len() as u64).map(|()| Node::File(data.clone())),
+            Node::File(data) => quota.take(data.weight()).map(|()| Node::File(data.clone())),
             Node::Symlink(target) => quota.take(target.len() as u64).map(|()| Node::Symlink(target.clone())),
             Node::Folder { .. } => Err(bad_link(target, "is a hard link to a folder")),
         }
     }
 
-    /// What `id`, a child of `folder`, stands for. That is never a link.
+    /// Follows `id`, a child of `folder`, to the file or folder that it leads to.
     fn follow(&self, folder: Id, id: Id, links: &mut u32, quota: &Quota) -> Result<Id, Error> {
         let Node::Symlink(target) = &self.nodes[id] else { return Ok(id) };
         *links += 1;
@@ -156,7 +174,7 @@ impl Tree {
         Ok(at)
     }
 
-    fn insert(&mut self, folder: Id, name: &str, node: Node) -> Id {
+    fn insert(&mut self, folder: Id, name: &str, node: Node<D>) -> Id {
         let id = self.nodes.len();
         self.nodes.push(node);
         self.children_mut(folder).and_then(|children| children.insert(name.to_owned(), id));
@@ -183,23 +201,24 @@ impl Tree {
 }
 
 /// A walk over the finished tree.
-struct Listing<'a> {
-    tree: &'a Tree,
+struct Listing<'a, D> {
+    tree: &'a Tree<D>,
     quota: &'a Quota,
-    /// Where a broken link is an error.
-    strict: &'a str,
+    treatment: &'a dyn Fn(&str) -> Treatment,
     /// The folders that the walk is inside.
     open: Vec<Id>,
-    files: Vec<(String, Bytes)>,
+    files: Vec<(String, D)>,
 }
 
-impl Listing<'_> {
+impl<D: Data> Listing<'_, D> {
     fn folder(&mut self, folder: Id, prefix: &str, through_link: bool) -> Result<(), Error> {
         self.open.push(folder);
         for (name, &child) in self.tree.children(folder).into_iter().flatten() {
             let path = format!("{prefix}{name}");
-            if !path.starts_with(self.strict) && self.is_broken(folder, child) {
-                continue;
+            match (self.treatment)(&path) {
+                Treatment::Skipped => continue,
+                Treatment::Lenient if self.is_broken(folder, child) => continue,
+                _ => {}
             }
             let id = self.admit(folder, child, &path, through_link).map_err(|error| error.context(quoted(&path)))?;
             let listed = self.files.len();
@@ -208,7 +227,7 @@ impl Listing<'_> {
                 _ => self.folder(id, &format!("{path}/"), through_link || id != child)?,
             }
             if name == MANIFESTS && self.files.len() == listed {
-                self.files.push((format!("{path}/{PLACEHOLDER}"), Bytes::new()));
+                self.files.push((format!("{path}/{PLACEHOLDER}"), D::default()));
             }
         }
         self.open.pop();
@@ -228,7 +247,7 @@ impl Listing<'_> {
         check_length(path, self.open.len())?;
         let copy = match &self.tree.nodes[id] {
             _ if !through_link && id == child => 0,
-            Node::File(data) => ENTRY_BYTES + data.len() as u64,
+            Node::File(data) => ENTRY_BYTES + data.weight(),
             _ => ENTRY_BYTES,
         };
         self.quota.take(copy + path.len() as u64)?;

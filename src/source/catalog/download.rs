@@ -6,18 +6,18 @@ use bytes::{Buf, Bytes};
 use tokio::sync::mpsc;
 use tokio::task::JoinError;
 
-use crate::source::Error;
 use crate::source::digest::Hasher;
-use crate::source::image::Content;
+use crate::source::error::Error;
+use crate::source::image::Descriptor;
 use crate::source::registry::Repository;
 
 const CHUNKS_IN_FLIGHT: usize = 4;
 pub const BUFFER_BYTES: usize = 64 << 10;
 
-/// `reader` sees bytes that are not yet verified. What it makes of them, errors included, counts only once they are.
+/// `reader` sees bytes that are not yet verified. Its result, or its error, is returned only if the digest matches.
 pub async fn read<T: Send + 'static>(
     repository: &Repository<'_>,
-    blob: &Content,
+    blob: &Descriptor,
     reader: impl FnOnce(&mut dyn BufRead) -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
     let (sender, chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);

@@ -1,6 +1,5 @@
 //! The catalog's folder as layers build it up. Each file is reduced to its part of the graph as it passes.
 
-use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
@@ -11,7 +10,7 @@ use super::download::BUFFER_BYTES;
 use super::ignores::{self, Ignores};
 use crate::catalog::{Catalog, File, Reader};
 use crate::limits::CatalogLimits;
-use crate::source::archive::{self, ENTRY_BYTES, HEADER_BYTES, LONGEST_PATH, OPAQUE, WHITEOUT, malformed};
+use crate::source::archive::{self, ENTRY_BYTES, LONGEST_PATH, Member, OPAQUE, WHITEOUT, malformed};
 use crate::source::error::{Error, quoted};
 
 const IGNORE_FILE_BYTES: u64 = 64 << 10;
@@ -39,23 +38,19 @@ impl Overlay {
     }
 
     pub fn apply(&mut self, blob: &mut dyn BufRead) -> Result<(), Error> {
-        let allowance = Cell::new(HEADER_BYTES);
-        let stream = archive::decompress(blob).map_err(malformed)?;
-        let metered = Metered { stream, limits: self.limits, unpacked: self.unpacked, allowance: &allowance };
-        let mut archive = tar::Archive::new(metered);
+        let (limits, mut unpacked) = (self.limits, self.unpacked);
+        let count = |bytes| {
+            unpacked += bytes;
+            if unpacked > limits.bytes() { Err(too_large(limits)) } else { Ok(()) }
+        };
         // Kept apart until the end, since a whiteout hides only what lower layers made.
         let mut added = Nodes::new();
-        for member in archive.entries().map_err(malformed)? {
-            let mut member = member.map_err(malformed)?;
-            allowance.set(member.size().saturating_add(HEADER_BYTES));
+        archive::each_member(archive::decompress(blob).map_err(malformed)?, count, |member| {
             let path = absolute(&String::from_utf8_lossy(&member.path_bytes()));
-            if is_within(&path, &self.folder) || self.is_hidden_by(&path) {
-                self.take(path, &mut member, &mut added)?;
-            }
-            io::copy(&mut member, &mut io::sink()).map_err(malformed)?;
-            allowance.set(HEADER_BYTES);
-        }
-        self.unpacked = archive.into_inner().unpacked;
+            let matters = is_within(&path, &self.folder) || self.is_hidden_by(&path);
+            if matters { self.take(path, member, &mut added) } else { Ok(()) }
+        })?;
+        self.unpacked = unpacked;
         self.nodes.extend(added);
         Ok(())
     }
@@ -65,7 +60,7 @@ impl Overlay {
         is_within(&self.folder, path) || hidden_by(path).is_some_and(|hidden| is_within(&self.folder, &hidden))
     }
 
-    fn take(&mut self, path: String, member: &mut tar::Entry<impl Read>, added: &mut Nodes) -> Result<(), Error> {
+    fn take(&mut self, path: String, member: &mut Member, added: &mut Nodes) -> Result<(), Error> {
         if path.len() > LONGEST_PATH {
             return Err(Error::permanent(format!("{} is longer than {LONGEST_PATH} bytes", quoted(&path))));
         }
@@ -74,9 +69,6 @@ impl Overlay {
             return Ok(());
         }
         let kind = member.header().entry_type();
-        if kind.is_pax_global_extensions() {
-            return Ok(());
-        }
         for (at, _) in path.match_indices('/') {
             self.nodes.remove(&path[..at]);
         }
@@ -176,7 +168,7 @@ fn hidden_by(path: &str) -> Option<String> {
     }
 }
 
-/// `0` is the character after `/`.
+/// The range of the paths in a folder. `0` is the character after `/`.
 fn below(folder: &str) -> Range<String> {
     format!("{folder}/")..format!("{folder}0")
 }
@@ -194,25 +186,4 @@ pub fn too_large(limits: CatalogLimits) -> Error {
 fn graph_too_large(limits: CatalogLimits) -> Error {
     let kib = limits.graph_bytes() >> 10;
     Error::permanent(format!("its graph takes more than {kib} KiB; use a smaller one or raise --max-catalog-mib"))
-}
-
-/// Counts what is unpacked, and cuts the stream off between entries, where the tar crate reads long names whole.
-struct Metered<'a, R> {
-    stream: R,
-    limits: CatalogLimits,
-    unpacked: u64,
-    allowance: &'a Cell<u64>,
-}
-
-impl<R: Read> Read for Metered<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.stream.read(buffer)?;
-        self.unpacked += count as u64;
-        if self.unpacked > self.limits.bytes() {
-            return Err(io::Error::other(too_large(self.limits)));
-        }
-        let left = self.allowance.get().checked_sub(count as u64);
-        self.allowance.set(left.ok_or_else(|| io::Error::other("an entry has more than 1 MiB of headers"))?);
-        Ok(count)
-    }
 }

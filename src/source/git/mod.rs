@@ -10,15 +10,20 @@ use std::time::Duration;
 pub use remote::{Remote, Wanted};
 
 use self::remote::checked_commit;
-use self::workspace::{Workspace, disk_error};
+use self::workspace::{Failure, Workspace, disk_error};
 use super::archive::{self, Quota};
-use super::error::quoted;
-use super::{Credentials, Error, Files, Sources, folder_prefix};
+use super::credentials::Credentials;
+use super::error::{Error, Retry, quoted};
+use super::files::{Files, folder_prefix};
+use super::shared::Sources;
 
 const LISTING_DEADLINE: Duration = Duration::from_secs(60);
+const AFTER_LARGE_HISTORY: Duration = Duration::from_secs(600);
 const LISTING_BYTES: u64 = 1 << 20;
 /// These outrank a repository's own attributes, so that each file is archived as it was committed.
 const ATTRIBUTES: &str = "* -export-ignore -export-subst -text -eol -ident -filter -working-tree-encoding\n";
+/// What a Git LFS pointer starts with. Its specification keeps it under 1,024 bytes.
+const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/v1\n";
 
 impl Sources {
     /// The commit of a branch or tag, given from `refs/` on. It fetches no object.
@@ -31,18 +36,18 @@ impl Sources {
     }
 
     async fn list(&self, remote: &Remote, name: &str, credentials: &Credentials) -> Result<String, Error> {
-        let workspace = Workspace::new(remote, credentials, self.limits)?;
+        let workspace = Workspace::new(remote, credentials, &self.registries.transport.proxies, self.limits)?;
         let (kind, peeled) =
             (if name.starts_with("refs/tags/") { "--tags" } else { "--heads" }, format!("{name}^{{}}"));
         let output = workspace.git(&["ls-remote", kind, "--", &remote.to_string(), name, &peeled]).await?;
         let output = BufReader::new(File::open(output).map_err(disk_error)?.take(LISTING_BYTES));
         let lines: Vec<_> = output.lines().map_while(Result::ok).collect();
         let find = |name: &str| lines.iter().find_map(|line| line.strip_suffix(name)?.strip_suffix('\t'));
-        // An annotated tag is an object of its own.
+        // An annotated tag has a hash of its own, and its peeled form gives the commit.
         checked_commit(find(&peeled).or(find(name)).ok_or_else(|| Error::transient("the repository has no such ref"))?)
     }
 
-    /// All files of a commit. A broken link is an error only inside `directory`.
+    /// All files of a commit. A broken link, a submodule or an LFS pointer is an error only inside `directory`.
     pub async fn fetch_commit(
         &self,
         remote: &Remote,
@@ -52,18 +57,13 @@ impl Sources {
     ) -> Result<Files, Error> {
         let (commit, prefix) = (checked_commit(commit)?, folder_prefix(directory)?);
         let fetch = async {
-            let workspace = Workspace::new(remote, credentials, self.limits)?;
+            let workspace = Workspace::new(remote, credentials, &self.registries.transport.proxies, self.limits)?;
             download(&workspace, &remote.to_string(), &commit).await?;
+            refuse_submodules(&workspace, &commit, &prefix).await?;
             let tar = workspace.git(&["archive", "--format=tar", &commit]).await?;
-            self.within_budget(|lease| {
-                let (file, prefix) = (File::open(&tar), prefix.clone());
-                async move {
-                    let (file, quota) = (file.map_err(disk_error)?, Quota::new(&self.limits, Some(lease.clone())));
-                    let size = file.metadata().map_err(disk_error)?.len();
-                    let files =
-                        self.unpackers.run(size, move || archive::unpack(BufReader::new(file), &prefix, &quota));
-                    Ok(files.await?.holding(lease))
-                }
+            self.unpack(tar.metadata().map_err(disk_error)?.len(), move |limits, lease| {
+                let tar = BufReader::new(File::open(&tar).map_err(disk_error)?);
+                without_lfs_pointers(&archive::unpack(tar, &prefix, &Quota::new(limits, Some(lease)))?, &prefix)
             })
             .await
         };
@@ -77,12 +77,52 @@ async fn download(workspace: &Workspace, address: &str, commit: &str) -> Result<
     workspace.git(&["init", "--quiet", "--bare", "--template="]).await?;
     fs::create_dir(workspace.path("repository/info")).map_err(disk_error)?;
     workspace.write("repository/info/attributes", ATTRIBUTES)?;
-    match workspace.git(&["fetch", "--quiet", "--no-tags", "--depth=1", "--", address, commit]).await {
-        // An old server gives only what a ref points at, and one that serves plain files nothing shallow.
-        Err(error) if ["unadvertised", "support shallow"].iter().any(|sign| error.message.contains(sign)) => {
-            let all = ["fetch", "--quiet", "--", address, "refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*"];
-            workspace.git(&all).await.map(drop)
+    let refusal = match workspace.git(&["fetch", "--quiet", "--no-tags", "--depth=1", "--", address, commit]).await {
+        Err(Failure::Refused(refusal)) => refusal,
+        outcome => return Ok(outcome.map(drop)?),
+    };
+    // Some servers give only the commits that a ref points at, or nothing shallow, and each says so in its own words.
+    let all = ["fetch", "--quiet", "--", address, "refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*"];
+    if let Err(failure) = workspace.git(&all).await {
+        let error = Error::from(failure).context(format!("{refusal}; then, fetching all branches"));
+        // A history that is too large is not final, since the first refusal may have been a passing fault.
+        let retry = if error.retry == Retry::Never { Retry::After(AFTER_LARGE_HISTORY) } else { error.retry };
+        return Err(Error { retry, ..error });
+    }
+    match workspace.git(&["cat-file", "-e", commit]).await {
+        Err(Failure::Refused(_)) => Err(Error::transient("no branch or tag of the repository has this commit")),
+        outcome => Ok(outcome.map(drop)?),
+    }
+}
+
+/// `git archive` turns a submodule into an empty folder, and the objects in it would be pruned.
+async fn refuse_submodules(workspace: &Workspace, commit: &str, prefix: &str) -> Result<(), Error> {
+    let listing = File::open(workspace.git(&["ls-tree", "-r", "-d", "-z", commit]).await?).map_err(disk_error)?;
+    for line in BufReader::new(listing).split(0) {
+        let line = line.map_err(disk_error)?;
+        let Some(rest) = line.strip_prefix(b"160000 ") else { continue };
+        let path = String::from_utf8_lossy(rest.splitn(2, |byte| *byte == b'\t').last().unwrap_or(rest));
+        if path.starts_with(prefix) || prefix.starts_with(&format!("{path}/")) {
+            return Err(Error::permanent(format!(
+                "{} is a submodule, which davit does not fetch; commit its files, use its repository as the source, \
+                 or set a directory that does not hold it",
+                quoted(&path)
+            )));
         }
-        outcome => outcome.map(drop),
+    }
+    Ok(())
+}
+
+/// A pointer outside `prefix` is left out, so that a kustomization that names it fails and does not embed it.
+fn without_lfs_pointers(files: &Files, prefix: &str) -> Result<Files, Error> {
+    let (pointers, rest): (Vec<_>, Vec<_>) =
+        files.whole().partition(|(_, data)| data.len() < 1024 && data.starts_with(LFS_POINTER));
+    match pointers.iter().find(|(path, _)| path.starts_with(prefix)) {
+        Some((path, _)) => Err(Error::permanent(format!(
+            "{} is stored in Git LFS, which davit does not fetch; commit the file itself, or set a directory that \
+             does not hold it",
+            quoted(path)
+        ))),
+        None => Ok(rest.into_iter().map(|(path, data)| (path, data.clone())).collect()),
     }
 }

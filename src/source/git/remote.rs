@@ -4,7 +4,7 @@ use std::fmt;
 
 use reqwest::Url;
 
-use crate::source::Download;
+use crate::source::credentials::Download;
 use crate::source::error::{Error, quoted};
 
 pub enum Remote {

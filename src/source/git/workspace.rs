@@ -15,13 +15,26 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::TempDir;
 
-use super::Remote;
+use super::remote::Remote;
 use crate::limits::Limits;
-use crate::source::registry::is_loopback;
-use crate::source::{Credentials, Download, Error, archive};
+use crate::net::proxy::Proxies;
+use crate::source::archive;
+use crate::source::credentials::{Credentials, Download};
+use crate::source::error::Error;
 use crate::text;
 
-const PROXY_VARIABLES: [&str; 6] = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NO_PROXY", "no_proxy"];
+/// git has one exit code for all failures. These are its words for the ones that no other request would get past,
+/// each with the remedy to put before them.
+const NO_ACCESS: [(&str, &str); 8] = [
+    ("Host key verification failed", "the host key is not in ssh-knownhosts of the auth Secret: "),
+    ("could not read Username", "it needs an auth Secret with username and password: "),
+    ("certificate", "give the server's CA as ca.crt in the auth Secret: "),
+    ("Authentication failed", ""),
+    ("Permission denied", ""),
+    ("Could not resolve", ""),
+    ("Failed to connect", ""),
+    ("ssh: connect to host", ""),
+];
 const SETTINGS: [&str; 9] = [
     "credential.helper=store",
     "http.lowSpeedLimit=1",
@@ -36,6 +49,24 @@ const SETTINGS: [&str; 9] = [
 ];
 const SSH: &str = "ssh -F /dev/null -o BatchMode=yes -o IdentitiesOnly=yes -o IdentityAgent=none -o IdentityFile=key \
     -o UserKnownHostsFile=known_hosts -o LogLevel=ERROR -o ConnectTimeout=10 -o ServerAliveInterval=20";
+
+pub enum Failure {
+    /// git failed, and another request to the same server might succeed.
+    Refused(Error),
+    Other(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl From<Failure> for Error {
+    fn from((Failure::Refused(error) | Failure::Other(error)): Failure) -> Self {
+        error
+    }
+}
 
 /// The folder goes when this is dropped.
 pub struct Workspace {
@@ -63,33 +94,31 @@ pub fn disk_error(error: io::Error) -> Error {
 }
 
 impl Workspace {
-    pub fn new(remote: &Remote, credentials: &Credentials, limits: Limits) -> Result<Self, Error> {
+    pub fn new(remote: &Remote, credentials: &Credentials, proxies: &Proxies, limits: Limits) -> Result<Self, Error> {
         let folder = tempfile::Builder::new().prefix("davit-git.").permissions(Permissions::from_mode(0o700)).tempdir();
         let mut workspace =
             Self { folder: folder.map_err(disk_error)?, variables: Vec::new(), secrets: Vec::new(), limits };
-        workspace.inherit(&["PATH"]);
+        workspace.variables.extend(std::env::var_os("PATH").map(|path| ("PATH", path)));
         match remote {
-            Remote::Web(download) => workspace.prepare_http(download, credentials)?,
+            Remote::Web(download) => workspace.prepare_http(download, credentials, proxies)?,
             Remote::Ssh(_) => workspace.prepare_ssh(credentials)?,
         }
         Ok(workspace)
     }
 
-    fn inherit(&mut self, names: &[&'static str]) {
-        self.variables.extend(names.iter().filter_map(|name| Some((*name, std::env::var_os(name)?))));
-    }
-
-    fn prepare_http(&mut self, download: &Download, credentials: &Credentials) -> Result<(), Error> {
+    fn prepare_http(&mut self, download: &Download, credentials: &Credentials, proxies: &Proxies) -> Result<(), Error> {
         let (url, access) = (&download.url, &credentials.access);
         self.variables.push(("GIT_ALLOW_PROTOCOL", if url.scheme() == "http" { "http:https" } else { "https" }.into()));
-        if !is_loopback(url) {
-            self.inherit(&PROXY_VARIABLES);
+        // curl reads NO_PROXY by other rules, so git is given the decision and not the variables.
+        if let Some(proxy) = proxies.for_url(url).map_err(|error| Error::transient(error.to_string()))? {
+            self.secrets.extend(proxy.password().map(String::from));
+            self.variables.push(("all_proxy", proxy.as_str().into()));
         }
         // git gives a stored login only to the server that it is for, wherever a redirect leads.
         if let Some(login) = download.login(credentials) {
             let [username, password] = login.parts().map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC));
             self.write(".git-credentials", &format!("{}://{username}:{password}@{}\n", url.scheme(), url.authority()))?;
-            self.secrets = login.secrets();
+            self.secrets.extend(login.secrets());
         }
         if access.insecure_skip_tls_verify {
             self.variables.push(("GIT_SSL_NO_VERIFY", "1".into()));
@@ -127,14 +156,14 @@ impl Workspace {
     }
 
     /// Returns the path of its output. The caller sets the deadline, by dropping the future.
-    pub async fn git(&self, arguments: &[&str]) -> Result<PathBuf, Error> {
+    pub async fn git(&self, arguments: &[&str]) -> Result<PathBuf, Failure> {
         let mut running = self.spawn(arguments)?;
         let mut pause = Duration::from_millis(2);
         loop {
             let status = running.0.try_wait().map_err(|error| Error::transient(format!("git is lost: {error}")))?;
             // Room for the objects, and for their archive.
             if size_of_folder(self.folder.path()) > 2 * self.limits.bundle_bytes() {
-                return Err(archive::too_large(&self.limits));
+                return Err(archive::too_large(&self.limits).into());
             }
             match status {
                 Some(status) if status.success() => return Ok(self.path("output")),
@@ -157,7 +186,7 @@ impl Workspace {
         command.spawn().map(Running).map_err(|error| Error::transient(format!("cannot run the program git: {error}")))
     }
 
-    fn complaint(&self, status: &str) -> Error {
+    fn complaint(&self, status: &str) -> Failure {
         let mut said = Vec::new();
         let _ = File::open(self.path("errors")).and_then(|file| file.take(64 << 10).read_to_end(&mut said));
         let secrets = self.secrets.iter().filter(|secret| !secret.is_empty());
@@ -165,15 +194,14 @@ impl Workspace {
             secrets.fold(String::from_utf8_lossy(&said).into_owned(), |said, secret| said.replace(secret, "***"));
         // A message that named the folder would change the status with each attempt.
         let said = said.replace(&*self.folder.path().to_string_lossy(), "");
-        let remedy = [
-            ("Host key verification failed", "the host key is not in ssh-knownhosts of the auth Secret: "),
-            ("could not read Username", "it needs an auth Secret with username and password: "),
-            ("certificate", "give the server's CA as ca.crt in the auth Secret: "),
-        ];
-        let remedy = remedy.iter().find(|(sign, _)| said.contains(sign)).map_or("", |(_, remedy)| remedy);
+        let remedy = NO_ACCESS.iter().find(|(sign, _)| said.contains(sign)).map(|(_, remedy)| remedy);
         let said = said.split("fatal: Could not read from remote").next().unwrap_or_default();
         let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
-        Error::transient(format!("{remedy}{}", text::bounded(if said.is_empty() { status } else { &said }, 600)))
+        let said = text::bounded(if said.is_empty() { status } else { &said }, 600);
+        match remedy {
+            Some(remedy) => Failure::Other(Error::transient(format!("{remedy}{said}"))),
+            None => Failure::Refused(Error::transient(said)),
+        }
     }
 }
 
@@ -188,7 +216,7 @@ static SYSTEM_ROOTS: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
     pem
 });
 
-/// git may remove a file while this counts.
+/// Errors are passed over, since git may remove a file meanwhile.
 fn size_of_folder(folder: &Path) -> u64 {
     let size = |entry: fs::DirEntry| match entry.metadata() {
         Ok(metadata) if metadata.is_dir() => size_of_folder(&entry.path()),

@@ -4,10 +4,14 @@ use oci_client::manifest::{ImageIndexEntry, OciDescriptor, OciImageIndex, OciIma
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use crate::source::budget::Lease;
 use crate::source::digest::Digest;
 use crate::source::error::{Error, quoted};
+use crate::source::registry::Repository;
 use crate::text;
 
+/// Bounds the search through nested indexes.
+const MOST_MANIFESTS: usize = 16;
 const MOST_LAYERS: usize = 1000;
 const HELM_PROVENANCE: &str = "application/vnd.cncf.helm.chart.provenance.v1.prov";
 const IMAGE_CONFIGS: [&str; 2] =
@@ -15,11 +19,19 @@ const IMAGE_CONFIGS: [&str; 2] =
 
 /// The digest and size of a manifest or blob. A descriptor's `urls` are left behind on purpose: they can name any host.
 #[derive(Debug)]
-pub struct Content {
+pub struct Descriptor {
     pub digest: Digest,
     pub size: u64,
     /// The path of a layer that is one file, and no archive.
     pub file: Option<String>,
+}
+
+impl Descriptor {
+    pub fn new(digest: &str, size: i64) -> Result<Self, Error> {
+        let digest = Digest::parse(digest)?;
+        let negative = |_| Error::permanent(format!("the manifest gives {digest} a negative size"));
+        Ok(Self { size: size.try_into().map_err(negative)?, digest, file: None })
+    }
 }
 
 #[derive(Debug)]
@@ -27,14 +39,14 @@ pub struct Image {
     /// Unchecked, since a bundle has no use for it.
     pub config: Box<OciDescriptor>,
     /// Lowest first.
-    pub layers: Vec<Content>,
+    pub layers: Vec<Descriptor>,
 }
 
 #[derive(Debug)]
-pub enum Manifest {
+enum Manifest {
     Image(Image),
-    /// The entries that may be the bundle, best first. Also stands for an attestation, with none.
-    Index(Vec<Content>),
+    /// The entries that may be the bundle, best first. An attestation is read as an index without entries.
+    Index(Vec<Descriptor>),
 }
 
 #[derive(Deserialize)]
@@ -44,9 +56,29 @@ struct Shape {
     manifests: Option<IgnoredAny>,
 }
 
+/// Searches depth first, in order of preference, past whatever holds only attestations.
+pub async fn find_image(repository: &Repository<'_>, digest: &Digest, lease: &Lease) -> Result<Image, Error> {
+    let mut candidates = vec![(digest.clone(), None)];
+    for _ in 0..MOST_MANIFESTS {
+        let Some((digest, size)) = candidates.pop() else {
+            return Err(Error::permanent("it holds no image, at most attestations or signatures; name the bundle"));
+        };
+        let json = repository.manifest(&digest, size, lease).await?;
+        lease.reuse(json.len() as u64);
+        match Manifest::parse(&json)? {
+            Manifest::Image(image) => return Ok(image),
+            Manifest::Index(entries) => {
+                let best = entries.into_iter().take(MOST_MANIFESTS);
+                candidates.extend(best.rev().map(|entry| (entry.digest, Some(entry.size))));
+            }
+        }
+    }
+    Err(Error::permanent(format!("found no image in {MOST_MANIFESTS} manifests of its index; pin the image itself")))
+}
+
 impl Manifest {
     /// Goes by the content and not the `Content-Type`, which the digest does not cover.
-    pub fn parse(json: &[u8]) -> Result<Self, Error> {
+    fn parse(json: &[u8]) -> Result<Self, Error> {
         let shape: Shape = decode(json)?;
         if shape.schema_version != 2 {
             return Err(Error::permanent(format!(
@@ -61,7 +93,11 @@ impl Manifest {
         let mut entries = index.manifests;
         entries.retain(|entry| !is_attachment(entry));
         entries.sort_by_cached_key(preference);
-        entries.iter().map(|entry| content(&entry.digest, entry.size)).collect::<Result<_, _>>().map(Self::Index)
+        entries
+            .iter()
+            .map(|entry| Descriptor::new(&entry.digest, entry.size))
+            .collect::<Result<_, _>>()
+            .map(Self::Index)
     }
 
     fn image(image: &OciImageManifest) -> Result<Self, Error> {
@@ -73,7 +109,7 @@ impl Manifest {
         }
         let is_artifact = !IMAGE_CONFIGS.contains(&image.config.media_type.as_str());
         let read = |layer| match file_name(layer).filter(|_| is_artifact) {
-            Some(name) => Ok(Content { file: Some(name.into()), ..content(&layer.digest, layer.size)? }),
+            Some(name) => Ok(Descriptor { file: Some(name.into()), ..Descriptor::new(&layer.digest, layer.size)? }),
             None => tar_layer(layer),
         };
         let layers = image
@@ -92,12 +128,6 @@ fn decode<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Error> {
     })
 }
 
-pub fn content(digest: &str, size: i64) -> Result<Content, Error> {
-    let digest = Digest::parse(digest)?;
-    let size = size.try_into().map_err(|_| Error::permanent(format!("the manifest gives {digest} a negative size")))?;
-    Ok(Content { digest, size, file: None })
-}
-
 /// oras labels a single file as a tar archive, and only its annotations tell otherwise.
 fn file_name(layer: &OciDescriptor) -> Option<&str> {
     let annotations = layer.annotations.as_ref()?;
@@ -109,7 +139,7 @@ fn file_name(layer: &OciDescriptor) -> Option<&str> {
     (!is_archive).then_some(title)
 }
 
-fn tar_layer(layer: &OciDescriptor) -> Result<Content, Error> {
+fn tar_layer(layer: &OciDescriptor) -> Result<Descriptor, Error> {
     let says = |word| layer.media_type.split(['/', '.', '+', '-']).any(|part| part == word);
     if !says("tar") || says("encrypted") {
         return Err(Error::permanent(format!(
@@ -117,7 +147,7 @@ fn tar_layer(layer: &OciDescriptor) -> Result<Content, Error> {
             quoted(&layer.media_type)
         )));
     }
-    content(&layer.digest, layer.size)
+    Descriptor::new(&layer.digest, layer.size)
 }
 
 /// Signatures, provenance and bills of materials.
@@ -133,7 +163,7 @@ fn is_attachment(entry: &ImageIndexEntry) -> bool {
         || entry.artifact_type.as_deref().is_some_and(is_statement)
 }
 
-/// Manifests run on no CPU, so the choice ignores ours: every replica and every laptop must get the same revision.
+/// The choice ignores this machine's platform, so that every replica and every laptop gets the same revision.
 fn preference(entry: &ImageIndexEntry) -> (u8, String) {
     let Some(platform) = &entry.platform else { return (1, String::new()) };
     let (os, architecture) = (platform.os.to_string(), platform.architecture.to_string());

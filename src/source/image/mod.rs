@@ -1,13 +1,14 @@
 //! Bundles as container images.
 
+mod layers;
 mod manifest;
 mod pull;
 mod push;
-mod reference;
+mod selection;
 mod signature;
 mod tags;
 
-pub use manifest::{Content, content};
-pub use pull::{Unpackers, find_image};
-pub use reference::{ImageRef, is_pinned, reference_parts};
+#[cfg(test)]
+pub use layers::unpack;
+pub use manifest::{Descriptor, find_image};
 pub use signature::PublicKeys;

@@ -11,12 +11,14 @@ use rustls::pki_types::SubjectPublicKeyInfoDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
 
-use super::{Content, ImageRef, content};
+use super::manifest::Descriptor;
 use crate::json::{items, string};
 use crate::source::budget::Lease;
 use crate::source::digest::Digest;
-use crate::source::registry::Repository;
-use crate::source::{Access, Error, Sources};
+use crate::source::error::Error;
+use crate::source::reference::ImageRef;
+use crate::source::registry::{Access, Repository};
+use crate::source::shared::Sources;
 
 const MOST_SIGNATURES: usize = 100;
 const SIGNATURE_BYTES: u64 = 1 << 20;
@@ -64,11 +66,11 @@ impl Sources {
     /// A refusal is worth a retry, since images are signed after they are pushed.
     pub async fn verify_image(&self, pinned: &str, keys: &PublicKeys, access: &Access) -> Result<(), Error> {
         let image = ImageRef::parse(pinned)?;
-        let digest = image.digest.as_ref().ok_or_else(|| Error::permanent("the reference has no digest"))?;
-        let repository = &self.registries.repository(&image.location, access, "pull");
-        let search = self.within_budget(|lease| async move {
+        let digest = image.required_digest()?;
+        let repository = &self.registries.repository(&image, access, "pull");
+        let search = self.memory.run(|lease| async move {
             let mut search = Search { repository, digest, keys, lease: &lease, best: Verdict::Unsigned, trouble: None };
-            repository.in_turn(|| search.run()).await;
+            repository.with_permit(|| search.run()).await;
             search.outcome()
         });
         self.registries.in_time(search).await.map_err(|error| error.context(format!("cannot verify {pinned}")))
@@ -106,7 +108,7 @@ impl Search<'_> {
     }
 
     /// For a registry without the referrers API, cosign keeps the list under a tag.
-    async fn referrers(&mut self, tag: &str) -> Vec<Content> {
+    async fn referrers(&mut self, tag: &str) -> Vec<Descriptor> {
         let mut found = Vec::new();
         let path = format!("referrers/{}", self.digest);
         let read = |page: &[u8]| {
@@ -127,7 +129,9 @@ impl Search<'_> {
             let is_bundle = string(&layer["mediaType"]).starts_with(BUNDLE_TYPE);
             let wanted =
                 described(layer).filter(|blob| blob.size <= SIGNATURE_BYTES && (is_bundle || signature.is_string()));
-            let Some(Content { digest, size, .. }) = wanted.filter(|_| self.best != Verdict::Signed) else { continue };
+            let Some(Descriptor { digest, size, .. }) = wanted.filter(|_| self.best != Verdict::Signed) else {
+                continue;
+            };
             let blob = self.repository.blob(&digest, size, self.lease).await;
             let Some(blob) = self.note(blob) else { continue };
             let verdict = if is_bundle { self.judge_bundle(&blob) } else { self.judge_payload(&blob, signature) };
@@ -179,7 +183,7 @@ impl Search<'_> {
     }
 }
 
-fn add_referrers(found: &mut Vec<Content>, index: &[u8]) {
+fn add_referrers(found: &mut Vec<Descriptor>, index: &[u8]) {
     let may_be_signature = |entry: &&Value| {
         let predicate = &entry["annotations"]["dev.sigstore.bundle.predicateType"];
         let kind = string(&entry["artifactType"]);
@@ -191,8 +195,8 @@ fn add_referrers(found: &mut Vec<Content>, index: &[u8]) {
     found.extend(items(&parse(index)["manifests"]).filter(may_be_signature).filter_map(described).take(room));
 }
 
-fn described(descriptor: &Value) -> Option<Content> {
-    content(descriptor["digest"].as_str()?, descriptor["size"].as_i64()?).ok()
+fn described(descriptor: &Value) -> Option<Descriptor> {
+    Descriptor::new(descriptor["digest"].as_str()?, descriptor["size"].as_i64()?).ok()
 }
 
 fn parse(json: &[u8]) -> Value {

@@ -2,9 +2,11 @@
 
 use serde::Deserialize;
 
-use super::ImageRef;
 use crate::catalog::{Range, Version};
-use crate::source::{Access, Error, Sources};
+use crate::source::error::Error;
+use crate::source::reference::ImageRef;
+use crate::source::registry::Access;
+use crate::source::shared::Sources;
 
 #[derive(Deserialize)]
 struct Page {
@@ -20,22 +22,22 @@ impl Sources {
         range: Option<&str>,
         access: &Access,
     ) -> Result<String, Error> {
-        let name = ImageRef::parse(reference)?.name;
+        let image = ImageRef::parse(reference)?;
         let tag = match range {
-            Some(_) if name != reference => {
+            Some(_) if image.name() != reference => {
                 return Err(Error::permanent("with a version, the ref takes no tag or digest"));
             }
             Some(range) => format!(":{}", self.highest_tag(at, range, access).await?),
             None => String::new(),
         };
-        let pinned = self.resolve_image(&format!("{at}{tag}"), access).await?;
-        Ok(format!("{name}{tag}@{}", pinned.rsplit('@').next().unwrap_or_default()))
+        let digest = self.digest_of(&format!("{at}{tag}"), access).await?;
+        Ok(format!("{}{tag}@{digest}", image.name()))
     }
 
     async fn highest_tag(&self, name: &str, range_text: &str, access: &Access) -> Result<String, Error> {
         let range = Range::user(range_text).map_err(|error| Error::permanent(error.to_string()))?;
         let image = ImageRef::parse(name)?;
-        let repository = self.registries.repository(&image.location, access, "pull");
+        let repository = self.registries.repository(&image, access, "pull");
         let mut best = None;
         let read = |json: &[u8]| {
             let page: Page =
@@ -45,7 +47,7 @@ impl Sources {
             best = matching.chain(best.take()).max();
             Ok(())
         };
-        let listed = self.registries.in_time(repository.in_turn(|| repository.pages("tags/list", read))).await;
+        let listed = self.registries.in_time(repository.with_permit(|| repository.pages("tags/list", read))).await;
         listed.map_err(|error| error.context(format!("cannot list the tags of {name}")))?;
         best.map(|(_, tag)| tag).ok_or_else(|| Error::transient(format!("no tag of {name} is a version in {range}")))
     }

@@ -4,20 +4,29 @@ use std::time::{Duration, Instant};
 
 use http::header::WWW_AUTHENTICATE;
 use http::{HeaderValue, Method};
-use reqwest::Url;
 use serde::Deserialize;
 
+use super::access::Access;
+use super::address::{Referral, host};
+use super::login::Login;
 use super::reply::Reply;
-use super::transport::{Request, Transport, host, referral};
-use super::{Access, Login};
-use crate::source::Error;
+use super::transport::{Request, Transport};
+use crate::source::error::Error;
 
 const TOKEN_REPLY_BYTES: u64 = 128 << 10;
 
 #[derive(Clone)]
 pub enum Challenge {
     Basic,
-    Bearer { realm: Url, service: Option<String> },
+    Bearer(Box<TokenService>),
+}
+
+#[derive(Clone)]
+pub struct TokenService {
+    realm: Referral,
+    service: Option<String>,
+    /// What the registry says that the request needs, separated by spaces.
+    scopes: String,
 }
 
 /// The answer to a challenge.
@@ -43,7 +52,9 @@ impl Grant {
     pub fn weight(&self) -> usize {
         let challenge = match &self.challenge {
             Challenge::Basic => 0,
-            Challenge::Bearer { realm, service } => realm.as_str().len() + service.as_ref().map_or(0, String::len),
+            Challenge::Bearer(it) => {
+                it.realm.url.as_str().len() + it.service.as_ref().map_or(0, String::len) + it.scopes.len()
+            }
         };
         size_of::<Self>() + self.header.len() + challenge
     }
@@ -59,8 +70,9 @@ impl Challenge {
                 offer.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, v)| v.to_unescaped())
             };
             if offer.scheme.eq_ignore_ascii_case("bearer") {
-                let realm = referral(reply.url(), &parameter("realm").unwrap_or_default(), false)?;
-                return Ok(Some(Self::Bearer { realm, service: parameter("service") }));
+                let realm = reply.origin().referral(&parameter("realm").unwrap_or_default(), false)?;
+                let (service, scopes) = (parameter("service"), parameter("scope").unwrap_or_default());
+                return Ok(Some(Self::Bearer(Box::new(TokenService { realm, service, scopes }))));
             } else if offer.scheme.eq_ignore_ascii_case("basic") {
                 basic = Some(Self::Basic);
             }
@@ -70,51 +82,55 @@ impl Challenge {
 
     /// Whether logging in can get further than the last request did.
     pub fn is_answerable(&self, access: &Access, already_answered: bool) -> bool {
-        matches!(self, Self::Bearer { .. }) || (access.login.is_some() && !already_answered)
+        matches!(self, Self::Bearer(_)) || (access.login.is_some() && !already_answered)
     }
 
     pub async fn answer(self, transport: &Transport, scope: &str, access: &Access) -> Result<Grant, Error> {
         let basic = access.login.as_ref().map(|login| credential("Basic", &login.basic())).transpose()?;
-        let Self::Bearer { realm, service } = &self else {
+        let Self::Bearer(service) = &self else {
             let header = basic.ok_or_else(|| Error::transient(remedy(access)))?;
             return Ok(Grant { challenge: self, header, expires: None });
         };
-        let request = token_request(realm, service.as_deref(), scope, access.login.as_ref());
+        let request = service.request(scope, access.login.as_ref());
         let basic = basic.filter(|_| request.body.is_none());
-        let reply = transport.send(&request, basic.as_ref(), access).await.map_err(|failure| failure.error)?;
+        let reply = transport.send(&request, basic.as_ref(), access).await?;
         if !reply.status().is_success() {
             let remedy = if matches!(reply.status().as_u16(), 400 | 401 | 403) { remedy(access) } else { "" };
             return Err(reply.refusal(remedy, &access.login.as_ref().map(Login::secrets).unwrap_or_default()).await);
         }
-        let unusable = |fault| Error::transient(format!("the token service at {} sent {fault}", host(realm)));
+        let unusable = |fault| Error::transient(format!("the token service at {} sent {fault}", host(&request.url)));
         let body = reply.read(TOKEN_REPLY_BYTES, None).await?.ok_or_else(|| unusable("more than 128 KiB"))?;
         let reply: TokenReply = serde_json::from_slice(&body).map_err(|_| unusable("something other than a token"))?;
         let token = reply.token.into_iter().chain(reply.access_token).find(|token| !token.is_empty());
         let header = credential("Bearer", &token.ok_or_else(|| unusable("no token"))?)?;
-        // The protocol's default is a minute. The last tenth is left for the request to travel.
+        // The protocol's default is a minute. A token is renewed after nine tenths of its life.
         let seconds = reply.expires_in.and_then(|value| value.as_u64()).filter(|seconds| *seconds > 0).unwrap_or(60);
         let expires = Instant::now().checked_add(Duration::from_millis(seconds.saturating_mul(900)));
         Ok(Grant { challenge: self, header, expires })
     }
 }
 
-fn token_request(realm: &Url, service: Option<&str>, scope: &str, login: Option<&Login>) -> Request {
-    let fields = service.map(|service| ("service", service)).into_iter().chain([("scope", scope)]);
-    let mut url = realm.clone();
-    let Some(token) = login.and_then(Login::identity_token) else {
-        url.query_pairs_mut().extend_pairs(fields);
-        return Request::new(Method::GET, url);
-    };
-    let oauth = [("grant_type", "refresh_token"), ("client_id", "davit"), ("refresh_token", token)];
-    url.query_pairs_mut().clear().extend_pairs(fields.chain(oauth));
-    let form = url.query().unwrap_or_default().to_owned();
-    Request {
-        body: Some(("application/x-www-form-urlencoded", form.into())),
-        ..Request::new(Method::POST, realm.clone())
+impl TokenService {
+    /// Asks for the challenge's scopes and for `scope`, as Docker does, so that the token serves later requests too.
+    fn request(&self, scope: &str, login: Option<&Login>) -> Request {
+        let mut scopes: Vec<_> = self.scopes.split_whitespace().collect();
+        if !scopes.contains(&scope) {
+            scopes.push(scope);
+        }
+        let service = self.service.as_deref().map(|service| ("service", service)).into_iter();
+        let Some(token) = login.and_then(Login::identity_token) else {
+            let mut request = Request::referred(Method::GET, self.realm.clone());
+            request.url.query_pairs_mut().extend_pairs(service.chain(scopes.iter().map(|scope| ("scope", *scope))));
+            return request;
+        };
+        let scopes = scopes.join(" ");
+        let oauth =
+            [("scope", &*scopes), ("grant_type", "refresh_token"), ("client_id", "davit"), ("refresh_token", token)];
+        Request::referred(Method::POST, self.realm.clone()).with_form(service.chain(oauth))
     }
 }
 
-fn credential(scheme: &str, value: &str) -> Result<HeaderValue, Error> {
+pub fn credential(scheme: &str, value: &str) -> Result<HeaderValue, Error> {
     let header = HeaderValue::try_from(format!("{scheme} {value}"));
     let mut header = header.map_err(|_| Error::transient("the token has characters that no header can hold"))?;
     header.set_sensitive(true);

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use docker_credential::{CredentialRetrievalError, DockerCredential};
+use globset::Glob;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::source::error::{Error, quoted};
-use crate::source::image::ImageRef;
+use crate::source::reference::{DOCKER_HUB, ImageRef};
 
-const DOCKER_HUB: &str = "docker.io";
 /// The user name that tells `docker login` that the password is an identity token.
 const TOKEN_USER: &str = "<token>";
 
@@ -46,7 +47,7 @@ impl Login {
 
     /// The most specific entry that matches the image, by the kubelet's rules. Runs no credential helper.
     pub fn from_pull_secret(data: &BTreeMap<String, Vec<u8>>, reference: &str) -> Result<Option<Self>, Error> {
-        let image = ImageRef::parse(reference)?.location;
+        let image = ImageRef::parse(reference)?;
         let mut matching: Vec<_> = entries(data)?
             .into_iter()
             .map(|(key, entry)| (split_key(&key), key, entry))
@@ -70,15 +71,16 @@ impl Login {
 
     fn from_docker_file(path: &Path, reference: &str) -> Result<Option<Self>, Error> {
         use CredentialRetrievalError::{HelperFailure, NoCredentialConfigured};
-        let image = ImageRef::parse(reference)?.location;
+        let image = ImageRef::parse(reference)?;
         let unusable = |cause: &str| Error::transient(format!("cannot use the login in {}: {cause}", path.display()));
         let config = match std::fs::read(path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
             read => read.map_err(|error| unusable(&error.to_string()))?,
         };
+        let config = tidied(&config).map_err(|error| unusable(&not_a_configuration(&error)))?;
         let hub = (image.registry() == DOCKER_HUB).then_some("https://index.docker.io/v1/");
         for server in hub.into_iter().chain([image.registry()]) {
-            match docker_credential::get_credential_from_reader(config.as_slice(), server) {
+            match docker_credential::get_credential_from_reader(config.as_bytes(), server) {
                 Ok(DockerCredential::UsernamePassword(user, password)) => return Ok(Some(Self::new(user, password))),
                 Ok(DockerCredential::IdentityToken(token)) => return Ok(Some(Self::new(TOKEN_USER, token))),
                 Err(NoCredentialConfigured) => {}
@@ -119,14 +121,31 @@ fn entries(data: &BTreeMap<String, Vec<u8>>) -> Result<Entries, Error> {
             "it has neither .dockerconfigjson nor .dockercfg; make it with kubectl create secret docker-registry",
         ));
     };
-    // The parser's own message can quote a value.
-    parsed.map_err(|error| {
-        Error::transient(format!(
-            "{key} is not a Docker configuration: line {}, column {}",
-            error.line(),
-            error.column()
-        ))
-    })
+    parsed.map_err(|error| Error::transient(format!("{key}: {}", not_a_configuration(&error))))
+}
+
+/// The parser's own message can quote a value.
+fn not_a_configuration(error: &serde_json::Error) -> String {
+    format!("it is not a Docker configuration: line {}, column {}", error.line(), error.column())
+}
+
+/// Docker takes an empty file or string for an absent one, and a `username` and `password` for an `auth`. The
+/// docker_credential crate does neither.
+fn tidied(config: &[u8]) -> Result<String, serde_json::Error> {
+    let mut config: serde_json::Map<String, Value> = match config.trim_ascii() {
+        [] => serde_json::Map::new(),
+        json => serde_json::from_slice(json)?,
+    };
+    config.retain(|_, value| value != "");
+    let entries = config.get_mut("auths").and_then(Value::as_object_mut).into_iter().flat_map(|all| all.values_mut());
+    for entry in entries.filter_map(Value::as_object_mut) {
+        entry.retain(|_, value| value != "");
+        if let [Some(username), Some(password)] = ["username", "password"].map(|key| entry.get(key)?.as_str()) {
+            let auth = Login::new(username, password).basic();
+            entry.entry("auth").or_insert(auth.into());
+        }
+    }
+    Ok(Value::Object(config).to_string())
 }
 
 impl SecretEntry {
@@ -174,10 +193,9 @@ fn host_matches(pattern: &str, host: &str) -> bool {
 }
 
 fn label_matches(pattern: &str, label: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else { return pattern == label };
-    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = label.strip_prefix(start).and_then(|label| label.strip_suffix(end));
-    between.and_then(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))).is_some()
+    // The length is that of the longest host name. It keeps the matcher within the size at which globset panics.
+    let is_glob = pattern.contains('*') && pattern.len() <= 253;
+    pattern == label || is_glob && Glob::new(pattern).is_ok_and(|glob| glob.compile_matcher().is_match(label))
 }
 
 #[cfg(test)]
@@ -262,6 +280,22 @@ mod tests {
 
         std::fs::write(&path, "{").unwrap();
         assert!(user("r.io/a").unwrap_err().message.contains("config.json"));
+    }
+
+    #[test]
+    fn empty_fields_and_an_empty_file_are_no_login_as_for_docker() {
+        let path = tempfile::NamedTempFile::new().unwrap();
+        let entry = |entry: Value| json!({"auths": {"r.io": entry}, "credsStore": ""}).to_string();
+        for (config, user) in [
+            (String::new(), None),
+            (entry(json!({"auth": ""})), None),
+            (entry(json!({"auth": "dTpw", "identitytoken": ""})), Some("u")),
+            (entry(json!({"auth": "", "username": "me", "password": "p"})), Some("me")),
+        ] {
+            std::fs::write(&path, &config).unwrap();
+            let login = Login::from_docker_file(path.path(), "r.io/a").unwrap();
+            assert_eq!(login.as_ref().map(|login| login.parts()[0]), user, "{config}");
+        }
     }
 
     #[test]

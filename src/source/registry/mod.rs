@@ -4,27 +4,22 @@
 //! bound, hides `Retry-After`, panics on a malformed token or upload location and on a machine without system
 //! roots, and needs a client of its own, with its own roots and connections, for each set of credentials.
 
+mod access;
+mod address;
 mod auth;
-mod cache;
 mod client;
+mod failure;
 mod login;
 mod reply;
 mod repository;
 mod tls;
 mod transport;
 
-pub use cache::Cache;
+pub use access::Access;
+pub use address::host;
+pub use auth::credential;
 pub use client::{Registries, Repository};
+pub use failure::Failure;
 pub use login::Login;
 pub use reply::Reply;
-pub use transport::{Request, host, is_loopback};
-
-/// How one caller reaches a registry.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Access {
-    pub login: Option<Login>,
-    /// PEM certificates to trust besides the system's.
-    pub certificate_data: Option<String>,
-    pub insecure_skip_tls_verify: bool,
-    pub plain_http: bool,
-}
+pub use transport::Request;

@@ -8,9 +8,11 @@ use http::{HeaderMap, HeaderName, StatusCode};
 use reqwest::{Response, Url};
 use serde::Deserialize;
 
-use super::transport::{host, root_cause};
+use super::address::{Origin, host};
+use super::failure::root_cause;
 use crate::source::budget::Lease;
-use crate::source::{Error, Retry};
+use crate::source::error::{Error, Retry};
+use crate::source::spool::Spool;
 use crate::text;
 
 const ERROR_BYTES: u64 = 16 << 10;
@@ -18,6 +20,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
 pub struct Reply {
     response: Response,
+    origin: Origin,
     silence: Duration,
 }
 
@@ -34,8 +37,12 @@ struct Complaint {
 }
 
 impl Reply {
-    pub fn new(response: Response, silence: Duration) -> Self {
-        Self { response, silence }
+    pub(super) fn new(response: Response, origin: Origin, silence: Duration) -> Self {
+        Self { response, origin, silence }
+    }
+
+    pub(super) fn origin(&self) -> &Origin {
+        &self.origin
     }
 
     pub fn status(&self) -> StatusCode {
@@ -44,7 +51,7 @@ impl Reply {
 
     /// Where the answer came from, after redirects.
     pub fn url(&self) -> &Url {
-        self.response.url()
+        &self.origin.url
     }
 
     pub fn headers(&self) -> &HeaderMap {
@@ -71,6 +78,22 @@ impl Reply {
         Ok(Some(body))
     }
 
+    /// Appends the body to `spool`. Returns its length, or `None` as soon as that is known to be more than `most`.
+    pub async fn spool(mut self, most: u64, spool: &mut Spool) -> Result<Option<u64>, Error> {
+        if self.response.content_length().is_some_and(|length| length > most) {
+            return Ok(None);
+        }
+        let mut length = 0;
+        while let Some(chunk) = self.chunk().await? {
+            length += chunk.len() as u64;
+            if length > most {
+                return Ok(None);
+            }
+            spool.append(&chunk).await?;
+        }
+        Ok(Some(length))
+    }
+
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
         let fault = match tokio::time::timeout(self.silence, self.response.chunk()).await {
             Ok(Ok(chunk)) => return Ok(chunk),
@@ -82,11 +105,11 @@ impl Reply {
 
     /// Reads a short body to its end, which lets the connection be used again.
     pub async fn discard(self) {
-        self.aside().await;
+        self.short_body().await;
     }
 
-    /// A body that is not worth waiting long for.
-    async fn aside(self) -> Option<Vec<u8>> {
+    /// The body, if it is short and comes quickly.
+    async fn short_body(self) -> Option<Vec<u8>> {
         tokio::time::timeout(Duration::from_secs(2), self.read(ERROR_BYTES, None)).await.ok()?.ok()?
     }
 
@@ -105,7 +128,7 @@ impl Reply {
     pub async fn refusal(self, remedy: &str, secrets: &[String]) -> Error {
         let retry = self.retry();
         let mut message = format!("{} answered {}", host(self.url()), self.status());
-        let complaints = self.aside().await.and_then(|body| serde_json::from_slice::<Complaints>(&body).ok());
+        let complaints = self.short_body().await.and_then(|body| serde_json::from_slice::<Complaints>(&body).ok());
         if let Some(Complaint { code, message: detail }) = complaints.and_then(|all| all.errors.into_iter().next()) {
             let secrets = secrets.iter().filter(|secret| !secret.is_empty());
             let said = secrets.fold(format!("{code}: {detail}"), |said, secret| said.replace(secret, "***"));
@@ -118,7 +141,7 @@ impl Reply {
     }
 }
 
-/// Reads `Retry-After`. Neither a busy loop nor a wait for ever can be asked for.
+/// Reads `Retry-After`. A pause of zero is ignored, and a very long one is cut.
 fn pause(value: &str, now: SystemTime) -> Option<Duration> {
     let asked = match value.trim().parse() {
         Ok(seconds) => Duration::from_secs(seconds),

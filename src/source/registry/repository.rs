@@ -1,16 +1,17 @@
 //! The endpoints of the distribution API.
 
 use bytes::Bytes;
-use http::header::{LINK, LOCATION};
-use http::{HeaderName, Method, StatusCode};
+use http::header::{ACCEPT, LINK, LOCATION};
+use http::{HeaderName, HeaderValue, Method, StatusCode};
 use tokio::sync::mpsc;
 
-use super::Repository;
+use super::client::Repository;
 use super::reply::Reply;
-use super::transport::{Request, referral};
-use crate::source::Error;
+use super::transport::Request;
 use crate::source::budget::Lease;
 use crate::source::digest::Digest;
+use crate::source::error::Error;
+use crate::source::spool::Spool;
 
 /// What the distribution specification asks clients to support.
 const MANIFEST_BYTES: u64 = 4 << 20;
@@ -45,7 +46,7 @@ impl Repository<'_> {
             return Err(Error::permanent(huge_manifest()));
         }
         let reply = self.accept(self.ask_manifest(Method::GET, &digest.to_string()).await?).await?;
-        // Nothing unverified is held against the digest for good.
+        // An answer that is too large cannot be verified, so it is no proof that the digest names a huge manifest.
         let json = reply.read(MANIFEST_BYTES, Some(lease)).await?.ok_or_else(|| Error::transient(huge_manifest()))?;
         digest.verify(&json).map_err(|error| error.context(format!("manifest {digest}")))?;
         match size.filter(|size| *size != json.len() as u64) {
@@ -62,6 +63,14 @@ impl Repository<'_> {
         match self.ask_blob(digest).await?.read(size, Some(lease)).await? {
             Some(blob) if blob.len() as u64 == size => Ok(blob),
             blob => Err(wrong_size(size, blob.map_or(u64::MAX, |blob| blob.len() as u64))),
+        }
+    }
+
+    /// As `blob`, onto the end of `spool`.
+    pub async fn spool_blob(&self, digest: &Digest, size: u64, spool: &mut Spool) -> Result<(), Error> {
+        match self.ask_blob(digest).await?.spool(size, spool).await? {
+            Some(sent) if sent == size => Ok(()),
+            sent => Err(wrong_size(size, sent.unwrap_or(u64::MAX))),
         }
     }
 
@@ -96,11 +105,11 @@ impl Repository<'_> {
         let mut reply = self.request(path, |url| Request::new(Method::GET, url)).await?;
         for _ in 0..MOST_PAGES {
             let page = self.accept(reply).await?;
-            let next = next_link(&page).map(|link| referral(page.url(), link, false)).transpose()?;
+            let next = next_link(&page).map(|link| page.origin().referral(link, false)).transpose()?;
             let huge = || Error::transient(format!("a page of the list is larger than {} MiB", PAGE_BYTES >> 20));
             read(&page.read(PAGE_BYTES, None).await?.ok_or_else(huge)?)?;
             let Some(next) = next else { return Ok(()) };
-            reply = self.follow(&Request::new(Method::GET, next)).await?;
+            reply = self.follow(&Request::referred(Method::GET, next)).await?;
         }
         Err(Error::transient(format!("the list has more than {MOST_PAGES} pages")))
     }
@@ -113,10 +122,10 @@ impl Repository<'_> {
             return Ok(());
         }
         let opened = self.accept(self.request("blobs/uploads/", |url| Request::new(Method::POST, url)).await?).await?;
-        let mut url = referral(opened.url(), opened.header(&LOCATION).unwrap_or_default(), false)?;
+        let mut upload = opened.origin().referral(opened.header(&LOCATION).unwrap_or_default(), false)?;
         opened.discard().await;
-        url.query_pairs_mut().append_pair("digest", &digest.to_string());
-        let put = Request { body: Some(("application/octet-stream", blob)), ..Request::new(Method::PUT, url) };
+        upload.url.query_pairs_mut().append_pair("digest", &digest.to_string());
+        let put = Request { body: Some(("application/octet-stream", blob)), ..Request::referred(Method::PUT, upload) };
         self.accept(self.follow(&put).await?).await?.discard().await;
         Ok(())
     }
@@ -136,7 +145,8 @@ impl Repository<'_> {
     }
 
     async fn ask_manifest(&self, method: Method, name: &str) -> Result<Reply, Error> {
-        let ask = |url| Request { accept: Some(MANIFEST_TYPES), ..Request::new(method.clone(), url) };
+        let accept = (ACCEPT, HeaderValue::from_static(MANIFEST_TYPES));
+        let ask = |url| Request { headers: vec![accept.clone()], ..Request::new(method.clone(), url) };
         self.request(&format!("manifests/{name}"), ask).await
     }
 }

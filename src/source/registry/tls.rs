@@ -1,4 +1,4 @@
-//! Whom to trust.
+//! Which server certificates to trust.
 
 use std::sync::{Arc, LazyLock};
 
@@ -10,8 +10,8 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
-use super::Access;
-use crate::source::Error;
+use super::access::Access;
+use crate::source::error::Error;
 
 /// Loaded once, when the first certificate needs it. It may be empty.
 static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
@@ -21,8 +21,9 @@ static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
 });
 
 pub fn config(access: &Access) -> Result<ClientConfig, Error> {
-    #[expect(deprecated, reason = "this picks ring, as kube does; naming ring is deprecated too")]
-    let builder = ClientConfig::builder();
+    let builder =
+        ClientConfig::builder_with_provider(crate::net::crypto::provider()).with_safe_default_protocol_versions();
+    let builder = builder.map_err(|error| Error::permanent(format!("cannot set up TLS: {error}")))?;
     let given = certificates(access.certificate_data.as_deref().unwrap_or_default())?;
     let mut roots = RootCertStore::empty();
     for certificate in &given {
@@ -113,5 +114,31 @@ impl ServerCertVerifier for Verifier {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_p521_authority_is_trusted_for_what_it_signed() {
+        // Made by `openssl req -x509`: a CA, and certificates for registry.test signed with SHA-512 and SHA-256.
+        let [authority, leaves @ ..] = &certificates(include_str!("../tests/p521.pem")).unwrap()[..] else { panic!() };
+        let mut roots = RootCertStore::empty();
+        roots.add(authority.clone()).unwrap();
+        let algorithms = crate::net::crypto::provider().signature_verification_algorithms;
+        let verifier = Verifier { given: Vec::new(), roots, accept_any: false, algorithms };
+        let (name, in_2033) =
+            ("registry.test".try_into().unwrap(), UnixTime::since_unix_epoch(Duration::from_secs(2_000_000_000)));
+        assert_eq!(leaves.len(), 2);
+        for leaf in leaves {
+            verifier.verify_server_cert(leaf, &[], &name, &[], in_2033).unwrap();
+            let mut forged = leaf.to_vec();
+            *forged.last_mut().unwrap() ^= 1;
+            verifier.verify_server_cert(&forged.into(), &[], &name, &[], in_2033).unwrap_err();
+        }
     }
 }

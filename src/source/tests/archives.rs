@@ -81,7 +81,8 @@ fn every_way_to_multiply_content_counts_against_the_limit() {
         layer.symlink(&format!("{n}/a"), &next).symlink(&format!("{n}/b"), &next)
     });
     refused(doubling, &["--max-bundle-mib"]);
-    assert_fails(unpack(&[big().tar(), big().tar(), big().tar()], &mib(1)), Retry::Never, &["--max-bundle-mib"]);
+    let layers = ["a", "b", "c"].map(|name| one_file(name, vec![0; 400 << 10]));
+    assert_fails(unpack(&layers, &mib(1)), Retry::Never, &["--max-bundle-mib"]);
 }
 
 #[test]

@@ -5,7 +5,8 @@ use std::io::Write;
 use tar::{Builder, EntryType, Header};
 
 use crate::limits::Limits;
-use crate::source::archive::{Quota, Tree, decompress, read_entries};
+use crate::source::digest::Digest;
+use crate::source::image::{self, Descriptor};
 use crate::source::{Error, Files};
 
 pub struct Layer(Builder<Vec<u8>>);
@@ -66,12 +67,12 @@ pub fn zstd(data: &[u8]) -> Vec<u8> {
     zstd::encode_all(data, 1).unwrap()
 }
 
-/// What a pull does with layers once it has verified them.
+/// What a pull does with layers once it has downloaded them.
 pub fn unpack(layers: &[Vec<u8>], limits: &Limits) -> Result<Files, Error> {
-    let quota = Quota::new(limits, None);
-    let mut tree = Tree::default();
-    for layer in layers {
-        tree.apply_layer(read_entries(decompress(layer.as_slice()).unwrap(), &quota)?, &quota)?;
-    }
-    tree.into_files(&quota)
+    unpack_folder(layers, "", limits)
+}
+
+pub fn unpack_folder(layers: &[Vec<u8>], prefix: &str, limits: &Limits) -> Result<Files, Error> {
+    let describe = |layer: &Vec<u8>| Descriptor { digest: Digest::of(layer), size: layer.len() as u64, file: None };
+    image::unpack(&layers.iter().map(describe).collect::<Vec<_>>(), &layers.concat().into(), prefix, limits, None)
 }

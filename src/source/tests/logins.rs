@@ -145,3 +145,41 @@ async fn a_faulty_token_service_is_named_as_the_cause() {
     tokens.service.on("token", || reply(429, &[("retry-after", "5")], ""));
     assert_fails(pull(&pinned).await, Retry::After(std::time::Duration::from_secs(5)), &["cannot log in", "429"]);
 }
+
+#[tokio::test]
+async fn the_scope_of_a_challenge_is_asked_for_beside_the_usual_one() {
+    let (mock, sources) = (Mock::start().await, sources());
+    let pinned = mock.image(&[one_file("a", "1")]);
+    mock.put("1.2.3", mock.get("latest"));
+    mock.put("list", r#"{"tags":["1.2.3"]}"#);
+    let realm = format!("http://{}/token", mock.host);
+    // As Azure's registry does.
+    mock.rule(move |request| {
+        if request.uri().path() == "/token" {
+            return Some(reply(200, &[], json!({"token": request.uri().query()}).to_string()));
+        }
+        let action = if request.uri().path().ends_with("tags/list") { "metadata_read" } else { "pull" };
+        let challenge = format!(r#"Bearer realm="{realm}",scope="repository:shop:{action}""#);
+        (!authorization(request).contains(action)).then(|| reply(401, &[("www-authenticate", &challenge)], ""))
+    });
+    sources.pull_image(&pinned, &access("secret")).await.unwrap();
+    for _ in 0..2 {
+        let resolved = sources.resolve_as(&mock.name(), &mock.name(), Some("^1"), &access("secret")).await.unwrap();
+        assert_eq!(resolved, pinned.replace('@', ":1.2.3@"));
+    }
+    assert_eq!(mock.take_log().iter().filter(|line| *line == "GET /token").count(), 2);
+}
+
+#[tokio::test]
+async fn a_registry_behind_a_redirect_gets_an_anonymous_token_and_no_credentials() {
+    let ((mock, tokens, pinned), vanity) = (private_image(401).await, Mock::start().await);
+    let (host, pinned) = (mock.host.clone(), pinned.replace(&mock.host, &vanity.host));
+    vanity.rule(move |request| Some(reply(307, &[("location", &format!("http://{host}{}", request.uri()))], "")));
+    require_password(&vanity);
+    assert_fails(sources().pull_image(&pinned, &access("secret")).await, Retry::Backoff, &["name that registry"]);
+
+    tokens.service.on("token", || reply(200, &[], r#"{"token":"token-0"}"#));
+    assert_eq!(listing(&sources().pull_image(&pinned, &access("secret")).await.unwrap()), "a=1");
+    assert!(tokens.service.take_requests().iter().all(|request| authorization(request).is_empty()));
+    assert!(mock.take_requests().iter().all(|request| authorization(request) != BASIC));
+}

@@ -1,7 +1,9 @@
 //! Tests through the module's public interface, against a mock registry on loopback.
 
 mod archives;
+mod bases;
 mod catalogs;
+mod downloads;
 mod folders;
 mod images;
 mod layer;

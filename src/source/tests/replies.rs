@@ -8,6 +8,7 @@ use super::layer::one_file;
 use super::logins::{access, require_password};
 use super::mock::{Mock, TAR, authorization, endless, hanging, reply};
 use super::*;
+use crate::net::proxy::Proxies;
 use crate::source::digest::Digest;
 
 #[tokio::test]
@@ -41,12 +42,10 @@ async fn a_redirect_is_followed_without_credentials() {
     }
     let challenge = format!(r#"Bearer realm="http://{}/token""#, storage.host);
     storage.on("object", move || reply(401, &[("www-authenticate", &challenge)], ""));
-    let message = assert_fails(sources().pull_image(&pinned, &access("secret")).await, Retry::Backoff, &["401"]);
+    let message = assert_fails(sources().pull_image(&pinned, &access("secret")).await, Retry::Backoff, &["log in"]);
     assert!(!message.contains("MARKER"), "{message}");
 
-    let requests = storage.take_requests();
-    assert_eq!(requests.len(), 6);
-    assert!(requests.iter().all(|request| request.uri().path() == "/object" && authorization(request).is_empty()));
+    assert!(storage.take_requests().iter().all(|request| authorization(request).is_empty()));
 }
 
 #[tokio::test]
@@ -114,4 +113,26 @@ async fn a_pull_has_a_deadline_of_its_own() {
     mock.on("blobs", hanging);
     let outcome = sources.pull_image(&mock.image(&[one_file("a", "1")]), &Access::default()).await;
     assert_fails(outcome, Retry::Backoff, &["not done after"]);
+}
+
+#[tokio::test]
+async fn a_remote_registry_cannot_refer_to_a_name_that_resolves_to_this_machine() {
+    // Through a proxy the registry counts as remote, although the proxy is on loopback.
+    let (proxy, local, mut sources) = (Mock::start().await, Mock::start().await, sources());
+    sources.registries.transport.proxies = Proxies::new(|name| (name == "HTTP_PROXY").then(|| proxy.host.clone()));
+    let pinned = proxy.image(&[one_file("a", "1")]).replace(&proxy.host, "registry.invalid");
+    let access = Access { plain_http: true, ..Access::default() };
+    assert_eq!(listing(&sources.pull_image(&pinned, &access).await.unwrap()), "a=1");
+
+    let url = format!("http://{}/object", local.host.replace("127.0.0.1", "localhost"));
+    let challenge = format!(r#"Bearer realm="{url}""#);
+    for (status, name, value) in [(307, "location", url), (401, "www-authenticate", challenge)] {
+        proxy.on("blobs", move || reply(status, &[(name, &value)], ""));
+        assert_fails(
+            sources.pull_image(&pinned, &access).await,
+            Retry::Backoff,
+            &["localhost", "resolves to a loopback"],
+        );
+    }
+    assert_eq!(local.connections(), 0);
 }

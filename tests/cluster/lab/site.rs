@@ -35,6 +35,8 @@ impl Site {
     pub const USER: &str = "reader";
     pub const PASSWORD: &str = "hunter2 @:/%";
     pub const PASSWORD_IN_URL: &str = "hunter2%20%40%3A%2F%25";
+    /// A file with a commit that the server refuses to give alone, as JGit does.
+    pub const UNADVERTISED: &str = "unadvertised";
 
     pub fn start() -> Self {
         let (folder, log) = (Scratch::new(), Arc::new(Mutex::new(Vec::new())));
@@ -105,6 +107,12 @@ fn answer(root: PathBuf, head: &Parts, body: &[u8]) -> Answer {
 }
 
 fn git_backend(root: PathBuf, head: &Parts, body: &[u8]) -> Answer {
+    let unadvertised = std::fs::read_to_string(root.join(Site::UNADVERTISED)).map(|commit| format!("want {commit}"));
+    if let Some(want) = unadvertised.ok().filter(|want| String::from_utf8_lossy(body).contains(want)) {
+        let line = format!("ERR {want} not valid\n");
+        let response = Response::builder().header("Content-Type", "application/x-git-upload-pack-result");
+        return response.body(format!("{:04x}{line}", line.len() + 4).into()).unwrap();
+    }
     let scratch = Scratch::new();
     let mut command = Command::new("git");
     command.arg("http-backend").env("GIT_PROJECT_ROOT", root).stdin(File::open(scratch.write("body", body)).unwrap());

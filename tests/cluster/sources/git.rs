@@ -90,6 +90,47 @@ fn a_server_that_gives_no_single_commit_is_asked_for_all() {
 }
 
 #[test]
+fn a_refusal_in_jgits_words_leads_to_all_branches_too() {
+    let (lab, site) = (Lab::shared(), Site::start());
+    let first = commit(&site, "a.json", settings("1"));
+    commit(&site, "a.json", settings("2"));
+    site.folder.write(Site::UNADVERTISED, &first);
+    let auth = auth(&lab, &site, Site::PASSWORD);
+    let bd = deploy(&lab, json!({"git": {"repository": site.url("shop.git"), "ref": {"commit": first}, "auth": auth}}));
+    bd.ready();
+    assert_eq!(lab.version(), "1");
+    bd.edit(json!({"source": {"git": {"ref": {"commit": "1".repeat(40)}}}}));
+    bd.wait_for_message("Unpacked", "no branch or tag of the repository has this commit");
+}
+
+#[test]
+fn a_submodule_or_an_lfs_pointer_is_refused_by_name_if_it_is_in_the_directory() {
+    let (lab, site) = (Lab::shared(), Site::start());
+    commit(
+        &site,
+        "large/b.yaml",
+        format!("version https://git-lfs.github.com/spec/v1\noid sha256:{:064}\nsize 9\n", 0),
+    );
+    commit(&site, "parent/a.json", settings("2"));
+    let first = commit(&site, "deploy/a.json", settings("1"));
+    git(&site, &format!("update-index --add --cacheinfo 160000,{first},parent/vendor"));
+    git(&site, "commit --quiet --message=submodule");
+    let (repository, auth) = (site.url("shop.git"), auth(&lab, &site, Site::PASSWORD));
+    let source = json!({"repository": repository, "directory": "deploy", "ref": {"branch": "main"}, "auth": auth});
+    let bd = deploy(&lab, json!({"git": source}));
+    bd.ready();
+    for (directory, cause) in [
+        ("parent", r#""parent/vendor" is a submodule"#),
+        ("large", r#""large/b.yaml" is stored in Git LFS"#),
+        ("parent/vendor/deploy", r#""parent/vendor" is a submodule"#),
+    ] {
+        bd.edit(json!({"source": {"git": {"directory": directory}}}));
+        bd.wait_for_message("Unpacked", cause);
+    }
+    assert_eq!(lab.version(), "1");
+}
+
+#[test]
 fn ssh_needs_the_key_and_a_known_host() {
     let (lab, site, ssh) = (Lab::shared(), Site::start(), Ssh::start());
     commit(&site, "a.json", settings("1"));

@@ -40,7 +40,7 @@ fn each_fault_is_named_and_no_password_or_query_is_shown() {
     for (change, cause) in [
         (json!({"auth": {"insecureSkipVerify": true}}), "401"),
         (json!({"url": url("missing")}), "404"),
-        (json!({"url": url("page.html")}), "not a readable tar archive"),
+        (json!({"url": url("page.html")}), "it is a web page"),
         (json!({"url": "ftp://me:hunter2@files.example/a"}), "must start with https://"),
     ] {
         bd.edit(json!({"source": {"http": change}}));
@@ -50,6 +50,15 @@ fn each_fault_is_named_and_no_password_or_query_is_shown() {
     bd.edit(json!({"source": {"http": {"url": url("shop.tgz")}}}));
     bd.ready();
     assert_hidden(&lab, &bd, "hunter2");
+}
+
+#[test]
+fn a_single_file_of_manifests_is_a_bundle() {
+    let (lab, site) = (Lab::shared(), Site::start());
+    site.folder.write("install.yaml", format!("{}\n---\n{}\n", settings("1"), marker("second")));
+    let http = json!({"url": site.url("install.yaml"), "auth": auth(&lab, &site, Site::PASSWORD)});
+    deploy(&lab, json!({"http": http})).ready();
+    assert!(lab.version() == "1" && lab.exists(&marker("second")));
 }
 
 #[test]

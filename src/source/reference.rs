@@ -1,21 +1,21 @@
 //! Image references.
 //!
-//! `oci_client::Reference` has a parser, but it keeps a large regular expression on the heap for good, and does not
-//! say which rule a reference breaks. A test holds this one to the same answers.
+//! This is davit's only parser of them. `oci_client::Reference` refuses IPv6 hosts, accepts tags that are not ASCII, and
+//! does not say which rule a reference breaks. A test holds this one to its answers otherwise.
 
 use std::net::Ipv6Addr;
 
-use oci_client::Reference;
+use super::digest::Digest;
+use super::error::{Error, quoted};
 
-use crate::source::digest::Digest;
-use crate::source::error::{Error, quoted};
+pub const DOCKER_HUB: &str = "docker.io";
 
 pub struct ImageRef {
-    /// The registry and repository as the user wrote them.
-    pub name: String,
-    /// With Docker Hub's defaults filled in.
-    pub location: Reference,
-    pub digest: Option<Digest>,
+    name: String,
+    registry: String,
+    repository: String,
+    tag: Option<String>,
+    digest: Option<Digest>,
 }
 
 /// Whether the reference has a digest, so that what it names can never change.
@@ -23,7 +23,7 @@ pub fn is_pinned(reference: &str) -> bool {
     ImageRef::parse(reference).is_ok_and(|image| image.digest.is_some())
 }
 
-/// The name, the tag and the digest, as written and unchecked.
+/// The name, the tag and the digest, as written and unchecked, for text such as a pod's image that need not be valid.
 pub fn reference_parts(reference: &str) -> (&str, Option<&str>, Option<&str>) {
     let (rest, digest) = reference.split_once('@').map_or((reference, None), |(rest, digest)| (rest, Some(digest)));
     match rest.rsplit_once(':') {
@@ -47,26 +47,64 @@ impl ImageRef {
         let require = |met: bool, rule: &str| if met { Ok(()) } else { Err(Error::permanent(rule)) };
         require(!reference.contains("://"), "write it without a scheme, as registry/repository:tag")?;
         let (name, tag, digest) = reference_parts(reference);
-        let (tag, digest) = (tag.unwrap_or("latest"), digest.map(Digest::parse).transpose()?);
+        let digest = digest.map(Digest::parse).transpose()?;
         let (registry, path) = match name.split_once('/') {
-            Some(("index.docker.io", path)) => ("docker.io", path),
+            Some(("index.docker.io", path)) => (DOCKER_HUB, path),
             Some((host, path)) if host.contains(['.', ':']) || host == "localhost" => (host, path),
-            _ => ("docker.io", name),
+            _ => (DOCKER_HUB, name),
         };
         require(is_registry(registry), "the registry must be a host name or address, with an optional port")?;
         require(
             path.len() <= 255 && path.split('/').all(is_path_component),
             "a repository has up to 255 lowercase letters and digits, joined by . _ - or /",
         )?;
-        require(is_tag(tag), "a tag has 1 to 128 letters, digits and _ . - and does not start with . or -")?;
-        let official = registry == "docker.io" && !path.contains('/');
+        require(tag.is_none_or(is_tag), "a tag has 1 to 128 letters, digits and _ . - and does not start with . or -")?;
+        let official = registry == DOCKER_HUB && !path.contains('/');
         let repository = if official { format!("library/{path}") } else { path.to_owned() };
-        let location = Reference::with_tag(registry.to_owned(), repository, tag.to_owned());
-        Ok(Self { name: name.to_owned(), location, digest })
+        Ok(Self { name: name.into(), registry: registry.into(), repository, tag: tag.map(String::from), digest })
     }
 
-    pub fn tag(&self) -> &str {
-        self.location.tag().unwrap_or("latest")
+    /// The registry and repository as the user wrote them.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The host and port, or `docker.io`.
+    pub fn registry(&self) -> &str {
+        &self.registry
+    }
+
+    /// The host and port that requests go to.
+    pub fn host(&self) -> &str {
+        if self.registry == DOCKER_HUB { "index.docker.io" } else { &self.registry }
+    }
+
+    /// With Docker Hub's `library/` filled in.
+    pub fn repository(&self) -> &str {
+        &self.repository
+    }
+
+    pub fn tag(&self) -> Option<&str> {
+        self.tag.as_deref()
+    }
+
+    pub fn tag_or_latest(&self) -> &str {
+        self.tag().unwrap_or("latest")
+    }
+
+    pub fn digest(&self) -> Option<&Digest> {
+        self.digest.as_ref()
+    }
+
+    pub(super) fn required_digest(&self) -> Result<&Digest, Error> {
+        self.digest().ok_or_else(|| Error::permanent("the reference has no digest"))
+    }
+
+    /// The same tag and digest under another name.
+    pub(super) fn renamed(&self, name: &str) -> String {
+        let tag = self.tag().map(|tag| format!(":{tag}")).unwrap_or_default();
+        let digest = self.digest().map(|digest| format!("@{digest}")).unwrap_or_default();
+        format!("{name}{tag}{digest}")
     }
 
     pub fn pinned_to(&self, digest: &Digest) -> String {
@@ -101,6 +139,8 @@ fn is_tag(tag: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use oci_client::Reference;
+
     use super::*;
 
     #[test]
@@ -120,9 +160,9 @@ mod tests {
             let (ours, theirs) = (ImageRef::parse(&text), text.parse::<Reference>());
             assert_eq!(ours.is_ok(), theirs.is_ok(), "{text}");
             if let (Ok(ours), Ok(theirs)) = (ours, theirs) {
-                assert_eq!(ours.location.registry(), theirs.registry(), "{text}");
-                assert_eq!(ours.location.repository(), theirs.repository(), "{text}");
-                assert_eq!(ours.tag(), theirs.tag().unwrap_or("latest"), "{text}");
+                assert_eq!(ours.registry(), theirs.registry(), "{text}");
+                assert_eq!(ours.repository(), theirs.repository(), "{text}");
+                assert_eq!(ours.tag_or_latest(), theirs.tag().unwrap_or("latest"), "{text}");
                 assert_eq!(ours.digest.map(|digest| digest.to_string()).as_deref(), theirs.digest(), "{text}");
                 valid += 1;
             }

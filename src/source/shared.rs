@@ -1,0 +1,68 @@
+//! The state that all fetches of a process share. Each kind of source adds its methods in its own file.
+
+use std::sync::Arc;
+
+use super::archive::Quota;
+use super::budget::{Budget, Lease};
+use super::catalog::Catalogs;
+use super::defaults::Defaults;
+use super::error::Error;
+use super::files::Files;
+use super::registry::Registries;
+use super::unpackers::Unpackers;
+use super::validators::Validators;
+use crate::limits::{CatalogLimits, Limits};
+
+pub struct Sources {
+    pub defaults: Defaults,
+    pub(super) limits: Limits,
+    pub(super) validators: Validators,
+    pub(super) registries: Registries,
+    /// For downloads, which may take minutes.
+    pub(super) disk: Budget,
+    /// For unpacked files. No layer or archive is held here while it downloads.
+    pub(super) memory: Budget,
+    pub(super) unpackers: Unpackers,
+    pub(super) catalogs: Catalogs,
+}
+
+impl Sources {
+    pub fn new(limits: Limits) -> Self {
+        Self {
+            defaults: Defaults::default(),
+            limits,
+            validators: Validators::default(),
+            registries: Registries::default(),
+            disk: Budget::disk(&limits),
+            memory: Budget::memory(&limits),
+            unpackers: Unpackers::default(),
+            catalogs: Catalogs::new(CatalogLimits::default()),
+        }
+    }
+
+    pub fn with_defaults(self, defaults: Defaults) -> Self {
+        Self { defaults, ..self }
+    }
+
+    pub fn with_catalog_limits(self, limits: CatalogLimits) -> Self {
+        Self { catalogs: Catalogs::new(limits), ..self }
+    }
+
+    pub fn check_size(&self, bytes: u64) -> Result<(), Error> {
+        Quota::new(&self.limits, None).check(bytes)
+    }
+
+    /// Runs `job` off the async threads, and again if it runs short of memory. The files keep their lease.
+    pub(super) async fn unpack(
+        &self,
+        compressed_bytes: u64,
+        job: impl Fn(&Limits, Arc<Lease>) -> Result<Files, Error> + Send + Sync + 'static,
+    ) -> Result<Files, Error> {
+        let (job, limits) = (Arc::new(job), self.limits);
+        let attempt = |lease: Arc<Lease>| {
+            let job = job.clone();
+            self.unpackers.run(compressed_bytes, move || Ok(job(&limits, lease.clone())?.holding(lease)))
+        };
+        self.memory.run(attempt).await
+    }
+}
