@@ -17,6 +17,7 @@ pub mod fuzzing;
 mod hash;
 mod json;
 mod limits;
+mod local;
 mod memory;
 mod net;
 mod pin;

@@ -11,8 +11,6 @@ use crate::limits::Limits;
 use crate::pin::{is_bundle_deployment, objects};
 use crate::text;
 
-const LARGEST: u64 = 64 << 20;
-
 pub struct Manifest {
     pub name: String,
     pub object: Value,
@@ -20,24 +18,34 @@ pub struct Manifest {
 }
 
 /// `-` is standard input.
-pub fn bytes(path: &std::path::Path) -> Fallible<Vec<u8>> {
+pub fn bytes(path: &std::path::Path, limits: &Limits) -> Fallible<Vec<u8>> {
     let (name, mut data) = (path.display(), Vec::new());
+    let most = limits.bundle_bytes();
     let length = match path.to_str() {
-        Some("-") => std::io::stdin().take(LARGEST + 1).read_to_end(&mut data),
-        _ => std::fs::File::open(path).and_then(|file| file.take(LARGEST + 1).read_to_end(&mut data)),
+        Some("-") => std::io::stdin().take(most + 1).read_to_end(&mut data),
+        _ => std::fs::File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut data)),
     };
-    if length.map_err(|error| format!("cannot read {name}: {error}"))? as u64 > LARGEST {
-        return Err(format!("{name} is larger than {} MiB; split it", LARGEST >> 20).into());
+    if length.map_err(|error| format!("cannot read {name}: {error}"))? as u64 > most {
+        return Err(format!("{name} is larger than {} MiB; split it, or raise --max-bundle-mib", most >> 20).into());
     }
     Ok(data)
 }
 
-/// Objects of other kinds are passed over.
+/// The BundleDeployments of a file that must have some.
 pub fn read(path: &str, limits: &Limits) -> Fallible<Vec<Manifest>> {
+    let manifests = parse(path, &bytes(path.as_ref(), limits)?, limits)?;
+    if manifests.is_empty() {
+        return Err(format!("{path} holds no BundleDeployment").into());
+    }
+    Ok(manifests)
+}
+
+/// Objects of other kinds are passed over.
+pub fn parse(path: &str, data: &[u8], limits: &Limits) -> Fallible<Vec<Manifest>> {
     let definition = crd::generate();
     let schema = &definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
     let mut manifests = Vec::new();
-    for mut object in objects(path, &bytes(path.as_ref())?, limits)?.into_iter().filter(is_bundle_deployment) {
+    for mut object in objects(path, data, limits)?.into_iter().filter(is_bundle_deployment) {
         let name = string(&object["metadata"]["name"]).to_owned();
         let fault = |cause: String| format!("{path}: BundleDeployment {name}: {cause}");
         super::cluster::name(&name).map_err(|rule| fault(rule.into()))?;
@@ -55,9 +63,6 @@ pub fn read(path: &str, limits: &Limits) -> Fallible<Vec<Manifest>> {
             crate::json::remove(&mut object, &["metadata", "annotations"]);
         }
         manifests.push(Manifest { name, object, spec });
-    }
-    if manifests.is_empty() {
-        return Err(format!("{path} is a file that holds no BundleDeployment; for a bundle, name its folder").into());
     }
     Ok(manifests)
 }

@@ -63,7 +63,7 @@ enum Command {
     Rbac(rbac::Args),
     /// Print the objects that a bundle installs
     Render(render::Args),
-    /// Push a folder as a bundle image and print its pinned reference
+    /// Push a folder, a file of manifests or a packaged chart as a bundle image, and print its pinned reference
     Push(push::Args),
     /// Look into a catalog image
     #[command(subcommand)]

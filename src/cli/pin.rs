@@ -90,7 +90,7 @@ fn files(paths: &[PathBuf]) -> Fallible<BTreeSet<PathBuf>> {
 
 /// The file's text with its byte order mark, so that a rewrite changes no other byte. `None` if it has nothing to pin.
 fn read(path: &Path) -> Fallible<Option<(String, Vec<Site>)>> {
-    let (shown, data) = (path.display().to_string(), manifest::bytes(path)?);
+    let (shown, data) = (path.display().to_string(), manifest::bytes(path, &Limits::default())?);
     if !encoding_rs::UTF_8.decode(&data).0.contains("BundleDeployment") {
         return Ok(None);
     }

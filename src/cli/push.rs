@@ -2,21 +2,23 @@
 
 use std::path::PathBuf;
 
-use super::console::{Outcome, print, warn};
+use super::console::{Outcome, print, report, warn};
+use super::manifest;
 use super::registry::RegistryArgs;
 use crate::limits::Limits;
+use crate::local;
 use crate::render::{self, Format};
-use crate::source::{self, Sources};
+use crate::source::Sources;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The bundle's folder
-    #[arg(value_name = "DIR")]
-    folder: PathBuf,
+    /// The bundle: a folder, a file of manifests, or a packaged chart; - for standard input
+    #[arg(value_name = "DIR|FILE")]
+    bundle: PathBuf,
     /// Where to push it, as registry/repository[:tag]
     #[arg(value_name = "REF")]
     reference: String,
-    /// How to read the folder when checking it [default: detected from its content]
+    /// How to read the bundle when checking it [default: detected from its content]
     #[arg(long, value_enum)]
     format: Option<Format>,
     #[command(flatten)]
@@ -26,7 +28,17 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Outcome {
-    let files = source::read_folder(&args.folder, &args.limits)?;
+    let files = if args.bundle.is_dir() {
+        let selection = local::select(&args.bundle, args.format, &args.limits)?;
+        selection.left_out.iter().for_each(|line| report(&format!("left out: {line}")));
+        selection
+            .needed
+            .iter()
+            .for_each(|line| warn(&format!("pushed all the same, since the bundle needs it: {line}")));
+        selection.files
+    } else {
+        local::of_file(&args.bundle, manifest::bytes(&args.bundle, &args.limits)?, &args.limits)?
+    };
     for warning in render::check(&files, args.format, &args.limits)? {
         warn(&warning);
     }

@@ -7,7 +7,7 @@ use crate::render::to_yaml;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The bundle's folder, its image, or a file of BundleDeployments
+    /// The bundle's folder, image, file of manifests or packaged chart; or a file of BundleDeployments
     #[arg(value_name = "DIR|IMAGE|FILE")]
     bundle: String,
     #[command(flatten)]

@@ -15,9 +15,10 @@ use crate::api::Spec;
 use crate::cluster::Client;
 use crate::controller::preview::Preview;
 use crate::limits::Limits;
+use crate::local;
 use crate::preflight::least::Shipped;
 use crate::render::{self, Format, Options};
-use crate::source::{self, Files, Sources};
+use crate::source::{Files, Sources};
 
 /// How the commands that need no cluster get at a bundle's objects.
 #[derive(clap::Args)]
@@ -90,7 +91,7 @@ impl Rendering {
             || self.directory.is_some()
             || self.registry.is_set()
         {
-            return Err("the rendering and registry flags are for a folder or an image; \
+            return Err("the rendering and registry flags are for a bundle; \
                 a BundleDeployment has these settings in its spec"
                 .into());
         }
@@ -101,14 +102,36 @@ impl Rendering {
         if cluster.is_set() && !self.from_cluster {
             return Err("this reads no cluster; drop the cluster flags, or add --from-cluster".into());
         }
-        if bundle == "-" || Path::new(bundle).metadata().is_ok_and(|found| !found.is_dir()) {
-            return self.load_file(bundle, cluster).await;
+        let (path, mut file) = (Path::new(bundle), None);
+        if bundle == "-" || path.metadata().is_ok_and(|found| !found.is_dir()) {
+            let data = manifest::bytes(path, &self.limits)?;
+            if !local::is_archive(path, &data) {
+                let manifests = manifest::parse(bundle, &data, &self.limits)?;
+                if !manifests.is_empty() {
+                    return self.load_specs(manifests, cluster).await;
+                }
+            }
+            file = Some(local::of_file(path, data, &self.limits)?);
         }
         if self.from_cluster {
             return Err(format!("--from-cluster is for a file of BundleDeployments, and {bundle} is none").into());
         }
+        let options = self.options()?;
+        let files = match file {
+            Some(files) => files,
+            None => during(&format!("reading {bundle}"), fetch(bundle, self)).await?,
+        };
+        let files = files.within(self.directory.as_deref().unwrap_or_default())?;
+        let rendered = render::render(&files, &options, &self.limits)?;
+        rendered.warnings.iter().for_each(|warning| warn(warning));
+        let ship = |object: render::Object| Shipped { key: object.key, body: object.body, if_absent: object.if_absent };
+        let objects = rendered.objects.into_iter().map(ship).collect();
+        Ok(vec![Bundle { objects, namespace: options.namespace, spec: None, secrets: Vec::new() }])
+    }
+
+    fn options(&self) -> Fallible<Options> {
         let deployment_config = self.deployment_config.as_deref().map(|path| settings(path, &self.limits));
-        let options = Options {
+        Ok(Options {
             name: self.name.clone(),
             namespace: self.namespace.clone().unwrap_or_else(|| "default".into()),
             create_namespace: self.create_namespace,
@@ -120,18 +143,10 @@ impl Rendering {
             cluster: render::Capabilities { version: self.kube_version.clone(), apis: self.api_versions.clone() },
             patches: list(self.patches.as_deref(), &self.limits)?,
             images: list(self.images.as_deref(), &self.limits)?,
-        };
-        let files = during(&format!("reading {bundle}"), fetch(bundle, self)).await?;
-        let files = files.within(self.directory.as_deref().unwrap_or_default())?;
-        let rendered = render::render(&files, &options, &self.limits)?;
-        rendered.warnings.iter().for_each(|warning| warn(warning));
-        let ship = |object: render::Object| Shipped { key: object.key, body: object.body, if_absent: object.if_absent };
-        let objects = rendered.objects.into_iter().map(ship).collect();
-        Ok(vec![Bundle { objects, namespace: options.namespace, spec: None, secrets: Vec::new() }])
+        })
     }
 
-    async fn load_file(&self, path: &str, cluster: &ClusterArgs) -> Fallible<Vec<Bundle>> {
-        let manifests = manifest::read(path, &self.limits)?;
+    async fn load_specs(&self, manifests: Vec<Manifest>, cluster: &ClusterArgs) -> Fallible<Vec<Bundle>> {
         self.refuse_for_a_spec()?;
         let client = if self.from_cluster { cluster.connect().await? } else { Client::offline()? };
         let preview = Preview::start(cluster.settings(self.limits)?, &client);
@@ -169,7 +184,7 @@ fn list<T: DeserializeOwned>(path: Option<&Path>, limits: &Limits) -> Fallible<V
 async fn fetch(bundle: &str, Rendering { registry, limits, .. }: &Rendering) -> Fallible<Files> {
     let path = Path::new(bundle);
     if path.exists() || !looks_like_image(bundle) {
-        return Ok(source::read_folder(path, limits)?);
+        return Ok(local::read(path, limits)?);
     }
     let (sources, access) = (Sources::new(*limits), registry.access(bundle)?);
     let pinned = sources.resolve_image(bundle, &access).await?;

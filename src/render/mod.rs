@@ -11,6 +11,7 @@ mod kustomize;
 mod manifest;
 mod manual;
 mod merge_keys;
+mod needs;
 mod object;
 mod operator;
 mod options;
@@ -35,9 +36,11 @@ use crate::source::Files;
 
 pub use crate::catalog::Requirement;
 pub use format::Format;
+pub use needs::{Candidates, Exclusion, Need, needs};
 pub use object::{Hook, Moment, Object};
 pub use operator::{Certificate, Operator};
 pub use options::{Capabilities, Options, SecretValues};
+pub use plain::is_manifest_name;
 pub use report::Error;
 pub use yaml::{decode_base64, read_documents, read_value, to_yaml};
 

@@ -7,7 +7,7 @@ use super::{removed, validate};
 use crate::limits::Limits;
 use crate::source::Files;
 
-const FOLDER: &str = "manifests/";
+pub const FOLDER: &str = "manifests/";
 const VERSION_LABEL: &str = "app.kubernetes.io/version";
 const LONGEST_LABEL_VALUE: usize = 63;
 
@@ -70,6 +70,11 @@ fn file_name(path: &str) -> &str {
 
 fn has_extension(path: &str, extensions: &[&str]) -> bool {
     file_name(path).rsplit_once('.').is_some_and(|(_, found)| extensions.iter().any(|e| found.eq_ignore_ascii_case(e)))
+}
+
+/// Whether the path is a manifest's by its name alone.
+pub fn is_manifest_name(path: &str) -> bool {
+    has_manifest_extension(path) && !is_hidden(path)
 }
 
 fn has_manifest_extension(path: &str) -> bool {

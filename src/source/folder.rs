@@ -1,51 +1,45 @@
-//! Reads a bundle from a folder, under the rules that hold for an image.
+//! Reads the chosen files of a folder, under the rules that hold for an image.
 
 use std::fs;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::archive::{ENTRY_BYTES, Entry, Kind, Quota, Tree};
-use super::error::quoted;
-use super::{Error, Files};
+use super::error::{Error, quoted};
+use super::files::Files;
 use crate::limits::Limits;
 
-/// Every regular file, with links resolved. `.git` is left out.
-pub fn read_folder(path: &Path, limits: &Limits) -> Result<Files, Error> {
-    read(path, &Quota::new(limits, None)).map_err(|error| error.context(format!("cannot read {}", path.display())))
-}
-
-fn read(path: &Path, quota: &Quota) -> Result<Files, Error> {
-    let root = fs::canonicalize(path).map_err(unreadable)?;
-    let mut tree = Tree::default();
-    let mut folders = vec![String::new()];
-    while let Some(folder) = folders.pop() {
-        let listing = fs::read_dir(root.join(&folder)).map_err(|error| match folder.as_str() {
-            "" => unreadable(error),
-            _ => unreadable(error).context(quoted(&folder)),
-        })?;
-        for item in listing {
-            let name = item.map_err(unreadable)?.file_name();
-            if name == ".git" {
-                continue;
-            }
-            let path = utf8(&Path::new(&folder).join(name))?;
-            let kind = read_item(&root, &path, quota).map_err(|error| error.context(quoted(&path)))?;
-            if matches!(kind, Kind::Folder) {
-                folders.push(path.clone());
-            }
-            tree.add(Entry { path, kind }, quota)?;
+/// Reads `paths`, which start at the folder. A link to a file in the folder becomes a copy of it.
+///
+/// The caller resolves links to folders: it lists their files, and ends a folder's path in a slash.
+pub fn read_folder<'a>(
+    folder: &Path,
+    paths: impl IntoIterator<Item = &'a str>,
+    limits: &Limits,
+) -> Result<Files, Error> {
+    let read = || {
+        let (root, quota) = (fs::canonicalize(folder).map_err(unreadable)?, Quota::new(limits, None));
+        let mut tree = Tree::default();
+        for path in paths {
+            let kind = read_item(&root, path, &quota).map_err(|error| error.context(quoted(path)))?;
+            tree.add(Entry { path: path.into(), kind }, &quota)?;
         }
-    }
-    tree.into_files(quota)
+        tree.into_files(&quota)
+    };
+    read().map_err(|error| error.context(format!("cannot read {}", folder.display())))
 }
 
 fn read_item(root: &Path, path: &str, quota: &Quota) -> Result<Kind, Error> {
     quota.take(ENTRY_BYTES)?;
     let path = root.join(path);
+    let is_inside =
+        |real: &PathBuf| real.strip_prefix(root).is_ok_and(|inside| inside.iter().all(|name| name != ".git"));
+    let path = fs::canonicalize(&path).ok().filter(|real| is_inside(real) && real.is_file()).unwrap_or(path);
     let metadata = fs::symlink_metadata(&path).map_err(unreadable)?;
     if metadata.is_dir() {
         Ok(Kind::Folder)
     } else if metadata.is_symlink() {
+        // It is broken, loops or leaves the folder. The tree tells which.
         link_target(root, &fs::read_link(&path).map_err(unreadable)?).map(Kind::Symlink)
     } else if metadata.is_file() {
         quota.take(metadata.len())?;

@@ -249,3 +249,55 @@ fn a_comment_in_inline_settings_cannot_name_a_file() {
     let rendered = render(&[("kustomization.yaml", &kustomization)], &[]).output();
     assert!(rendered.contains("ConfigMap") && !rendered.contains("leaked"), "{rendered}");
 }
+
+/// What `davit push` says, and what the image then renders.
+fn push_and_render(bundle: &str) -> (String, String) {
+    let registry = Registry::open();
+    let run = |args: &[&str]| Run::of(davit(args).env("PATH", tool("")));
+    let pushed = run(&["push", bundle, &format!("{}/shop:v1", registry.host)]);
+    let said = pushed.stderr.clone();
+    let rendered = run(&["render", pushed.output().trim_end()]).output();
+    assert_eq!(rendered, run(&["render", bundle]).output());
+    (said, rendered)
+}
+
+#[test]
+fn a_push_leaves_private_files_out_and_renders_the_same() {
+    let scratch = Scratch::new();
+    scratch.write("kustomization.yaml", "configMapGenerator: [{name: settings, envs: [app.env]}]");
+    for (path, text) in
+        [("app.env", "STAGE=production"), (".env", ""), ("cosign.key", ""), (".gitignore", "*.key\napp.env")]
+    {
+        scratch.write(path, text);
+    }
+    let (said, rendered) = push_and_render(&scratch.join(""));
+    assert_mentions(&said, &["left out: .env, .gitignore (hidden)", "left out: cosign.key", "needs it: app.env"]);
+    assert_mentions(&rendered, &["STAGE: production"]);
+}
+
+#[test]
+fn a_single_file_of_manifests_is_a_bundle() {
+    let scratch = Scratch::new();
+    let (_, rendered) =
+        push_and_render(&scratch.write("install.yaml", format!("{}\n---\n{}", marker("a"), marker("b"))));
+    assert_mentions(&rendered, &["name: a", "name: b"]);
+    let broken = scratch.write("broken.yaml", "kind: ConfigMap");
+    assert_mentions(&Run::of(&mut davit(&["render", &broken])).error(), &["broken.yaml:1", "apiVersion"]);
+}
+
+#[test]
+fn a_packaged_chart_is_a_bundle_whose_helmignore_spares_its_subcharts() {
+    let scratch = Scratch::new();
+    let package = |chart: &str, into: &str| {
+        let args = ["package", &scratch.join(chart), "-d", &scratch.join(into)];
+        Run::of(std::process::Command::new(tool("helm")).env_clear().env("HOME", &scratch.path).args(args)).output();
+    };
+    scratch.write("db/Chart.yaml", CHART.1.replace("shop", "db"));
+    scratch.write("db/scripts/init.sh", "migrate");
+    scratch.write("db/templates/a.yaml", settings("{{ .Files.Get `scripts/init.sh` }}").to_string());
+    package("db", "shop/charts");
+    scratch.write("shop/Chart.yaml", CHART.1);
+    scratch.write("shop/.helmignore", "scripts/\n");
+    package("shop", "");
+    assert_mentions(&push_and_render(&scratch.join("shop-1.0.0.tgz")).1, &["version: migrate"]);
+}

@@ -3,6 +3,7 @@
 mod generated;
 mod hooks;
 mod inspect;
+mod package;
 mod values;
 
 use serde_json::Value;
@@ -14,6 +15,7 @@ use super::plain;
 use super::program::{Answer, FOLDER, Program};
 use super::report::{Error, Warnings};
 use super::yaml::{read_value, to_yaml};
+use crate::json::string;
 use crate::limits::Limits;
 use crate::source::Files;
 
@@ -33,9 +35,14 @@ pub struct Chart {
 impl Chart {
     pub fn open(files: &Files, options: &Options, limits: &Limits, warnings: &mut Warnings) -> Result<Self, Error> {
         let folder = folder(files)?;
-        let own = || files.iter().filter_map(|(path, data)| Some((path.strip_prefix(folder)?, &data[..])));
         let path = format!("{folder}{CHART_FILE}");
         let metadata = files.get(&path).and_then(|data| read_value(&path, data, limits).ok()).unwrap_or_default();
+        // Helm applies .helmignore to a folder, subcharts included, but not to a package.
+        let unused = package::is_package(files, folder, string(&metadata["name"])).then_some(package::IGNORE_FILE);
+        let own = || {
+            let own = files.iter().filter_map(|(path, data)| Some((path.strip_prefix(folder)?, &data[..])));
+            own.filter(|(path, _)| Some(*path) != unused)
+        };
         // Always as an install: many charts refuse an upgrade in which `lookup` finds no earlier password.
         let mut args = Vec::from(["template", "--include-crds", "--skip-tests", "--values=-"].map(String::from));
         args.push(format!("--namespace={}", options.namespace));

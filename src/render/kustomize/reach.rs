@@ -56,12 +56,24 @@ pub fn of(files: &Files, limits: &Limits) -> Result<Reach, Error> {
     let is_root = |folder: &&str| FILE_NAMES.iter().any(|name| files.get(&format!("{folder}{name}")).is_some());
     let root = ["", "manifests/"].into_iter().find(is_root).and_then(|folder| join(files.directory(), folder));
     let root = root.ok_or_else(|| Error::new("kustomization.yaml is missing from the bundle's root"))?;
-    let (source, reader) = (files.whole().collect(), Reader::new(limits));
-    let mut walk = Walk { source, reader, files: BTreeMap::new(), entered: BTreeSet::new(), depth: 0 };
+    let mut walk = Walk::new(files, limits);
     if let Some(file) = walk.kustomization_in(&root) {
         walk.enter(&root, &file, Role::Objects)?;
     }
     Ok(Reach { root, files: walk.files })
+}
+
+/// The files that the kustomizations in the folders `roots` reach, each up to its first fault.
+pub fn reached(source: &Files, roots: &[&str], limits: &Limits) -> Vec<String> {
+    let mut walk = Walk::new(source, limits);
+    for root in roots {
+        if let Some(file) = walk.kustomization_in(root) {
+            walk.depth = 0;
+            // The fault is reported when that kustomization is rendered.
+            let _ = walk.enter(root, &file, Role::Objects);
+        }
+    }
+    walk.files.into_keys().collect()
 }
 
 /// A clean path from the top of the source. `None` if it leaves the source, even for a moment.
@@ -119,7 +131,12 @@ impl Place<'_> {
     }
 }
 
-impl Walk<'_> {
+impl<'a> Walk<'a> {
+    fn new(files: &'a Files, limits: &Limits) -> Self {
+        let (source, reader) = (files.whole().collect(), Reader::new(limits));
+        Self { source, reader, files: BTreeMap::new(), entered: BTreeSet::new(), depth: 0 }
+    }
+
     fn kustomization_in(&self, folder: &str) -> Option<String> {
         FILE_NAMES.iter().filter_map(|name| join(folder, name)).find(|path| self.source.contains_key(path.as_str()))
     }

@@ -2,12 +2,19 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
 use super::*;
-use crate::source::read_folder;
+use crate::local;
+
+fn read_folder(root: &Path, limits: &Limits) -> Result<Files, Error> {
+    local::read(root, limits).map_err(|error| match error {
+        local::Error::Source(error) => error,
+        other => panic!("{other}"),
+    })
+}
 
 /// A bundle with one file, and another file beside the bundle.
 fn bundle() -> (TempDir, PathBuf) {
@@ -51,9 +58,22 @@ fn a_link_that_leaves_the_folder_is_refused() {
 }
 
 #[test]
+fn a_link_that_loops_or_leads_into_git_is_refused() {
+    let (_outer, root) = bundle();
+    fs::create_dir(root.join(".git")).unwrap();
+    fs::write(root.join(".git/config"), "x").unwrap();
+    for (target, cause) in [("..", "loop"), ("link", "loop"), ("../.git", "nothing"), ("../.git/config", "nothing")] {
+        symlink(target, root.join("sub/link")).unwrap();
+        assert_fails(read_folder(&root, &mib(1)), Retry::Never, &["sub/link", cause]);
+        fs::remove_file(root.join("sub/link")).unwrap();
+    }
+}
+
+#[test]
 fn a_missing_or_oversized_folder_is_refused() {
     let (_outer, root) = bundle();
-    assert_fails(read_folder(&root.join("absent"), &mib(1)), Retry::Backoff, &["cannot read", "absent"]);
+    let missing = local::read(&root.join("absent"), &mib(1)).unwrap_err().to_string();
+    assert!(missing.starts_with("cannot read") && missing.contains("absent"), "{missing}");
     fs::File::create(root.join("big")).unwrap().set_len(1 << 30).unwrap();
     assert_fails(read_folder(&root, &mib(1)), Retry::Never, &["big", "--max-bundle-mib"]);
 }

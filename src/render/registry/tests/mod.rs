@@ -134,7 +134,7 @@ impl Rendered {
 #[test]
 fn the_example_renders_without_a_warning() {
     let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/operator/bundle");
-    let files = crate::source::read_folder(&folder, &Limits::default()).unwrap();
+    let files = crate::local::read(&folder, &Limits::default()).unwrap();
     let found = render(&files, &options(), &Limits::default()).unwrap();
     assert_eq!((found.format, found.version.as_deref(), found.warnings), (Format::Registry, Some("1.0.0"), vec![]));
 }
