@@ -13,6 +13,7 @@ use crate::cluster::{Client, Resource};
 use crate::controller::preview::{Preview, Proposal};
 use crate::diff::Sides;
 use crate::json;
+use crate::render::Hidden;
 
 #[derive(clap::Args)]
 #[command(
@@ -132,6 +133,9 @@ async fn propose(preview: &mut Preview, name: &str, object: &Value, pending: boo
         Some(running) if is_current => format!("{name}: {running} is the current revision"),
         Some(running) => format!("{name}: {running} → {version}"),
     };
-    let (holds, unchecked, warnings) = (result.holds, result.unchecked, result.warnings);
+    let (mut holds, mut unchecked, mut warnings) = (result.holds, result.unchecked, result.warnings);
+    let hidden = Hidden::new(&sides.secrets);
+    let messages = holds.iter_mut().map(|hold| &mut hold.message).chain(&mut unchecked).chain(&mut warnings);
+    messages.for_each(|message| *message = hidden.hide(message));
     Ok(Report { title, revision: Some(id), holds, unchecked, warnings, comparison: sides.compare() })
 }

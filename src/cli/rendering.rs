@@ -74,7 +74,7 @@ pub struct Bundle {
     pub namespace: String,
     /// If it came from a BundleDeployment.
     pub spec: Option<Spec>,
-    /// Values from Secrets that objects of other kinds hold.
+    /// The texts in the objects that depend on values from Secrets.
     pub secrets: Vec<String>,
 }
 

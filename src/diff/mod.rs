@@ -1,6 +1,7 @@
 //! Compares two sets of objects, without I/O.
 
 mod crds;
+mod masks;
 mod rights;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,13 +12,13 @@ use serde_json::Value;
 
 use crate::api::ObjectKey;
 use crate::api::kinds::SECRET;
-use crate::cluster::redact;
 use crate::json::{self, members};
-use crate::render::to_yaml;
+use crate::render::{Hidden, to_yaml};
+use masks::Masks;
 
 pub type Objects = BTreeMap<ObjectKey, Value>;
 
-/// After this the diff is still right, but longer than it need be.
+/// The time for diffing one object. After it the diff is still right, but longer than it need be.
 const PATIENCE: Duration = Duration::from_secs(2);
 const BOOKKEEPING: [&[&str]; 7] = [
     &["status"],
@@ -33,7 +34,7 @@ const BOOKKEEPING: [&[&str]; 7] = [
 pub struct Sides {
     pub old: Objects,
     pub new: Objects,
-    /// Values from Secrets that objects of other kinds hold.
+    /// The texts in either side that depend on values from Secrets.
     pub secrets: Vec<String>,
     notes: BTreeMap<ObjectKey, String>,
 }
@@ -73,19 +74,22 @@ impl Sides {
     pub fn extend(&mut self, other: Self) {
         self.old.extend(other.old);
         self.new.extend(other.new);
+        self.secrets.extend(other.secrets);
         self.notes.extend(other.notes);
     }
 
     pub fn compare(&self) -> Comparison {
         let keys: BTreeSet<_> = self.old.keys().chain(self.new.keys()).chain(self.notes.keys()).collect();
+        let hidden = Hidden::new(&self.secrets);
+        let hide = |lines: Vec<String>| lines.iter().map(|line| hidden.hide(line)).collect();
         Comparison {
-            rights_gained: rights::gained(&self.old, &self.new),
-            crd_losses: crds::lost(&self.old, &self.new),
-            changes: keys.into_iter().filter_map(|key| self.change(key)).collect(),
+            rights_gained: hide(rights::gained(&self.old, &self.new)),
+            crd_losses: hide(crds::lost(&self.old, &self.new)),
+            changes: keys.into_iter().filter_map(|key| self.change(key, &hidden)).collect(),
         }
     }
 
-    fn change(&self, key: &ObjectKey) -> Option<Change> {
+    fn change(&self, key: &ObjectKey, hidden: &Hidden) -> Option<Change> {
         let (mut old, mut new) = (self.old.get(key).map(content), self.new.get(key).map(content));
         let action = match (&old, &new) {
             (None, None) => Action::Keep,
@@ -100,11 +104,13 @@ impl Sides {
                 new.as_ref().map(|secret| masked(secret, old.as_ref(), "new")),
             );
         }
+        Masks::new(hidden).apply(old.as_mut(), new.as_mut());
         let [old, new] = [old, new].map(|side| side.as_ref().map(to_yaml).unwrap_or_default());
         let lines = similar::TextDiff::configure().timeout(PATIENCE).diff_lines(&old, &new);
-        let diff = redact(&lines.unified_diff().to_string(), &serde_json::json!({"values": self.secrets}));
+        let diff = masks::uniform(&lines.unified_diff().to_string());
         let diff = diff.split_terminator('\n').map(String::from).collect();
-        Some(Change { object: key.to_string(), action, note: self.notes.get(key).cloned(), diff })
+        let note = self.notes.get(key).map(|note| hidden.hide(note));
+        Some(Change { object: hidden.hide(&key.to_string()), action, note, diff })
     }
 }
 
@@ -119,7 +125,8 @@ fn content(object: &Value) -> Value {
     object
 }
 
-/// Shows which values differ, and none of them. Some tools keep a copy of the whole object in an annotation.
+/// A Secret that shows which values differ, but no value. Annotations are masked too, since some tools keep a copy of
+/// the whole object in one.
 fn masked(secret: &Value, other: Option<&Value>, side: &str) -> Value {
     let mut shown = secret.clone();
     for pointer in ["/data", "/stringData", "/metadata/annotations"] {
@@ -153,6 +160,46 @@ mod tests {
         let new = objects([json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"url": "db://hunter2@db"}})]);
         let diff = Sides { new, secrets: vec!["hunter2".into()], ..Sides::default() }.compare().changes.remove(0).diff;
         assert_eq!(diff.last().unwrap(), "+  url: db://[hidden]@db");
+    }
+
+    fn changed_lines(old: Value, new: Value, secrets: &[&str]) -> Vec<String> {
+        let [old, new] = [old, new].map(|spec| objects([json!({"apiVersion": "v1", "kind": "Sample", "spec": spec})]));
+        let secrets = secrets.iter().map(ToString::to_string).collect();
+        let diff = Sides { old, new, secrets, ..Sides::default() }.compare().changes.remove(0).diff;
+        diff.into_iter().filter(|line| line.starts_with(['+', '-'])).collect()
+    }
+
+    #[test]
+    fn a_hidden_value_shows_whether_it_changes() {
+        let spec = |key: &str, pin: u8| json!({"key": key, "same": "swordfish", "pin": pin, "other": 7});
+        let lines = changed_lines(
+            spec("hunter2", 7),
+            spec("hunter3", 8),
+            &["hunter2", "hunter3", "swordfish", "pin=7", "pin=8"],
+        );
+        assert_eq!(lines, ["-  key: [hidden]", "+  key: [hidden]", "-  pin: [hidden]", "+  pin: [hidden]"]);
+    }
+
+    #[test]
+    fn a_whole_value_of_an_older_revision_is_hidden_line_by_line() {
+        let key = "-----BEGIN\nhunter2 \"quoted\"\n";
+        let lines = changed_lines(
+            json!({"a": format!("key: |\n  {}", key.replace('\n', "\n  ")), "b": key}),
+            json!({}),
+            &[key],
+        );
+        assert!(
+            lines.concat().contains("key: |")
+                && !["BEGIN", "hunter", "quoted"].iter().any(|word| lines.concat().contains(word)),
+            "{lines:?}"
+        );
+    }
+
+    #[test]
+    fn the_live_value_that_a_hidden_one_replaces_is_hidden_too() {
+        let spec = |key: &str| json!({"env": [{"name": "KEY", "value": format!("level: debug\nkey: {key}\n")}]});
+        let lines = changed_lines(spec("swordfish"), spec("hunter2"), &["hunter2"]);
+        assert_eq!(lines, ["-      [hidden]", "+      key: [hidden]"]);
     }
 
     #[test]

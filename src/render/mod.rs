@@ -2,10 +2,13 @@
 //!
 //! A format reads files into validated objects. Every format's objects are then patched, cleaned and finished alike.
 
+mod chart;
 pub mod clean;
+mod complete;
 mod finish;
 mod format;
 mod helm;
+mod hidden;
 mod images;
 mod kustomize;
 mod manifest;
@@ -28,14 +31,13 @@ pub mod tests;
 mod validate;
 mod yaml;
 
-use serde_json::Value;
-
-use crate::api::kinds::SECRET;
 use crate::limits::Limits;
 use crate::source::Files;
+use complete::complete;
 
 pub use crate::catalog::Requirement;
 pub use format::Format;
+pub use hidden::{HIDDEN, Hidden};
 pub use needs::{Candidates, Exclusion, Need, needs};
 pub use object::{Hook, Moment, Object};
 pub use operator::{Certificate, Operator};
@@ -56,7 +58,7 @@ pub struct Rendered {
     pub manual_steps_url: Option<String>,
     /// The range of installed versions from which an upgrade needs approval.
     pub manual_steps_from: Option<String>,
-    /// Values from Secrets that the API server might quote when it refuses an object.
+    /// The texts in the objects that depend on values from Secrets. [`Hidden`] finds them.
     pub secrets: Vec<String>,
 }
 
@@ -88,63 +90,17 @@ pub fn render(files: &Files, options: &Options, limits: &Limits) -> Result<Rende
             (complete(bundle.objects, format, options, limits, &mut warnings)?, bundle.version)
         }
         Format::Helm => {
-            let values = helm::Values::of(options, limits)?;
-            let rendered = chart(files, &values, options, limits, &mut warnings);
-            let (objects, version) = rendered.map_err(|error| error.reworded(|text| values.hide(text)))?;
-            warnings.reword(|text| values.hide(text));
-            let outside = objects.iter().filter(|object| !object.key.is(SECRET) && !values.secrets.is_empty());
-            let outside: String = outside.map(|object| object.body.to_string()).collect();
-            let is_outside = |text: &String| outside.contains(Value::from(text.as_str()).to_string().trim_matches('"'));
-            secrets.extend(values.secrets.into_iter().filter(is_outside));
-            (objects, version)
+            let chart = chart::render(files, options, limits, &mut warnings)?;
+            secrets = chart.secrets;
+            (chart.objects, chart.version)
         }
     };
     for object in &objects {
         steps.note(&object.body["metadata"]["annotations"], &object.origin)?;
     }
-    let (manual_steps_from, manual_steps_url) = (steps.range(), steps.url);
+    let (manual_steps_from, manual_steps_url) = (steps.range(), steps.url.map(|url| Hidden::new(&secrets).hide(&url)));
     let warnings = warnings.into_lines();
     Ok(Rendered { format, objects, warnings, version, operator, manual_steps_url, manual_steps_from, secrets })
-}
-
-/// A chart's objects and its version.
-fn chart(
-    files: &Files,
-    values: &helm::Values,
-    options: &Options,
-    limits: &Limits,
-    warnings: &mut report::Warnings,
-) -> Result<(Vec<Object>, Option<String>), Error> {
-    let chart = helm::Chart::open(files, options, limits, warnings)?;
-    let run =
-        |warnings: &mut _| complete(chart.objects(values, limits, warnings)?, Format::Helm, options, limits, warnings);
-    let mut objects = run(warnings)?;
-    if objects.iter().any(|object| object.key.is(SECRET)) {
-        helm::mark_generated(&mut objects, &run(&mut report::Warnings::default())?, warnings);
-    }
-    Ok((objects, chart.version))
-}
-
-/// The steps that all formats share.
-fn complete(
-    mut objects: Vec<Object>,
-    format: Format,
-    options: &Options,
-    limits: &Limits,
-    warnings: &mut report::Warnings,
-) -> Result<Vec<Object>, Error> {
-    // Patches, and hooks that repeat another object, are matched by their final namespace.
-    if !options.patches.is_empty() || format == Format::Helm {
-        finish::place(&mut objects, &options.namespace)?;
-    }
-    patch::apply(&mut objects, &options.patches, limits)?;
-    if format == Format::Helm {
-        helm::sort_out(&mut objects, warnings);
-    }
-    images::apply(&mut objects, &options.images)?;
-    clean::clean(&mut objects, &options.namespace, warnings)?;
-    finish::finish(&mut objects, options)?;
-    Ok(objects)
 }
 
 /// Checks a bundle before it is pushed, and returns its warnings. A failure that other watch namespaces or values

@@ -14,13 +14,15 @@ const MOST_WARNINGS: usize = 100;
 #[error("{message}")]
 pub struct Error {
     message: String,
+    /// Where in the bundle the cause lies, if the message starts with that.
+    place: Option<String>,
     /// A program failed, for a cause that may lie in the machine or the cluster.
     pub may_pass: bool,
 }
 
 impl Error {
     pub(super) fn new(cause: impl Display) -> Self {
-        Self { message: text::bounded(&cause.to_string(), MESSAGE_BYTES), may_pass: false }
+        Self { message: text::bounded(&cause.to_string(), MESSAGE_BYTES), place: None, may_pass: false }
     }
 
     pub(super) fn of_program(cause: impl Display) -> Self {
@@ -31,8 +33,12 @@ impl Error {
         Self { message: reword(&self.message), ..self }
     }
 
+    pub(super) fn place(&self) -> Option<&str> {
+        self.place.as_deref()
+    }
+
     pub(super) fn at(place: &str, cause: impl Display) -> Self {
-        Self { message: placed(place, cause), may_pass: false }
+        Self { message: placed(place, cause), place: Some(text::bounded(place, PLACE_BYTES)), may_pass: false }
     }
 }
 

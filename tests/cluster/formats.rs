@@ -301,3 +301,61 @@ fn a_packaged_chart_is_a_bundle_whose_helmignore_spares_its_subcharts() {
     package("shop", "");
     assert_mentions(&push_and_render(&scratch.join("shop-1.0.0.tgz")).1, &["version: migrate"]);
 }
+
+/// A chart of these templates, with the values in a Secret. It waits for approval.
+fn deploy_with_secret_values<'a>(lab: &'a Lab, templates: &[&str], values: Value) -> BundleDeployment<'a> {
+    let values = secret(&lab.unique("values"), json!({"values.yaml": values.to_string()}));
+    lab.apply(&values.in_namespace(&lab.system_namespace));
+    let templates = templates.iter().enumerate().map(|(index, text)| (format!("templates/{index}.yaml"), *text));
+    let image = lab.push_layers(&[Layer::files(templates.chain([(CHART.0.into(), CHART.1)]))]);
+    let config = json!({"valuesFrom": [{"secret": {"name": values.name()}}]});
+    lab.deploy_with(&image, json!({"config": config, "upgrade": {"approval": "Manual"}}))
+}
+
+#[track_caller]
+fn assert_hides(shown: &str, words: &[&str]) {
+    assert!(!words.iter().any(|word| shown.to_lowercase().contains(word)), "{shown}");
+}
+
+#[test]
+fn a_diff_hides_whatever_a_chart_makes_of_values_from_a_secret() {
+    let lab = Lab::shared();
+    let template = "
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: app}
+data:
+  public: shown-to-all
+  yaml: |{{ toYaml .Values.config | nindent 4 }}
+  json: {{ toJson .Values.config | quote }}
+  lower: {{ lower .Values.config.token | quote }}
+  encoded: {{ b64enc .Values.config.token }}
+  {{ trunc 5 .Values.config.token | lower }}: part
+  pin: {{ quote .Values.config.pin }}
+";
+    let config =
+        json!({"key": "-----BEGIN KEY-----\nswordfish\n-----END KEY-----\n", "token": "Hunter2<&>\"'", "pin": "z9"});
+    // These charts take any stand-ins, only those of the same form, and none.
+    let checks = ["false", "ne .Values.mode `primary`", "not (hasPrefix `H` .Values.config.token)"];
+    for (check, format) in checks.into_iter().zip([&["-o=markdown"][..], &["-o=json"], &[]]) {
+        let guard = format!("{{{{ if {check} }}}}{{{{ fail `refused` }}}}{{{{ end }}}}");
+        let bd = deploy_with_secret_values(&lab, &[template, &guard], json!({"config": config, "mode": "primary"}));
+        let shown = Run::of(lab.cli(&["diff", &bd.name]).args(format).env("PATH", tool(""))).stdout;
+        assert_mentions(&shown, &["public: shown-to-all", "pin: [hidden]"]);
+        assert_hides(&shown, &["hunte", "swordfish", "begin", "shvudgvy", "z9"]);
+    }
+}
+
+#[test]
+fn no_refusal_quotes_what_a_chart_makes_of_values_from_a_secret() {
+    let lab = Lab::shared();
+    let labelled = marker("app").with(json!({"metadata": {"labels": {"a": "{{ lower .Values.token }}"}}}));
+    let misplaced = marker("app").in_namespace("{{ upper .Values.token }}");
+    for (template, place) in [(labelled, "metadata.labels"), (misplaced, "templates/0.yaml")] {
+        let bd = deploy_with_secret_values(&lab, &[&format!("{template:#}")], json!({"token": "Quokka Wombat"}));
+        eventually("the refusal is shown", || bd.status().to_string().contains(place));
+        let diff = Run::of(lab.cli(&["diff", &bd.name]).env("PATH", tool("")));
+        let shown = format!("{}{}{}{diff:?}", bd.status(), json!(bd.events()), lab.controller_log());
+        assert_hides(&shown, &["quokka", "wombat"]);
+    }
+}

@@ -1,5 +1,6 @@
 //! Helm charts, through `helm template`.
 
+pub mod dependent;
 mod generated;
 mod hooks;
 mod inspect;
@@ -21,10 +22,18 @@ use crate::source::Files;
 
 pub use generated::mark_generated;
 pub use hooks::sort_out;
-pub use values::Values;
+pub use values::{StandIn, Values};
 
 const CHART_FILE: &str = "Chart.yaml";
+const SKIP_SCHEMA: &str = "--skip-schema-validation";
 const SOURCE_MARK: &[u8] = b"---\n# Source: ";
+
+/// Whether Helm checks the values against the chart's values.schema.json.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Schema {
+    Checked,
+    Skipped,
+}
 
 pub struct Chart {
     pub version: Option<String>,
@@ -49,7 +58,7 @@ impl Chart {
         args.extend(options.cluster.version.iter().map(|version| format!("--kube-version={version}")));
         args.extend(options.cluster.apis.iter().map(|api| format!("--api-versions={api}")));
         if !inspect::inspect(own(), limits, warnings)?.has_local_schemas {
-            args.push("--skip-schema-validation".into());
+            args.push(SKIP_SCHEMA.into());
         }
         args.extend(["--", options.name.as_deref().unwrap_or("release-name")].map(String::from));
         args.push(format!("./{FOLDER}"));
@@ -57,29 +66,24 @@ impl Chart {
         Ok(Self { version, program: Program::with_files("helm", own(), limits)?, args })
     }
 
-    pub fn objects(&self, values: &Values, limits: &Limits, warnings: &mut Warnings) -> Result<Vec<Object>, Error> {
-        let run = |values: &Value| self.program.run(&self.args, to_yaml(values).as_bytes());
-        let output = match run(&values.merged)? {
-            Answer::Output(output) => output,
-            Answer::Complaint(complaint) => {
-                let complaint = match &values.masked {
-                    Some(masked) => match run(masked)? {
-                        Answer::Complaint(other) => values::without_secrets(&complaint, Some(&other)),
-                        Answer::Output(_) => values::without_secrets(&complaint, None),
-                    },
-                    None => complaint,
-                };
-                return Err(Error::of_program(format_args!("helm template failed: {complaint}")));
-            }
-        };
-        let mut collector = Collector::new(limits);
-        for (path, text) in by_template(&output) {
-            collector.add(&format!("the output of {path}"), text, warnings)?;
+    pub fn template(&self, values: &Value, schema: Schema) -> Result<Answer, Error> {
+        let mut args = self.args.clone();
+        if schema == Schema::Skipped {
+            args.insert(1, SKIP_SCHEMA.into());
         }
-        let mut manifests = collector.into_manifests();
-        manifests.iter_mut().for_each(|manifest| hooks::name(&mut manifest.fields));
-        plain::identify(manifests, warnings)
+        self.program.run(&args, to_yaml(values).as_bytes())
     }
+}
+
+/// The objects in the output of `helm template`.
+pub fn objects(output: &[u8], limits: &Limits, warnings: &mut Warnings) -> Result<Vec<Object>, Error> {
+    let mut collector = Collector::new(limits);
+    for (path, text) in by_template(output) {
+        collector.add(&format!("the output of {path}"), text, warnings)?;
+    }
+    let mut manifests = collector.into_manifests();
+    manifests.iter_mut().for_each(|manifest| hooks::name(&mut manifest.fields));
+    plain::identify(manifests, warnings)
 }
 
 /// The root, or the only folder of the root that has a chart.

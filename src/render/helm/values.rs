@@ -1,48 +1,78 @@
-//! A chart's values, and keeping those from Secrets out of messages.
+//! A chart's values, and the same with stand-ins for those from Secrets.
 
 use serde_json::{Value, json};
 
+use crate::json::{items, members};
 use crate::limits::Limits;
 use crate::render::options::{Options, SecretValues};
 use crate::render::report::Error;
 use crate::render::yaml::{read_value, type_name};
 
-const HIDDEN: &str = "[hidden]";
-/// A shorter value cannot be told from a message's own words.
-const SHORTEST: usize = 4;
+/// What takes the place of the values from Secrets. Keys, booleans, zeros and empty texts stay, since they mostly choose
+/// what a chart renders.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StandIn {
+    /// Another letter for each character but blanks.
+    Letters,
+    /// Another letter for each letter and another digit for each digit, for a chart that checks a value's form. A value
+    /// that the chart itself spells out, such as the name of a mode, stays.
+    SameForm,
+    /// The chart's defaults.
+    Defaults,
+}
 
 pub struct Values {
-    pub merged: Value,
-    /// The same with stand-ins for what came from Secrets, if anything did.
-    pub masked: Option<Value>,
-    /// The texts that came from Secrets, longest first.
-    pub secrets: Vec<String>,
+    from_secrets: Option<Value>,
+    from_spec: Vec<Value>,
 }
 
 impl Values {
-    /// Later files win, and `values` wins over all.
     pub fn of(options: &Options, limits: &Limits) -> Result<Self, Error> {
-        let (mut merged, mut secrets) = (json!({}), Vec::new());
+        let mut from_secrets = None;
         for SecretValues { place, yaml } in &options.secret_values {
-            merge(&mut merged, mapping(place, read_value(place, yaml, limits)?)?);
+            merge(from_secrets.get_or_insert(json!({})), mapping(place, read_value(place, yaml, limits)?)?);
         }
-        let mut masked = (!options.secret_values.is_empty()).then(|| mask(&merged, &mut secrets));
-        for values in &options.values {
-            let values = match values {
-                Value::String(text) => read_value("config.values", text.as_bytes(), limits)?,
-                other => other.clone(),
-            };
-            let values = mapping("config.values", values)?;
-            masked.iter_mut().for_each(|masked| merge(masked, values.clone()));
-            merge(&mut merged, values);
-        }
-        secrets.sort_by(|a, b| (b.len(), b).cmp(&(a.len(), a)));
-        secrets.dedup();
-        Ok(Self { merged, masked, secrets })
+        let read = |values: &Value| match values {
+            Value::String(text) => mapping("config.values", read_value("config.values", text.as_bytes(), limits)?),
+            other => mapping("config.values", other.clone()),
+        };
+        Ok(Self { from_secrets, from_spec: options.values.iter().map(read).collect::<Result<_, _>>()? })
     }
 
-    pub fn hide(&self, message: &str) -> String {
-        self.secrets.iter().fold(message.to_owned(), |message, secret| message.replace(secret, HIDDEN))
+    pub fn has_secrets(&self) -> bool {
+        self.from_secrets.is_some()
+    }
+
+    /// Later files win, and `values` wins over all.
+    pub fn merged(&self) -> Value {
+        self.over(self.from_secrets.clone())
+    }
+
+    pub fn with(&self, stand_in: StandIn, is_in_chart: &dyn Fn(&str) -> bool) -> Value {
+        let replace = |text: &str| match stand_in {
+            StandIn::SameForm if is_in_chart(text) => text.to_owned(),
+            StandIn::SameForm => text.chars().map(same_form).collect(),
+            _ => text.chars().map(|c| if c.is_whitespace() { c } else { other_letter(c) }).collect(),
+        };
+        let from_secrets = self.from_secrets.as_ref().filter(|_| stand_in != StandIn::Defaults);
+        self.over(from_secrets.map(|values| substitute(values, &replace)))
+    }
+
+    /// Each text and number that came from a Secret.
+    pub fn secret_texts(&self) -> Vec<String> {
+        fn collect(value: &Value, found: &mut Vec<String>) {
+            found.extend(value.as_str().map(String::from).or(value.as_number().map(ToString::to_string)));
+            items(value).chain(members(value).map(|(_, member)| member)).for_each(|child| collect(child, found));
+        }
+        let mut found = Vec::new();
+        self.from_secrets.iter().for_each(|values| collect(values, &mut found));
+        found
+    }
+
+    fn over(&self, base: Option<Value>) -> Value {
+        let mut merged = base.unwrap_or(json!({}));
+        self.from_spec.iter().for_each(|values| merge(&mut merged, values.clone()));
+        merged
     }
 }
 
@@ -64,37 +94,50 @@ fn merge(base: &mut Value, over: Value) {
     }
 }
 
-fn mask(value: &Value, secrets: &mut Vec<String>) -> Value {
+fn substitute(value: &Value, replace: &dyn Fn(&str) -> String) -> Value {
     match value {
-        Value::Object(fields) => fields.iter().map(|(key, value)| (key.clone(), mask(value, secrets))).collect(),
-        Value::Array(items) => items.iter().map(|item| mask(item, secrets)).collect(),
-        Value::String(text) if !text.is_empty() => {
-            secrets.extend((text.len() >= SHORTEST).then(|| text.clone()));
-            HIDDEN.into()
-        }
-        Value::Number(number) => {
-            secrets.extend(Some(number.to_string()).filter(|text| text.len() >= SHORTEST));
-            1.into()
+        Value::Object(fields) => fields.iter().map(|(key, value)| (key.clone(), substitute(value, replace))).collect(),
+        Value::Array(items) => items.iter().map(|item| substitute(item, replace)).collect(),
+        Value::String(text) => replace(text).into(),
+        Value::Number(number) if value != 0 => {
+            serde_json::from_str(&number.to_string().chars().map(other_digit).collect::<String>()).unwrap_or(json!(1))
         }
         _ => value.clone(),
     }
 }
 
-/// A template can print a value in any encoding, so only the words that Helm also says without the secrets are safe.
-pub fn without_secrets(complaint: &str, with_stand_ins: Option<&str>) -> String {
-    if with_stand_ins == Some(complaint) {
-        return complaint.into();
+/// It differs from `c` in either case.
+fn other_letter(c: char) -> char {
+    // One letter on from `c`, where `c` is a letter.
+    char::from(b'a' + ((u32::from(c.to_ascii_lowercase()) + 8) % 26) as u8)
+}
+
+/// Never a zero, which could not lead a number.
+fn other_digit(c: char) -> char {
+    c.to_digit(10).and_then(|digit| char::from_digit(digit % 9 + 1, 10)).unwrap_or(c)
+}
+
+fn same_form(c: char) -> char {
+    match c {
+        '0'..='9' => other_digit(c),
+        'A'..='Z' => other_letter(c).to_ascii_uppercase(),
+        _ if c.is_alphanumeric() => other_letter(c),
+        _ => c,
     }
-    let pairs = complaint.split(' ').zip(with_stand_ins.unwrap_or_default().split(' '));
-    let mut safe: Vec<_> = pairs.take_while(|(real, masked)| real == masked).map(|(word, _)| word).collect();
-    let opening = ["execution error at ", "template: ", "YAML parse error on ", ""];
-    let first = opening.iter().find_map(|words| complaint.strip_prefix(words)).and_then(|rest| rest.split(' ').next());
-    if let Some(place) = first.filter(|word| word.contains("/templates/") && !safe.contains(word)) {
-        safe = vec![place];
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stand_ins_replace_texts_and_numbers_from_secrets_beneath_the_specs_values() {
+        let from_secrets = json!({"key": "Az9-x\ny", "mode": "ha", "port": 509, "on": true, "none": 0, "own": "a"});
+        let values = Values { from_secrets: Some(from_secrets), from_spec: vec![json!({"own": "spec"})] };
+        let with = |stand_in| values.with(stand_in, &|text| text == "ha");
+        let expected = |key, mode| json!({"key": key, "mode": mode, "port": 611, "on": true, "none": 0, "own": "spec"});
+        assert_eq!(with(StandIn::Letters), expected("banby\nz", "ib"));
+        assert_eq!(with(StandIn::SameForm), expected("Ba1-y\nz", "ha"));
+        assert_eq!(with(StandIn::Defaults), json!({"own": "spec"}));
     }
-    if complaint.starts_with("values don't meet the specifications") {
-        safe = vec!["the values do not fit the chart's values.schema.json"];
-    }
-    safe.push("[the rest is hidden, since it depends on valuesFrom; davit render --values shows it]");
-    safe.join(" ")
 }
