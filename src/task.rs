@@ -1,14 +1,15 @@
 //! Small helpers for concurrent code.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 /// Tells one worker that it has something to look at.
-pub type Wake = Arc<tokio::sync::Notify>;
+pub type Wake = Arc<Notify>;
 
 /// A spawned task that ends when its owner drops it.
 pub struct Task<T = ()>(JoinHandle<T>);
@@ -38,7 +39,7 @@ pub struct Job<T> {
 
 impl<T: Send + 'static> Job<T> {
     pub fn spawn(wake: &Wake, work: impl Future<Output = T> + Send + 'static) -> Self {
-        /// Dropped on a panic too.
+        /// Wakes the owner when dropped, and so after a panic too.
         struct Bell(Wake);
         impl Drop for Bell {
             fn drop(&mut self) {
@@ -56,66 +57,78 @@ impl<T: Send + 'static> Job<T> {
         Self { outcome, _task: task }
     }
 
-    /// Empties the slot if its job has ended. The inner `None` means that it panicked.
-    pub fn finished(slot: &mut Option<Self>) -> Option<Option<T>> {
+    /// Empties the slot if its job has ended.
+    pub fn finished(slot: &mut Option<Self>) -> Option<Result<T, Panicked>> {
         let outcome = match slot.as_mut()?.outcome.try_recv() {
             Err(oneshot::error::TryRecvError::Empty) => return None,
-            outcome => outcome.ok(),
+            outcome => outcome.map_err(|_| Panicked),
         };
         *slot = None;
         Some(outcome)
     }
 }
 
-/// Limits how much runs at once. A seat expires, so that whatever hangs in it delays no one for long.
+#[derive(Clone, Copy, Debug)]
+pub struct Panicked;
+
+/// Limits how much runs at once, first come first served. A permit expires, so that work which hangs delays no other
+/// work for long.
 #[derive(Clone)]
-pub struct Limiter {
-    permits: Arc<Semaphore>,
+pub struct Limiter(Arc<Permits>);
+
+struct Permits {
+    most: usize,
     lease: Duration,
-    /// Everyone who waits holds a weak reference to it.
-    queue: Arc<()>,
+    /// Each held permit's number and the end of its lease, oldest first.
+    held: Mutex<VecDeque<(u64, Instant)>>,
+    /// Only the head of the queue waits for a permit. The lock is fair, and guards the next permit's number.
+    queue: tokio::sync::Mutex<u64>,
+    released: Notify,
+    /// Each waiter holds a weak reference to it.
+    waiters: Arc<()>,
 }
 
 pub struct Permit {
-    _holder: Task,
+    number: u64,
+    of: Arc<Permits>,
 }
 
 impl Limiter {
-    pub fn new(permits: usize, lease: Duration) -> Self {
-        Self { permits: Arc::new(Semaphore::new(permits)), lease, queue: Arc::default() }
+    pub fn new(most: usize, lease: Duration) -> Self {
+        let (held, queue, released, waiters) = Default::default();
+        Self(Arc::new(Permits { most, lease, held, queue, released, waiters }))
     }
 
     pub fn waiting(&self) -> usize {
-        Arc::weak_count(&self.queue)
+        Arc::weak_count(&self.0.waiters)
     }
 
     pub async fn acquire(&self) -> Permit {
-        let _waiting = Arc::downgrade(&self.queue);
-        let (permit, lease) = (self.permits.clone().acquire_owned().await, self.lease);
-        let holder = Task::spawn(async move {
-            tokio::time::sleep(lease).await;
-            drop(permit);
-        });
-        Permit { _holder: holder }
+        let Permits { most, lease, held, queue, released, waiters } = &*self.0;
+        let _waiting = Arc::downgrade(waiters);
+        let mut number = queue.lock().await;
+        loop {
+            let expiry = {
+                let (mut held, now) = (lock(held), Instant::now());
+                held.retain(|(_, expiry)| now < *expiry);
+                match held.front().filter(|_| held.len() >= *most) {
+                    Some((_, expiry)) => *expiry,
+                    None => {
+                        *number += 1;
+                        held.push_back((*number, now + *lease));
+                        return Permit { number: *number, of: self.0.clone() };
+                    }
+                }
+            };
+            let _ = timeout_at(expiry, released.notified()).await;
+        }
     }
 }
 
-/// The earliest moment at which something has to be looked at again.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Requeue(pub Option<Instant>);
-
-impl Requeue {
-    pub fn at(&mut self, moment: impl Into<Option<Instant>>) {
-        self.0 = self.0.into_iter().chain(moment.into()).min();
-    }
-
-    /// Whether the moment has come. If not, the alarm is set for it.
-    pub fn due(&mut self, moment: Instant) -> bool {
-        let due = moment <= Instant::now();
-        if !due {
-            self.at(moment);
-        }
-        due
+impl Drop for Permit {
+    fn drop(&mut self) {
+        lock(&self.of.held).retain(|(number, _)| *number != self.number);
+        self.of.released.notify_one();
     }
 }
 
@@ -124,13 +137,23 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_gate_counts_those_who_wait_and_not_those_who_sit_or_gave_up() {
+    async fn a_limiter_counts_only_those_who_still_wait() {
         let limiter = Limiter::new(1, Duration::from_secs(3600));
-        let _permit = limiter.acquire().await;
-        let mut second = Box::pin(limiter.acquire());
-        assert!(futures::poll!(&mut second).is_pending());
-        assert_eq!(limiter.waiting(), 1);
+        let first = limiter.acquire().await;
+        let (mut second, mut third) = (Box::pin(limiter.acquire()), Box::pin(limiter.acquire()));
+        assert!(futures::poll!(&mut second).is_pending() && futures::poll!(&mut third).is_pending());
+        assert_eq!(limiter.waiting(), 2);
         drop(second);
+        assert_eq!(limiter.waiting(), 1);
+        drop(first);
+        third.await;
         assert_eq!(limiter.waiting(), 0);
+    }
+
+    #[tokio::test]
+    async fn a_permit_that_is_never_returned_expires() {
+        let limiter = Limiter::new(1, Duration::from_millis(10));
+        let _hanging = limiter.acquire().await;
+        assert!(tokio::time::timeout(Duration::from_secs(60), limiter.acquire()).await.is_ok());
     }
 }

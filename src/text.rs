@@ -68,10 +68,6 @@ pub fn with_causes(error: &dyn std::error::Error) -> String {
     text
 }
 
-pub fn hex(bytes: &[u8]) -> String {
-    hex::encode(bytes)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,7 +3,7 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::BundleDeployment;
+use super::spec::BundleDeployment;
 
 pub const NAME: &str = "bundledeployments.core.rukpak.io";
 
@@ -72,12 +72,8 @@ fn drop_rules(schema: &mut Value) {
     each_child(schema, drop_rules);
 }
 
-/// The fields that davit uses and a cluster's CRD lacks. The server would drop them without a word.
+/// The fields that davit uses and the schema of a cluster's CRD lacks. The server would drop them without a word.
 pub fn missing_fields(live: &Value) -> Vec<String> {
-    fn schema(crd: &Value) -> &Value {
-        let mut versions = crd["spec"]["versions"].as_array().into_iter().flatten();
-        versions.find(|version| version["name"] == "v1alpha2").map_or(&Value::Null, |v| &v["schema"]["openAPIV3Schema"])
-    }
     fn compare(ours: &Value, theirs: &Value, path: &str, missing: &mut Vec<String>) {
         for (name, ours) in ours["properties"].as_object().into_iter().flatten() {
             let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
@@ -92,7 +88,7 @@ pub fn missing_fields(live: &Value) -> Vec<String> {
         }
     }
     let mut missing = Vec::new();
-    compare(schema(&generate()), schema(live), "", &mut missing);
+    compare(&generate()["spec"]["versions"][0]["schema"]["openAPIV3Schema"], live, "", &mut missing);
     missing
 }
 
@@ -102,9 +98,9 @@ mod tests {
 
     #[test]
     fn an_older_crd_is_told_by_what_it_lacks() {
-        let mut crd = generate();
+        let mut crd = generate()["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
         assert_eq!(missing_fields(&crd), [""; 0]);
-        let spec = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+        let spec = &mut crd["properties"]["spec"];
         spec["properties"].as_object_mut().unwrap().remove("deletionPolicy");
         assert_eq!(missing_fields(&crd), ["spec.deletionPolicy"]);
     }

@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Target;
+use super::ObjectKey;
+
+pub(super) const DNS_SUBDOMAIN: &str = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ValuesFrom {
@@ -20,7 +22,7 @@ pub struct ValuesFrom {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ValuesSecret {
     /// The Secret's name.
-    #[schemars(length(max = 253), regex(pattern = super::spec::DNS_SUBDOMAIN))]
+    #[schemars(length(max = 253), regex(pattern = DNS_SUBDOMAIN))]
     pub name: String,
 }
 
@@ -63,4 +65,38 @@ pub struct ImageRule {
 
 pub(super) fn any_value(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({"x-kubernetes-preserve-unknown-fields": true})
+}
+
+/// Selects objects of the bundle. A member that is left out matches anything.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Target {
+    /// The API group; "" is the core group.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub group: Option<String>,
+    /// The kind, such as Deployment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub kind: Option<String>,
+    /// The object's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub name: Option<String>,
+    /// The object's namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub namespace: Option<String>,
+}
+
+impl Target {
+    pub fn matches(&self, key: &ObjectKey) -> bool {
+        [
+            (&self.group, &key.kind.group),
+            (&self.kind, &key.kind.kind),
+            (&self.name, &key.name),
+            (&self.namespace, &key.namespace),
+        ]
+        .iter()
+        .all(|(wanted, actual)| wanted.as_ref().is_none_or(|wanted| wanted == *actual))
+    }
 }

@@ -9,6 +9,7 @@ pub const ADMISSION: &str = "admissionregistration.k8s.io";
 
 pub const API_SERVICE: Kind = ("apiregistration.k8s.io", "APIService");
 pub const BUNDLE_DEPLOYMENT: Kind = ("core.rukpak.io", "BundleDeployment");
+pub const CLAIM: Kind = ("", "PersistentVolumeClaim");
 pub const CLUSTER_ROLE: Kind = (RBAC, "ClusterRole");
 pub const CLUSTER_ROLE_BINDING: Kind = (RBAC, "ClusterRoleBinding");
 pub const CONFIG_MAP: Kind = ("", "ConfigMap");
@@ -24,7 +25,9 @@ pub const ROLE_BINDING: Kind = (RBAC, "RoleBinding");
 pub const SECRET: Kind = ("", "Secret");
 pub const SERVICE: Kind = ("", "Service");
 pub const SERVICE_ACCOUNT: Kind = ("", "ServiceAccount");
+pub const STATEFUL_SET: Kind = ("apps", "StatefulSet");
 pub const VALIDATING_WEBHOOKS: Kind = (ADMISSION, "ValidatingWebhookConfiguration");
+pub const VOLUME: Kind = ("", "PersistentVolume");
 
 impl From<Kind> for GroupKind {
     fn from((group, kind): Kind) -> Self {
@@ -52,6 +55,6 @@ impl GroupKind {
 
     /// Whether deleting an object of this kind can take users' data with it.
     pub fn holds_data(&self) -> bool {
-        matches!(self.pair(), NAMESPACE | CRD | ("", "PersistentVolume" | "PersistentVolumeClaim"))
+        matches!(self.pair(), NAMESPACE | CRD | VOLUME | CLAIM)
     }
 }

@@ -8,12 +8,14 @@ pub mod names;
 mod source;
 mod spec;
 mod status;
+mod watched;
 
 pub use edits::*;
 pub use key::{GroupKind, ObjectKey};
 pub use source::*;
 pub use spec::*;
 pub use status::*;
+pub use watched::BundleDeployment;
 
 /// Keeps defaults out of stored objects and out of the schema.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {

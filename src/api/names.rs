@@ -21,6 +21,8 @@ pub const HOOK_OF: &str = "davit.dev/hook-of";
 pub const RELEASED_BY: &str = "davit.dev/released-by";
 /// Set by davit on a BundleDeployment that it has created as a dependency.
 pub const REQUIRED_BY: &str = "davit.dev/required-by";
+/// Set by davit on a deleted BundleDeployment before it removes the first object: its UID.
+pub const UNINSTALLING: &str = "davit.dev/uninstalling";
 /// Set by davit on a Namespace that it created, and so may purge.
 pub const CREATED: &str = "davit.dev/created";
 /// Set by davit on a pod template: the recreated ServiceAccount that its pods were restarted for.

@@ -8,15 +8,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::edits::any_value;
-use super::{ImageRule, ObjectKey, Patch, Source, Status, ValuesFrom, is_default};
+use super::edits::{DNS_SUBDOMAIN, any_value};
+use super::{ImageRule, Patch, Source, Status, Target, ValuesFrom, is_default};
 
 pub const PLAIN_CLASS: &str = "core-rukpak-io-plain";
 pub const REGISTRY_CLASS: &str = "core-rukpak-io-registry";
 pub const HELM_CLASS: &str = "core-rukpak-io-helm";
 
 const DNS_LABEL: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
-pub(super) const DNS_SUBDOMAIN: &str = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
 const DURATION: &str = r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$";
 
 /// The bundle to run, and how to treat it.
@@ -178,27 +177,6 @@ pub struct IgnoreRule {
     pub paths: Vec<String>,
 }
 
-/// Selects objects of the bundle. A member that is left out matches anything.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Target {
-    /// The API group; "" is the core group.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 253))]
-    pub group: Option<String>,
-    /// The kind, such as Deployment.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 63))]
-    pub kind: Option<String>,
-    /// The object's name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 253))]
-    pub name: Option<String>,
-    /// The object's namespace.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 63))]
-    pub namespace: Option<String>,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Upgrade {
@@ -313,19 +291,6 @@ impl Upgrade {
     pub fn waives(&self, reason: super::HoldReason, revision: &str) -> bool {
         reason.can_be_waived()
             && self.waive.iter().any(|waiver| waiver.reason == reason.as_str() && waiver.revision == revision)
-    }
-}
-
-impl Target {
-    pub fn matches(&self, key: &ObjectKey) -> bool {
-        [
-            (&self.group, &key.kind.group),
-            (&self.kind, &key.kind.kind),
-            (&self.name, &key.name),
-            (&self.namespace, &key.namespace),
-        ]
-        .iter()
-        .all(|(wanted, actual)| wanted.as_ref().is_none_or(|wanted| wanted == *actual))
     }
 }
 

@@ -206,6 +206,19 @@ impl Condition {
     }
 }
 
+/// A time as status shows it.
+pub fn timestamp(unix_ms: i64) -> String {
+    jiff::Timestamp::from_second(unix_ms / 1000).unwrap_or_default().to_string()
+}
+
+/// How far a revision in the history got.
+pub mod outcome {
+    pub const STARTED: &str = "Started";
+    pub const APPLIED: &str = "Applied";
+    pub const HEALTHY: &str = "Healthy";
+    pub const ROLLED_BACK: &str = "RolledBack";
+}
+
 /// Condition types.
 pub mod condition {
     pub const UNPACKED: &str = "Unpacked";

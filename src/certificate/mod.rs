@@ -8,6 +8,7 @@ mod keyring;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::api::core::v1::Secret;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
@@ -15,8 +16,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use keyring::Keyring;
-
-use crate::json::string;
 
 /// The key of the Secret from which davit reads back all the others.
 const STATE_KEY: &str = "davit.json";
@@ -98,9 +97,8 @@ impl Material {
         })
     }
 
-    pub fn read(secret: &Value, host: &str) -> Option<Self> {
-        let material: Self =
-            serde_json::from_slice(&BASE64_STANDARD.decode(string(&secret["data"][STATE_KEY])).ok()?).ok()?;
+    pub fn read(secret: &Secret, host: &str) -> Option<Self> {
+        let material: Self = serde_json::from_slice(&secret.data.as_ref()?.get(STATE_KEY)?.0).ok()?;
         (material.host == host).then_some(material)
     }
 
@@ -173,7 +171,7 @@ mod tests {
         let trusted = [BASE64_STANDARD.encode(lost.trust()), BASE64_STANDARD.encode(lost.trust()), "Cg==".into()];
         let new = Material::issue("s.n", &trusted, 1_000_000, LIFETIME).unwrap();
         assert_eq!(new.trust(), lost.trust() + &new.serving.authority);
-        let secret = json!({"data": new.data()});
+        let secret = serde_json::from_value(json!({"data": new.data()})).unwrap();
         assert!(Material::read(&secret, "s.n") == Some(new) && Material::read(&secret, "other.n").is_none());
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::cluster::{self, Connection, Deployed};
-use super::{Fallible, Outcome, say};
+use super::console::{Fallible, Outcome, say};
 use crate::api::{HoldReason, Pending};
 use crate::json::{self, strings};
 
@@ -49,7 +49,7 @@ pub async fn run(args: Args) -> Outcome {
     };
     say(&format!("revision {id} of {name} (version {}) {done}", pending.revision.version))?;
     for hold in pending.holds.iter().filter(|hold| hold.reason != HoldReason::ApprovalRequired) {
-        super::warn(&format!("it is still held for {}: {}", hold.reason.as_str(), hold.message));
+        super::console::warn(&format!("it is still held for {}: {}", hold.reason.as_str(), hold.message));
     }
     Ok(())
 }

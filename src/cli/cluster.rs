@@ -6,13 +6,13 @@ use std::time::Duration;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 
-use super::{Fallible, Outcome};
+use super::console::{Fallible, Outcome};
 use crate::api::kinds::BUNDLE_DEPLOYMENT;
 use crate::api::{Condition, ObjectKey, Status};
-use crate::cluster::{Apply, Client, List, Resource, UNREACHABLE, View};
-use crate::controller::Settings;
+use crate::cluster::{ApiError, Apply, Client, List, Resource, View};
 use crate::json::{items, string};
 use crate::limits::Limits;
+use crate::settings::Settings;
 use crate::text;
 
 const FIRST_ANSWER: Duration = Duration::from_secs(7);
@@ -53,8 +53,11 @@ impl Connection {
             Ok(Ok(None)) => {
                 return Err(format!("{server} serves no BundleDeployments; install davit there first").into());
             }
-            Ok(Err(error)) if error.code == 401 => return Err(format!("{server} refuses your login; renew it").into()),
-            Ok(Err(error)) => error.to_string().trim_start_matches(UNREACHABLE).into(),
+            Ok(Err(error)) if error.code() == Some(401) => {
+                return Err(format!("{server} refuses your login; renew it").into());
+            }
+            Ok(Err(ApiError::Unreachable(cause))) => cause,
+            Ok(Err(error)) => error.to_string(),
             Err(_) => format!("no answer within {} s", FIRST_ANSWER.as_secs()),
         };
         Err(format!("{server}: {cause}; check that the cluster is up, and that the context is the right one").into())
@@ -154,7 +157,7 @@ impl Deployed {
             ]);
             tries += 1;
             match client.patch(path.clone(), &patch, Apply::write(View::Full)).await {
-                Err(error) if error.is_invalid() && error.causes.is_empty() && tries < EDIT_TRIES => {}
+                Err(error) if error.is_invalid() && error.causes().is_empty() && tries < EDIT_TRIES => {}
                 reply => {
                     let edited = Self::new(reply?.parse()?);
                     found.warn_of_gitops();
@@ -188,7 +191,10 @@ impl Deployed {
         if let Some((tool, ..)) =
             tools.iter().find(|(_, marks, manager)| marks.iter().any(|mark| is_marked(mark)) || manages(manager))
         {
-            super::warn(&format!("{tool} manages {} and may undo this; make the same change in Git", self.name));
+            super::console::warn(&format!(
+                "{tool} manages {} and may undo this; make the same change in Git",
+                self.name
+            ));
         }
     }
 }

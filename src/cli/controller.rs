@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::Outcome;
+use super::console::Outcome;
 use crate::cluster::Timing;
-use crate::controller::{self, Address, Settings};
+use crate::controller::{self, Address, Options};
 use crate::converge::MANUAL_MANAGERS;
 use crate::limits::{CatalogLimits, Limits};
+use crate::settings::Settings;
 use crate::source::Defaults;
 
 #[derive(clap::Args)]
@@ -40,6 +41,9 @@ pub struct Args {
     /// How long a watch lasts; a stalled one is noticed after this long
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration)]
     watch_timeout: Duration,
+    /// Ignore timers that are further away, so that a test can show that a watch alone wakes a worker
+    #[arg(long, hide = true, value_name = "DURATION", value_parser = duration)]
+    longest_timer: Option<Duration>,
     /// The least severe messages to log: error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: tracing::Level,
@@ -89,9 +93,7 @@ fn settings(args: Args) -> Settings {
     Settings {
         docker_login: false,
         system_namespace: args.system_namespace,
-        metrics_address: args.metrics_bind_address,
-        probe_address: args.health_probe_bind_address,
-        leader_elect: args.leader_elect,
+
         require_service_account: args.require_service_account,
         manual_managers: args.manual_managers,
         certificate_lifetime: args.certificate_lifetime,
@@ -104,6 +106,12 @@ fn settings(args: Args) -> Settings {
 
 pub async fn run(args: Args) -> Outcome {
     start_logging(args.log_level, args.log_format);
+    let options = Options {
+        metrics_address: args.metrics_bind_address.clone(),
+        probe_address: args.health_probe_bind_address.clone(),
+        leader_elect: args.leader_elect,
+        longest_timer: args.longest_timer.unwrap_or(Duration::MAX),
+    };
     let (log_format, settings) = (args.log_format, settings(args));
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stop = async {
@@ -112,7 +120,7 @@ pub async fn run(args: Args) -> Outcome {
             _ = interrupt.recv() => {}
         }
     };
-    match (controller::run(settings, stop).await, log_format) {
+    match (controller::run(settings, options, stop).await, log_format) {
         // The last line is the one that matters, and has to be JSON too.
         (Err(error), LogFormat::Json) => {
             tracing::error!("{}", crate::text::with_causes(error.as_ref()));

@@ -1,6 +1,6 @@
 //! `davit crds`
 
-use super::{Outcome, print};
+use super::console::{Outcome, print};
 use crate::api::crd;
 use crate::render::to_yaml;
 

@@ -3,16 +3,16 @@
 use serde_json::{Value, json};
 
 use super::cluster::{self, ClusterArgs, Deployed};
+use super::console::{Differs, Fallible, Outcome, print};
 use super::manifest::{self, Manifest};
 use super::output::{Data, Page, during};
 use super::rendering::Rendering;
 use super::report::{self, Report};
-use super::{Differs, Fallible, Outcome, print};
 use crate::api::names;
 use crate::cluster::{Client, Resource};
-use crate::controller::preview::{Preview, Proposal};
 use crate::diff::Sides;
 use crate::json;
+use crate::preview::{Preview, Proposal};
 use crate::render::Hidden;
 
 #[derive(clap::Args)]

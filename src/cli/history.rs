@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::cluster::{self, Connection, Deployed};
+use super::console::{Fallible, Outcome, print, say};
 use super::output::{Data, table};
 use super::wait::Wait;
-use super::{Fallible, Outcome, print, say};
 use crate::api::{HistoryEntry, ImageSource, Source, condition, public_address};
-use crate::controller::reached_by;
+use crate::resolve::reached_by;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,7 +43,7 @@ pub async fn run(args: Args) -> Outcome {
         return print(&format.of(&json!(history)));
     }
     if history.is_empty() {
-        super::report(&format!("No revision of {0} has started; see: davit status {0}", args.name));
+        super::console::report(&format!("No revision of {0} has started; see: davit status {0}", args.name));
         return Ok(());
     }
     let mut rows = vec![["REVISION", "VERSION", "STARTED", "OUTCOME", "SOURCE"].map(String::from)];

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::cluster::{self, Connection, Deployed};
+use super::console::{Outcome, say};
 use super::output::during;
 use super::registry::RegistryArgs;
 use super::wait::Wait;
-use super::{Outcome, say};
 use crate::api::RegistryOptions;
 use crate::cluster::Resource;
 use crate::json::{self, members};
@@ -71,7 +71,7 @@ pub async fn run(args: Args) -> Outcome {
     }
     args.put_into(&mut spec, &image);
     let manifest = json!({"apiVersion": "core.rukpak.io/v1alpha2", "kind": "BundleDeployment", "metadata": {"name": name}, "spec": spec});
-    let Some(client) = client else { return super::print(&to_yaml(&manifest)) };
+    let Some(client) = client else { return super::console::print(&to_yaml(&manifest)) };
     let done = match Deployed::find(&client, name).await? {
         None => client.create(&Resource::bundle_deployments(), "", &manifest, false).await.map(|_| "created with")?,
         Some(found) if found.is_deleting() => {

@@ -28,7 +28,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::text;
-use console::{Differs, Fallible, Outcome, deliver, print, report, say, warn};
+use console::{Differs, Outcome, print, report};
 
 /// The stack that a thread needs to recurse through the most deeply nested value.
 const STACK_BYTES: usize = 8 << 20;

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::Outcome;
 use super::cluster::{self, ClusterArgs};
+use super::console::Outcome;
 use super::rendering::{Bundle, Rendering};
 use crate::api::kinds::{NAMESPACE, RBAC};
 use crate::api::{DeletionPolicy, Recreate, StorageMigration};
@@ -63,7 +63,9 @@ pub async fn run(args: Args) -> Outcome {
         return Err("these bundles use different accounts or namespaces; run this once for each".into());
     };
     for role in &rights.escalated {
-        super::warn(&format!("{role} aggregates others, so the account may escalate it, and thereby grant any right"));
+        super::console::warn(&format!(
+            "{role} aggregates others, so the account may escalate it, and thereby grant any right"
+        ));
     }
     let rules = rights.rules();
     // A Role needs its namespace before the bundle can create that.
@@ -79,7 +81,7 @@ pub async fn run(args: Args) -> Outcome {
     objects
         .push(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account, "namespace": home}}));
     objects.extend(rules.into_iter().flat_map(|(namespace, rules)| grant(home, account, namespace, rules.into())));
-    objects.iter().try_for_each(|object| super::print(&format!("---\n{}", to_yaml(object))))
+    objects.iter().try_for_each(|object| super::console::print(&format!("---\n{}", to_yaml(object))))
 }
 
 impl Args {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Fallible;
+use super::console::Fallible;
 use crate::source::{Access, Login};
 
 #[derive(clap::Args)]

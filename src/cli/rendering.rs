@@ -12,11 +12,11 @@ use super::manifest::{self, Manifest};
 use super::output::during;
 use super::registry::RegistryArgs;
 use crate::api::Spec;
-use crate::cluster::Client;
-use crate::controller::preview::Preview;
+
 use crate::limits::Limits;
 use crate::local;
 use crate::preflight::least::Shipped;
+use crate::preview::Renderer;
 use crate::render::{self, Format, Options};
 use crate::source::{Files, Sources};
 
@@ -148,11 +148,11 @@ impl Rendering {
 
     async fn load_specs(&self, manifests: Vec<Manifest>, cluster: &ClusterArgs) -> Fallible<Vec<Bundle>> {
         self.refuse_for_a_spec()?;
-        let client = if self.from_cluster { cluster.connect().await? } else { Client::offline()? };
-        let preview = Preview::start(cluster.settings(self.limits)?, &client);
+        let client = if self.from_cluster { Some(cluster.connect().await?) } else { None };
+        let renderer = Renderer::new(cluster.settings(self.limits)?, client.as_ref());
         let mut bundles = Vec::new();
         for Manifest { name, object, spec } in manifests {
-            let rendered = during(&format!("reading the bundle of {name}"), preview.render(&object)).await;
+            let rendered = during(&format!("reading the bundle of {name}"), renderer.render(&object)).await;
             let (objects, facts) = rendered.map_err(|error| format!("BundleDeployment {name}: {error}"))?;
             facts.warnings.iter().for_each(|warning| warn(warning));
             bundles.push(Bundle {

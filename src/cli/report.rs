@@ -3,8 +3,9 @@
 use serde::Serialize;
 
 use super::output::{Page, Tone};
-use crate::api::{Hold, HoldReason};
+use crate::api::Hold;
 use crate::diff::{Action, Change, Comparison};
+use crate::preflight;
 use crate::text;
 
 /// GitHub takes comments of 65,536 characters.
@@ -31,15 +32,7 @@ pub struct Report {
 
 /// One line for each hold. `approve` takes the place of the kubectl command that the controller suggests.
 pub fn holds(holds: &[Hold], approve: Option<&str>) -> Vec<String> {
-    let line = |hold: &Hold| match (hold.message.rsplit_once(", or run: kubectl "), approve) {
-        (Some((cause, _)), Some(command)) if hold.reason == HoldReason::ApprovalRequired => {
-            format!("{}: {cause}, or run: {command}", hold.reason.as_str())
-        }
-        (Some((cause, _)), None) if hold.reason == HoldReason::ApprovalRequired => {
-            format!("{}: {cause}", hold.reason.as_str())
-        }
-        _ => format!("{}: {}", hold.reason.as_str(), hold.message),
-    };
+    let line = |hold: &Hold| format!("{}: {}", hold.reason.as_str(), preflight::with_command(hold, approve));
     holds.iter().map(line).collect()
 }
 
@@ -170,6 +163,7 @@ fn block(language: &str, lines: &[String], bytes: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::HoldReason;
 
     #[test]
     fn nothing_breaks_out_of_a_block_and_a_long_one_is_cut() {

@@ -7,13 +7,13 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::cluster::{self, ClusterArgs, Deployed};
+use super::console::{Fallible, Outcome};
 use super::output::{Data, Page, Tone, age, during, is_screen, table};
-use super::{Fallible, Outcome};
 use crate::api::{ObjectKey, RevisionStatus, Source, condition};
 use crate::cluster::{Client, List, Resource, View};
-use crate::controller::preview::{Preview, Shape};
 use crate::json::string;
 use crate::limits::Limits;
+use crate::preview::{Preview, Shape};
 
 const POLL: Duration = Duration::from_secs(1);
 const MOST_EVENTS: usize = 8;
@@ -54,7 +54,7 @@ pub async fn run(args: Args) -> Outcome {
         let snapshot = match &mut subject {
             None => Snapshot::All(Deployed::all(&client).await?),
             Some((name, _)) if last.is_some() && Deployed::find(&client, name).await?.is_none() => {
-                super::report(&format!("{name} is gone"));
+                super::console::report(&format!("{name} is gone"));
                 return Ok(());
             }
             Some((name, preview)) => {
@@ -73,7 +73,7 @@ pub async fn run(args: Args) -> Outcome {
                 None if last.is_some() => "\n",
                 _ => "",
             };
-            if !super::deliver(&(separator.to_owned() + &show(Timestamp::now())))? || !args.watch {
+            if !super::console::deliver(&(separator.to_owned() + &show(Timestamp::now())))? || !args.watch {
                 return Ok(());
             }
             last = gist;

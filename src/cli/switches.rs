@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::cluster::{self, Connection, Deployed};
-use super::{Outcome, say};
+use super::console::{Outcome, say};
 use crate::api::names;
 use crate::cluster::{Apply, Resource, View};
 use crate::json;

@@ -2,15 +2,15 @@
 
 use std::io::{BufRead, IsTerminal, Read, Write};
 
-use super::Outcome;
 use super::cluster::{self, ClusterArgs, Deployed};
+use super::console::Outcome;
 use super::output::{Page, Tone, during};
 use super::wait::Wait;
 use crate::cluster::{Precondition, Resource};
-use crate::controller::preview::Preview;
 use crate::converge::PlannedAction;
 use crate::json::string;
 use crate::limits::Limits;
+use crate::preview::Preview;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,7 +53,7 @@ pub async fn run(args: Args) -> Outcome {
     page.section("To be deleted", Tone::Red, &deleted);
     page.section("To be kept", Tone::Green, &kept);
     page.section("Holds", Tone::Yellow, &super::report::holds(&holds, None));
-    super::print(&page.text)?;
+    super::console::print(&page.text)?;
     if args.dry_run {
         return Ok(());
     }
@@ -70,7 +70,7 @@ pub async fn run(args: Args) -> Outcome {
     }
     let precondition = Precondition { uid: string(&found.object["metadata"]["uid"]), resource_version: None };
     client.delete(&Resource::bundle_deployments(), &cluster::key(name), Some(precondition), "Background").await?;
-    super::print("\n")?;
+    super::console::print("\n")?;
     args.wait.until_gone(&client, &found).await
 }
 

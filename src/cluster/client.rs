@@ -9,11 +9,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Method, header};
 use http_body_util::{BodyExt, Limited};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
-use super::election::Term;
+use super::term::Term;
 use super::traffic::{Lane, Traffic};
 use super::unreachable::unreachable;
 use super::{ApiError, proxy};
@@ -32,14 +33,7 @@ pub struct Client {
     traffic: Arc<Traffic>,
     lane: Lane,
     term: Option<Term>,
-    reach: Reach,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Reach {
-    Nothing,
-    ReadsAndDryRuns,
-    Everything,
+    is_read_only: bool,
 }
 
 /// How much of an object the server should send.
@@ -117,6 +111,19 @@ impl Reply {
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
         parse(&self.body)
     }
+
+    pub fn metadata(&self) -> Result<ObjectMeta, ApiError> {
+        metadata_of(&self.body)
+    }
+}
+
+/// The metadata of an object of any kind.
+pub fn metadata_of(json: &[u8]) -> Result<ObjectMeta, ApiError> {
+    #[derive(serde::Deserialize)]
+    struct Object {
+        metadata: ObjectMeta,
+    }
+    parse(json).map(|Object { metadata }| metadata)
 }
 
 /// The API server accepts deeper objects than serde_json's default of 128 levels.
@@ -125,10 +132,12 @@ pub fn parse<'a, T: serde::Deserialize<'a>>(json: &'a [u8]) -> Result<T, ApiErro
     if nests_at_most(json, 1024) {
         reader.disable_recursion_limit();
     }
-    // serde's own message can quote a value.
-    T::deserialize(&mut reader).map_err(|error| {
-        ApiError::other(format!("unreadable JSON ({:?} error at byte {})", error.classify(), error.column()))
-    })
+    T::deserialize(&mut reader).map_err(unreadable)
+}
+
+/// serde's own message can quote a value, and so is left out.
+pub(super) fn unreadable(error: serde_json::Error) -> ApiError {
+    ApiError::Transport(format!("unreadable JSON ({:?} error at byte {})", error.classify(), error.column()))
 }
 
 fn nests_at_most(json: &[u8], levels: usize) -> bool {
@@ -163,38 +172,18 @@ impl Client {
             .headers
             .push((header::USER_AGENT, http::HeaderValue::from_static(concat!("davit/", env!("CARGO_PKG_VERSION")))));
         let inner = kube::Client::try_from(config).map_err(|error| unusable(&error))?;
-        Ok(Self::over(inner, Reach::Everything))
+        let (traffic, lane) = (Traffic::new().into(), Lane::Rollouts);
+        Ok(Self { inner, impersonated: None, traffic, lane, term: None, is_read_only: false })
     }
 
-    /// A client that sends nothing, for work that needs a cluster only now and then.
-    pub fn offline() -> Result<Self, ApiError> {
-        let config = kube::Config::new(http::Uri::from_static("http://offline.invalid"));
-        let inner = kube::Client::try_from(config).map_err(|error| unusable(&error))?;
-        Ok(Self::over(inner, Reach::Nothing))
-    }
-
-    fn over(inner: kube::Client, reach: Reach) -> Self {
-        Self { inner, impersonated: None, traffic: Traffic::new().into(), lane: Lane::Rollouts, term: None, reach }
-    }
-
-    pub fn is_offline(&self) -> bool {
-        self.reach == Reach::Nothing
-    }
-
-    /// A client that refuses to change anything.
+    /// A client that sends only reads and dry runs.
     pub fn read_only(&self) -> Self {
-        let reach = if self.is_offline() { Reach::Nothing } else { Reach::ReadsAndDryRuns };
-        Self { reach, ..self.clone() }
+        Self { is_read_only: true, ..self.clone() }
     }
 
     /// A client that sends nothing outside `term`.
     pub fn during(&self, term: Term) -> Self {
         Self { term: Some(term), ..self.clone() }
-    }
-
-    /// A client that leaves the API server time for repairs. Its requests never delay this one's, which renew the term.
-    pub fn paced(&self) -> Self {
-        Self { traffic: Traffic::paced().into(), ..self.clone() }
     }
 
     /// A client that shares this one's connections and has only `user`'s rights.
@@ -212,7 +201,7 @@ impl Client {
 
     /// Sends a request and reads its whole reply.
     pub(super) async fn call(&self, request: Request) -> Result<Reply, ApiError> {
-        let _permits = self.traffic.acquire(self.lane).await;
+        let _permit = self.traffic.acquire(self.lane).await;
         // Boxed: every caller's future would otherwise hold room for this one.
         let exchange = Box::pin(async {
             let (head, body) = self.open(request).await?.into_parts();
@@ -225,18 +214,14 @@ impl Client {
 
     /// Sends a request and returns once the headers of a successful reply are in. The caller sets the deadline.
     pub(super) async fn open(&self, request: Request) -> Result<http::Response<Body>, ApiError> {
-        match self.reach {
-            Reach::Nothing => return Err(ApiError::other("that takes a cluster; add --from-cluster")),
-            Reach::ReadsAndDryRuns if request.method != Method::GET && !request.uri.contains("dryRun=All") => {
-                return Err(ApiError::other("a preview changes nothing"));
-            }
-            _ => {}
+        if self.is_read_only && request.method != Method::GET && !request.uri.contains("dryRun=All") {
+            return Err(ApiError::Internal("a preview changes nothing".into()));
         }
         let mut tries = 0;
         loop {
             tries += 1;
             if self.term.as_ref().is_some_and(|term| !term.is_running()) {
-                return Err(ApiError::other("this process is not the leader"));
+                return Err(ApiError::Transport("this process is not the leader".into()));
             }
             let response = self.inner.send(self.build(request.clone())?).await.map_err(|error| unreachable(&error))?;
             let status = response.status();
@@ -244,8 +229,8 @@ impl Client {
                 return Ok(response);
             }
             let pause = response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-            let error = ApiError::from_status(status.as_u16(), &read(response.into_body(), 8 << 20).await?);
-            if error.code != 429 || tries == THROTTLED_TRIES || error.is_conversion_failure() {
+            let error = ApiError::from_status(Some(status.as_u16()), &read(response.into_body(), 8 << 20).await?);
+            if !error.is_unanswered() || tries == THROTTLED_TRIES {
                 return Err(error);
             }
             tokio::time::sleep(Duration::from_secs(pause.unwrap_or(1u64).min(8))).await;
@@ -262,21 +247,23 @@ impl Client {
             Some((content_type, body)) => builder.header(header::CONTENT_TYPE, content_type).body(body.into()),
             None => builder.body(Body::empty()),
         };
-        built.map_err(|error| ApiError::other(format!("cannot form the request: {error}")))
+        built.map_err(|error| ApiError::Internal(format!("cannot form the request: {error}")))
     }
 }
 
 fn unusable(error: &dyn std::error::Error) -> ApiError {
-    ApiError::other(format!("no usable cluster configuration; set KUBECONFIG: {}", text::with_causes(error)))
+    ApiError::Internal(format!("no usable cluster configuration; set KUBECONFIG: {}", text::with_causes(error)))
 }
 
 pub(super) fn no_answer() -> ApiError {
-    ApiError::other(format!("the API server did not answer within {} s", DEADLINE.as_secs()))
+    ApiError::Transport(format!("the API server did not answer within {} s", DEADLINE.as_secs()))
 }
 
 async fn read(body: Body, most: usize) -> Result<Bytes, ApiError> {
     let collected = Limited::new(body, most).collect().await;
-    Ok(collected.map_err(|error| ApiError::other(format!("cannot read the API server's reply: {error}")))?.to_bytes())
+    Ok(collected
+        .map_err(|error| ApiError::Transport(format!("cannot read the API server's reply: {error}")))?
+        .to_bytes())
 }
 
 /// A header reads `299 - "text"`.

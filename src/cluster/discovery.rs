@@ -12,75 +12,12 @@ use serde::Deserialize;
 use tokio::sync::{OnceCell, watch};
 
 use super::client::escape;
-use super::{ApiError, Client};
-use crate::api::kinds::Kind;
-use crate::api::{GroupKind, ObjectKey};
+use super::resource::base_path;
+use super::{ApiError, Client, Resource};
+use crate::api::GroupKind;
 use crate::task::lock;
 
 const LOOKUP_DEADLINE: Duration = Duration::from_secs(8);
-
-/// One version of one kind.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Resource {
-    pub kind: GroupKind,
-    pub version: String,
-    pub plural: String,
-    pub namespaced: bool,
-    pub watchable: bool,
-}
-
-impl Resource {
-    /// For kinds that every cluster serves, and for those of a known CRD.
-    pub fn known(kind: impl Into<GroupKind>, version: &str, plural: &str, namespaced: bool) -> Self {
-        Self { kind: kind.into(), version: version.into(), plural: plural.into(), namespaced, watchable: true }
-    }
-
-    pub fn secrets() -> Self {
-        Self::known(crate::api::kinds::SECRET, "v1", "secrets", true)
-    }
-
-    pub fn crds() -> Self {
-        Self::known(crate::api::kinds::CRD, "v1", "customresourcedefinitions", false)
-    }
-
-    pub fn namespaces() -> Self {
-        Self::known(crate::api::kinds::NAMESPACE, "v1", "namespaces", false)
-    }
-
-    pub fn bundle_deployments() -> Self {
-        Self::known(crate::api::kinds::BUNDLE_DEPLOYMENT, "v1alpha2", "bundledeployments", false)
-    }
-
-    /// An empty namespace means all of them.
-    pub fn collection(&self, namespace: &str) -> String {
-        let base = base_path(&self.kind.group, &self.version);
-        if self.namespaced && !namespace.is_empty() {
-            format!("{base}/namespaces/{}/{}", escape(namespace), escape(&self.plural))
-        } else {
-            format!("{base}/{}", escape(&self.plural))
-        }
-    }
-
-    pub fn path(&self, key: &ObjectKey) -> String {
-        format!("{}/{}", self.collection(&key.namespace), escape(&key.name))
-    }
-
-    pub fn key(&self, namespace: &str, name: &str) -> ObjectKey {
-        ObjectKey::new(self.kind.pair(), if self.namespaced { namespace } else { "" }, name)
-    }
-
-    pub fn is(&self, kind: Kind) -> bool {
-        self.kind.pair() == kind
-    }
-}
-
-fn base_path(group: &str, version: &str) -> String {
-    if group.is_empty() {
-        format!("/api/{}", escape(version))
-    } else {
-        format!("/apis/{}/{}", escape(group), escape(version))
-    }
-}
 
 type Resources = Arc<[Arc<Resource>]>;
 
@@ -193,7 +130,9 @@ impl Discovery {
         let of_version = |(group, version): (String, String)| async move {
             let kind = GroupKind::new(&group, "");
             let resources = match self.resources(&group, &version).await {
-                Err(error) if matches!(error.code, 0 | 503) && !kind.is_built_in() => Resources::default(),
+                Err(error) if (error.is_unavailable() || error.code().is_none()) && !kind.is_built_in() => {
+                    Resources::default()
+                }
                 outcome => outcome?,
             };
             let api = kind.api_version(&version);
@@ -237,13 +176,15 @@ impl Discovery {
         };
         // The deadline covers the wait for another caller's lookup too.
         let bounded = tokio::time::timeout(LOOKUP_DEADLINE, cell.get_or_try_init(fetch)).await;
-        bounded.unwrap_or_else(|_| Err(ApiError::other(format!("discovery of {group}/{version} timed out")))).cloned()
+        bounded
+            .unwrap_or_else(|_| Err(ApiError::Transport(format!("discovery of {group}/{version} timed out"))))
+            .cloned()
     }
 
     async fn lookup(&self, path: String) -> Result<Listing, ApiError> {
         match self.client.get_path(path.clone()).await {
             Ok(listing) => Ok(listing.unwrap_or_default()),
-            Err(error) => Err(ApiError { message: format!("discovery of {path} failed: {}", error.message), ..error }),
+            Err(error) => Err(error.context(format!("discovery of {path} failed"))),
         }
     }
 }

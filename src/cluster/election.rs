@@ -3,16 +3,16 @@
 //! No clocks are compared: a standby measures how long the Lease has stood unchanged, and a leader stops well before
 //! that time is up.
 
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use serde_json::json;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::term::Term;
 use super::{ApiError, Apply, Client, Resource, View};
 use crate::api::ObjectKey;
-use crate::json::string;
-use crate::task::lock;
 
 const NAME: &str = "davit";
 const DURATION: Duration = Duration::from_secs(15);
@@ -21,24 +21,6 @@ const RENEW_INTERVAL: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// A connection that has fallen silent must leave time to try another.
 const ATTEMPT: Duration = Duration::from_secs(4);
-
-/// The moment until which a process may send requests.
-#[derive(Clone, Default)]
-pub struct Term(Arc<Mutex<Option<Instant>>>);
-
-impl Term {
-    pub fn is_running(&self) -> bool {
-        self.end().is_some_and(|end| Instant::now() < end)
-    }
-
-    fn end(&self) -> Option<Instant> {
-        *lock(&self.0)
-    }
-
-    fn set_end(&self, end: Option<Instant>) {
-        *lock(&self.0) = end;
-    }
-}
 
 pub struct Election {
     client: Client,
@@ -50,20 +32,21 @@ pub struct Election {
 
 /// Another process's hold on the Lease, as last seen.
 struct OtherHolder {
-    spec: Value,
+    spec: LeaseSpec,
     expires: Instant,
 }
 
 impl OtherHolder {
     /// A deleted Lease frees nothing: its holder has not heard of that yet.
-    fn observe(known: Option<Self>, lease: Option<&Value>, identity: &str, now: Instant) -> Option<Self> {
-        let Some(spec) = lease.map(|lease| &lease["spec"]) else { return known };
-        if ["", identity].contains(&string(&spec["holderIdentity"])) {
+    fn observe(known: Option<Self>, lease: Option<&Lease>, identity: &str, now: Instant) -> Option<Self> {
+        let Some(spec) = lease.map(|lease| lease.spec.clone().unwrap_or_default()) else { return known };
+        if ["", identity].contains(&spec.holder_identity.as_deref().unwrap_or_default()) {
             return None;
         }
-        let seconds = spec["leaseDurationSeconds"].as_u64().unwrap_or(0).clamp(DURATION.as_secs(), 3600);
+        let seconds =
+            u64::try_from(spec.lease_duration_seconds.unwrap_or(0)).unwrap_or(0).clamp(DURATION.as_secs(), 3600);
         let renewed = || Self { spec: spec.clone(), expires: now + Duration::from_secs(seconds) };
-        Some(known.filter(|known| known.spec == *spec).unwrap_or_else(renewed))
+        Some(known.filter(|known| known.spec == spec).unwrap_or_else(renewed))
     }
 }
 
@@ -82,7 +65,7 @@ impl Election {
     }
 
     /// Waits to become the leader, and returns the Lease. Tells `standing_by` whether each look at it worked.
-    pub async fn win(&self, standing_by: impl Fn(bool)) -> Value {
+    pub async fn win(&self, standing_by: impl Fn(bool)) -> Lease {
         tracing::info!(identity = self.identity, "waiting for the Lease");
         let (mut holder, mut failures) = (None, 0u32);
         loop {
@@ -104,7 +87,7 @@ impl Election {
         }
     }
 
-    async fn contend(&self, holder: &mut Option<OtherHolder>) -> Result<Option<Value>, ApiError> {
+    async fn contend(&self, holder: &mut Option<OtherHolder>) -> Result<Option<Lease>, ApiError> {
         let lease = self.read().await?;
         *holder = OtherHolder::observe(holder.take(), lease.as_ref(), &self.identity, Instant::now());
         if holder.as_ref().is_some_and(|holder| Instant::now() < holder.expires) {
@@ -114,7 +97,7 @@ impl Election {
     }
 
     /// Renews the Lease for as long as that works, and then says why it did not.
-    pub async fn keep(&self, lease: Value) -> String {
+    pub async fn keep(&self, lease: Lease) -> String {
         let (mut known, mut cause) = (Some(lease), "the process did not run in time".to_owned());
         while let Some(end) = self.term.end().filter(|_| self.term.is_running()) {
             let pause = if known.is_some() { RENEW_INTERVAL } else { POLL_INTERVAL };
@@ -140,7 +123,7 @@ impl Election {
     }
 
     /// `None` if it is no longer this process's to renew.
-    async fn renew(&self, known: Option<Value>) -> Result<Option<Value>, ApiError> {
+    async fn renew(&self, known: Option<Lease>) -> Result<Option<Lease>, ApiError> {
         let lease = match known {
             Some(lease) => Some(lease),
             None => self.read().await?,
@@ -169,33 +152,35 @@ impl Election {
         }
     }
 
-    fn holds(&self, lease: &Value) -> bool {
-        lease["spec"]["holderIdentity"] == *self.identity
+    fn holds(&self, lease: &Lease) -> bool {
+        lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_ref()) == Some(&self.identity)
     }
 
-    async fn read(&self) -> Result<Option<Value>, ApiError> {
-        self.client.get_value(&self.resource, &self.key).await
+    async fn read(&self) -> Result<Option<Lease>, ApiError> {
+        self.client.get_path(self.resource.path(&self.key)).await
     }
 
     /// The term counts from before the request, since a standby may see the write before its answer is in.
-    async fn claim(&self, lease: Option<&Value>) -> Result<Value, ApiError> {
-        let (sent, now) = (Instant::now(), format!("{:.6}", jiff::Timestamp::now()));
-        let mut spec =
-            json!({"holderIdentity": self.identity, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": now});
+    async fn claim(&self, lease: Option<&Lease>) -> Result<Lease, ApiError> {
+        let (sent, now) = (Instant::now(), Some(MicroTime(jiff::Timestamp::now())));
+        let mut spec = LeaseSpec {
+            holder_identity: Some(self.identity.clone()),
+            lease_duration_seconds: DURATION.as_secs().try_into().ok(),
+            renew_time: now.clone(),
+            ..LeaseSpec::default()
+        };
         if lease.is_none_or(|lease| !self.holds(lease)) {
-            let before = lease.and_then(|lease| lease["spec"]["leaseTransitions"].as_u64());
-            spec["leaseTransitions"] = before.map_or(0, |count| (count + 1) % (1 << 31)).into();
-            spec["acquireTime"] = now.into();
+            let before = lease.and_then(|lease| lease.spec.as_ref()?.lease_transitions);
+            spec.lease_transitions = Some(before.and_then(|count| count.checked_add(1)).unwrap_or(0));
+            spec.acquire_time = now;
         }
         let written = match lease {
-            Some(lease) => self.write(lease, spec).await?,
+            Some(lease) => self.write(lease, json!(spec)).await?,
             None => {
-                let mut lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": spec});
-                lease["metadata"] = json!({"name": NAME});
-                let created: Value =
-                    self.client.create(&self.resource, &self.key.namespace, &lease, false).await?.parse()?;
-                lease["metadata"] = created["metadata"].clone();
-                lease
+                let metadata = ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() };
+                let lease = Lease { metadata, spec: Some(spec) };
+                let created = self.client.create(&self.resource, &self.key.namespace, &json!(lease), false).await?;
+                Lease { metadata: created.metadata()?, ..lease }
             }
         };
         self.term.set_end(Some(sent + RENEW_DEADLINE));
@@ -203,14 +188,14 @@ impl Election {
     }
 
     /// Fails if the Lease has changed since it was read.
-    async fn write(&self, lease: &Value, spec: Value) -> Result<Value, ApiError> {
-        let patch = json!({"metadata": {"resourceVersion": lease["metadata"]["resourceVersion"]}, "spec": spec});
+    async fn write(&self, lease: &Lease, spec: serde_json::Value) -> Result<Lease, ApiError> {
+        let patch = json!({"metadata": {"resourceVersion": lease.metadata.resource_version}, "spec": spec});
         self.client.patch(self.resource.path(&self.key), &patch, Apply::write(View::Full)).await?.parse()
     }
 }
 
 async fn in_time<T>(attempt: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
-    timeout(ATTEMPT, attempt).await.unwrap_or_else(|_| Err(ApiError::other("the API server did not answer")))
+    timeout(ATTEMPT, attempt).await.unwrap_or_else(|_| Err(ApiError::Transport("the API server did not answer".into())))
 }
 
 #[cfg(test)]
@@ -218,10 +203,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_rivals_time_runs_from_its_last_change_and_outlasts_the_lease() {
-        let lease = |holder, renewed| json!({"spec": {"holderIdentity": holder, "renewTime": renewed}});
+    fn another_holders_time_runs_from_its_last_change_and_outlasts_the_lease() {
+        let lease = |holder: &str, renewed| {
+            let renew_time = Some(MicroTime(jiff::Timestamp::constant(renewed, 0)));
+            let spec = LeaseSpec { holder_identity: Some(holder.into()), renew_time, ..LeaseSpec::default() };
+            Lease { spec: Some(spec), ..Lease::default() }
+        };
         let (start, later) = (Instant::now(), Instant::now() + RENEW_INTERVAL);
-        let after = |next: Option<Value>| {
+        let after = |next: Option<Lease>| {
             let first = OtherHolder::observe(None, Some(&lease("other", 1)), "me", start);
             OtherHolder::observe(first, next.as_ref(), "me", later).map(|holder| holder.expires)
         };

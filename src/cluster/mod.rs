@@ -1,12 +1,17 @@
 //! The API server: requests, discovery and shared watches.
 
+mod bundle_deployments;
 mod client;
+mod crd;
 mod discovery;
 mod election;
 mod error;
+mod name;
 mod proxy;
 mod reflector;
+mod resource;
 mod signals;
+mod term;
 mod traffic;
 mod unreachable;
 mod verbs;
@@ -14,14 +19,18 @@ mod watch;
 
 use std::sync::Arc;
 
-pub use client::{Client, Reply, View, parse};
-pub use discovery::{Discovery, Resource};
+pub use bundle_deployments::read_bundle_deployment;
+pub use client::{Client, Reply, View, metadata_of, parse};
+pub use crd::Crd;
+pub use discovery::Discovery;
 pub use election::Election;
 pub use error::{ApiError, redact};
-pub use reflector::{EventHandler, Name, Reflector, WatchState};
+pub use name::Name;
+pub use reflector::{EventHandler, Reflector, WatchState};
+pub use resource::Resource;
 pub use signals::{Signals, Subscription, Topic};
 pub use traffic::Lane;
-pub use unreachable::UNREACHABLE;
+
 pub use verbs::{Apply, List, Precondition};
 pub use watch::{Query, Timing, Watcher};
 

@@ -15,7 +15,7 @@ pub fn in_cluster(server: &Uri, variable: impl Fn(&str) -> Option<String>) -> Re
     };
     let proxy = if proxy.contains("://") { proxy } else { format!("http://{proxy}") };
     // The value can hold a password.
-    let address = proxy.parse().map_err(|_| ApiError::other("HTTPS_PROXY is not a URL"))?;
+    let address = proxy.parse().map_err(|_| ApiError::Internal("HTTPS_PROXY is not a URL".into()))?;
     let exempt = either("NO_PROXY").unwrap_or_default();
     let is_exempt =
         exempt.trim() == "*" || Matcher::builder().https(proxy).no(exempt).build().intercept(server).is_none();

@@ -6,34 +6,10 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::watch;
 
 use super::watch::{Header, Sink};
-use super::{ApiError, Query, Watcher};
-use crate::api::{GroupKind, ObjectKey};
+use super::{ApiError, Name, Query, Watcher};
 use crate::task::{Task, lock};
 
-/// An object's namespace and name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Name(Box<str>);
-
-impl Name {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self([namespace, "/", name].concat().into())
-    }
-
-    pub fn of(key: &ObjectKey) -> Self {
-        Self::new(&key.namespace, &key.name)
-    }
-
-    pub fn parts(&self) -> (&str, &str) {
-        self.0.split_once('/').unwrap_or_default()
-    }
-
-    pub fn key(&self, kind: &GroupKind) -> ObjectKey {
-        let (namespace, name) = self.parts();
-        ObjectKey::new(kind.pair(), namespace, name)
-    }
-}
-
-/// Reduces objects, and hears of their changes. It is called under the mirror's lock, and must not read the mirror.
+/// Reduces objects, and hears of their changes. It runs under the reflector's lock, and so must not read the reflector.
 pub trait EventHandler: Send + Sync + 'static {
     type Value: Send + Sync + 'static;
 
@@ -47,11 +23,20 @@ pub trait EventHandler: Send + Sync + 'static {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct WatchState {
-    /// The mirror has held a complete list.
+    /// The reflector has held a complete list.
     pub listed: bool,
     /// The cluster has said that it does not serve the kind.
     pub unserved: bool,
     pub error: Option<String>,
+    /// The API server did not answer the last list or watch, so the copy may be out of date.
+    pub unanswered: bool,
+}
+
+impl WatchState {
+    /// Whether the objects' state is unknown for a reason that has nothing to do with them.
+    pub fn is_blind(&self) -> bool {
+        self.unanswered || (!self.listed && self.error.is_none())
+    }
 }
 
 pub struct Reflector<O: EventHandler> {
@@ -132,7 +117,7 @@ impl<O: EventHandler> Reflector<O> {
         let _ = self.shared.state.subscribe().wait_for(|state| state.listed).await;
     }
 
-    /// Takes in the reply to a request, so that the caller need not wait for the watch to catch up.
+    /// Stores the object in the reply to a write, so that the caller need not wait for the watch to catch up.
     pub fn insert_reply(&self, json: &[u8]) -> Result<Arc<O::Value>, ApiError> {
         let header = Header::read(json)?;
         let (version, value) = (ordinal(&header.resource_version), Arc::new(self.handler().read(json)?));
@@ -218,7 +203,16 @@ impl<O: EventHandler> Sink for Store<O> {
         }
     }
 
-    fn failing(&self, error: Option<&ApiError>) {
-        self.set_state(|state| state.error = error.map(ApiError::to_string));
+    fn failed(&self, error: &ApiError, is_lasting: bool) {
+        self.set_state(|state| {
+            state.unanswered = error.is_unanswered();
+            if is_lasting {
+                state.error = Some(error.to_string());
+            }
+        });
+    }
+
+    fn recovered(&self) {
+        self.set_state(|state| (state.error, state.unanswered) = (None, false));
     }
 }

@@ -1,6 +1,6 @@
-//! Wakes whoever waits for something in the cluster that is not theirs.
+//! Wakes a worker when something that it waits for changes, other than its own objects.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -32,23 +32,45 @@ pub enum Topic {
     Deployment(String),
     /// What any BundleDeployment provides or requires.
     Fleet,
+    /// A BundleDeployment that was edited has found out what it asks for now.
+    Decided,
 }
 
-/// A subscription. Dropping it stops the watches that nobody else needs.
+/// One worker's topics. Dropping a topic stops the watch behind it, unless another subscription needs that too.
 pub struct Subscription {
-    listener: Arc<Listener>,
-    _trigger_watches: Vec<Arc<Task>>,
+    signals: Arc<Signals>,
+    inbox: Arc<Inbox>,
+    /// Sorted by topic.
+    topics: Vec<(Topic, Arc<Listener>, Option<Arc<Task>>)>,
 }
 
-struct Listener {
-    fired: AtomicBool,
+struct Inbox {
+    fired: Mutex<BTreeSet<Topic>>,
     wake: Wake,
 }
 
+struct Listener(Arc<Inbox>);
+
 impl Subscription {
-    /// Whether a topic has changed since the last call.
-    pub fn fired(&self) -> bool {
-        self.listener.fired.swap(false, Ordering::AcqRel)
+    /// Subscribes to exactly these. A topic that stays misses no change meanwhile.
+    pub fn set(&mut self, topics: BTreeSet<Topic>) {
+        if self.topics.iter().map(|(topic, ..)| topic).eq(&topics) {
+            return;
+        }
+        let subscribe = |topic: Topic| match self.topics.binary_search_by(|(known, ..)| known.cmp(&topic)) {
+            Ok(index) => self.topics[index].clone(),
+            Err(_) => {
+                let listener = Arc::new(Listener(self.inbox.clone()));
+                let watch = self.signals.listen(&topic, &listener);
+                (topic, listener, watch)
+            }
+        };
+        self.topics = topics.into_iter().map(subscribe).collect();
+    }
+
+    /// The topics that have changed since the last call.
+    pub fn take_fired(&self) -> BTreeSet<Topic> {
+        std::mem::take(&mut lock(&self.inbox.fired))
     }
 }
 
@@ -75,31 +97,34 @@ impl Signals {
         signals
     }
 
-    pub fn subscribe<'a>(self: &Arc<Self>, topics: impl IntoIterator<Item = &'a Topic>, wake: &Wake) -> Subscription {
-        let listener = Arc::new(Listener { fired: AtomicBool::new(false), wake: wake.clone() });
-        let mut trigger_watches = Vec::new();
-        for topic in topics {
-            if let Topic::Kind(kind) | Topic::Object(ObjectKey { kind, .. }) = topic {
-                trigger_watches.push(self.trigger_watch(kind));
-            }
-            let mut listeners = lock(&self.listeners);
-            // Sweeping only when the table would grow keeps it bounded at a constant cost for each subscription.
-            if listeners.len() == listeners.capacity() {
-                listeners.retain(|_, list| list.iter().any(|listener| listener.strong_count() > 0));
-            }
-            let list = listeners.entry(topic.clone()).or_default();
-            if list.len() == list.capacity() {
-                list.retain(|listener| listener.strong_count() > 0);
-            }
-            list.push(Arc::downgrade(&listener));
+    pub fn subscribe(self: &Arc<Self>, wake: &Wake) -> Subscription {
+        let inbox = Arc::new(Inbox { fired: Mutex::default(), wake: wake.clone() });
+        Subscription { signals: self.clone(), inbox, topics: Vec::new() }
+    }
+
+    /// Returns the watch that publishes the topic, if it takes one of its own.
+    fn listen(self: &Arc<Self>, topic: &Topic, listener: &Arc<Listener>) -> Option<Arc<Task>> {
+        let mut listeners = lock(&self.listeners);
+        // Sweeping only when the table would grow keeps it bounded at a constant cost for each subscription.
+        if listeners.len() == listeners.capacity() {
+            listeners.retain(|_, list| list.iter().any(|listener| listener.strong_count() > 0));
         }
-        Subscription { listener, _trigger_watches: trigger_watches }
+        let list = listeners.entry(topic.clone()).or_default();
+        if list.len() == list.capacity() {
+            list.retain(|listener| listener.strong_count() > 0);
+        }
+        list.push(Arc::downgrade(listener));
+        drop(listeners);
+        match topic {
+            Topic::Kind(kind) | Topic::Object(ObjectKey { kind, .. }) => Some(self.trigger_watch(kind)),
+            _ => None,
+        }
     }
 
     pub fn publish(&self, topic: &Topic) {
         for listener in lock(&self.listeners).get(topic).into_iter().flatten().filter_map(Weak::upgrade) {
-            listener.fired.store(true, Ordering::Release);
-            listener.wake.notify_one();
+            lock(&listener.0.fired).insert(topic.clone());
+            listener.0.wake.notify_one();
         }
     }
 
@@ -169,5 +194,7 @@ impl Sink for TriggerWatch {
         signals.publish(&Topic::Kind(self.kind.clone()));
     }
 
-    fn failing(&self, _: Option<&ApiError>) {}
+    fn failed(&self, _: &ApiError, _: bool) {}
+
+    fn recovered(&self) {}
 }

@@ -3,11 +3,8 @@
 use super::ApiError;
 use crate::text;
 
-/// What the message of such a failure starts with.
-pub const UNREACHABLE: &str = "cannot reach the API server: ";
-
 pub(super) fn unreachable(error: &kube::Error) -> ApiError {
-    ApiError::other(format!("{UNREACHABLE}{}", in_plain_words(&text::with_causes(error))))
+    ApiError::Unreachable(in_plain_words(&text::with_causes(error)))
 }
 
 /// Why there was no answer, without the names of the layers that the failure passed through.

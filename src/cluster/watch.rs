@@ -74,7 +74,8 @@ pub(super) trait Sink: Send + Sync {
     /// An empty version means that the kind is not served.
     fn listed(&self, items: Vec<Self::Item>, resource_version: &str);
     fn event(&self, item: Self::Item, deleted: bool);
-    fn failing(&self, error: Option<&ApiError>);
+    fn failed(&self, error: &ApiError, is_lasting: bool);
+    fn recovered(&self);
 }
 
 #[derive(Clone)]
@@ -122,23 +123,22 @@ impl Watcher {
                 continue;
             };
             failures += 1;
-            // After a lost connection the watch resumes. After a refusal only a list can tell what happened.
-            if error.code != 0 {
+            // The cursor outlasts a lost connection and an overloaded server, which a full list would only load further.
+            if !matches!(error.code(), None | Some(429 | 503)) {
                 cursor = None;
             }
             if error.is_not_found() {
                 self.discovery.forget(&query.kind.group);
             }
-            // An expired position and a withdrawn version are routine.
-            if failures > 1 || !matches!(error.code, 404 | 410) {
+            // An expired resource version and a withdrawn version are routine.
+            if failures > 1 || !matches!(error.code(), Some(404 | 410)) {
                 self.errors.fetch_add(1, Ordering::Relaxed);
                 tracing::warn!(kind = %query.kind, %error, "watch failed");
             }
             // Every BundleDeployment would otherwise report each restart of the API server.
-            if failures > if error.is_transient() && !error.is_conversion_failure() { 4 } else { 1 } {
-                sink.failing(Some(&error));
-            }
-            let most = Duration::from_secs(if error.code == 403 { 30 } else { 5 });
+            let tolerated = if error.is_transient() && !error.is_conversion_failure() { 4 } else { 1 };
+            sink.failed(&error, failures > tolerated);
+            let most = Duration::from_secs(if error.code() == Some(403) { 30 } else { 5 });
             sleep(backoff::delay(failures, Duration::from_millis(200), most)).await;
         }
     }
@@ -155,7 +155,7 @@ impl Watcher {
             let Some(resource) = self.discovery.resolve_any(&query.kind, query.version.as_deref()).await? else {
                 (*cursor, *failures) = (None, 0);
                 sink.listed(Vec::new(), "");
-                sink.failing(None);
+                sink.recovered();
                 if timeout(self.timing.resync, changes.changed()).await.is_err() {
                     self.discovery.forget(&query.kind.group);
                 }
@@ -214,21 +214,21 @@ impl Watcher {
             // A refusal can also come as the first event, so the watch counts as working once it has lasted.
             let wait = if *failures > 0 { began + Duration::from_millis(500) } else { began + patience };
             let frame = match timeout_at(wait, body.frame()).await {
-                Ok(Some(frame)) => frame.map_err(|error| ApiError::other(format!("the watch broke: {error}")))?,
+                Ok(Some(frame)) => frame.map_err(|error| ApiError::Transport(format!("the watch broke: {error}")))?,
                 Ok(None) => return Ok(()),
                 Err(_) if *failures > 0 => {
                     *failures = 0;
-                    sink.failing(None);
+                    sink.recovered();
                     continue;
                 }
-                Err(_) => return Err(ApiError::other("the watch stalled")),
+                Err(_) => return Err(ApiError::Transport("the watch stalled".into())),
             };
             for piece in frame.data_ref().into_iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n')) {
                 pending.extend_from_slice(piece);
                 if piece.ends_with(b"\n") {
                     cursor.resource_version = deliver(&std::mem::take(&mut pending), sink)?;
                 } else if pending.len() > LARGEST_REPLY {
-                    return Err(ApiError::other("a watch event is too large"));
+                    return Err(ApiError::Transport("a watch event is too large".into()));
                 }
             }
         }
@@ -239,7 +239,7 @@ fn deliver<S: Sink>(line: &[u8], sink: &S) -> Result<String, ApiError> {
     let event: Event = parse(line)?;
     let json = event.object.get().as_bytes();
     if event.kind == "ERROR" {
-        return Err(ApiError::from_status(0, json));
+        return Err(ApiError::from_status(None, json));
     }
     let header = Header::read(json)?;
     let resource_version = header.resource_version.clone();

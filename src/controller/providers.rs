@@ -4,28 +4,27 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::follow;
 use crate::api::{CatalogSource, Source, Spec, Upgrade, names};
 use crate::catalog::{Bundle, Catalog, Provider};
 use crate::cluster::Resource;
 use crate::converge::Session;
+use crate::fleet::Fleet;
+use crate::lifecycle::Obstacles;
 use crate::render::Requirement;
-use crate::text;
+use crate::{olm, resolve, text};
 
-/// What stands in the way of the providers that were not created.
-#[derive(Default)]
-pub struct Obstacles {
-    pub for_a_person: Vec<String>,
-    /// OLM may end these by itself.
-    pub of_olm: BTreeSet<String>,
-}
-
-pub async fn install(session: &Session, spec: &Spec, catalog: &Catalog, missing: &[Requirement]) -> Obstacles {
-    let mut missing: Vec<_> = missing.iter().filter_map(follow::sought).collect();
+pub async fn install(
+    session: &Session,
+    fleet: &Fleet,
+    spec: &Spec,
+    catalog: &Catalog,
+    missing: &[Requirement],
+) -> Obstacles {
+    let mut missing: Vec<_> = missing.iter().filter_map(resolve::sought).collect();
     let Some(source) = spec.source.catalog.as_ref().filter(|it| it.install_dependencies && !missing.is_empty()) else {
         return Obstacles::default();
     };
-    let olms: BTreeSet<_> = match session.installed_by_olm().await {
+    let olms: BTreeSet<_> = match olm::installs(&session.shared.cluster).await {
         Ok(installs) => installs.into_iter().map(|install| install.package).collect(),
         Err(error) => {
             let of_olm = [format!("cannot tell which providers OLM has: {error}")].into();
@@ -39,7 +38,7 @@ pub async fn install(session: &Session, spec: &Spec, catalog: &Catalog, missing:
         of_olm.extend(has_it.then(|| format!("OLM has the package {package}, so davit adds no second copy")));
         has_it
     };
-    let (fleet, mut obstacles, mut coming) = (&session.shared.fleet, Vec::new(), BTreeSet::new());
+    let (mut obstacles, mut coming) = (Vec::new(), BTreeSet::new());
     // A package that is asked for by name settles who provides its APIs.
     missing.sort_by_key(|requirement| !matches!(requirement, Requirement::Package { .. }));
     for requirement in &missing {

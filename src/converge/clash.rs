@@ -28,7 +28,7 @@ impl Merged {
 
     /// The extras that may be behind a refusal, the likeliest first.
     pub fn suspects(&self, error: &ApiError) -> Vec<Path> {
-        let refused: Vec<Path> = error.causes.iter().map(|cause| field_path(&cause.field)).collect();
+        let refused: Vec<Path> = error.causes().iter().map(|cause| field_path(&cause.field)).collect();
         let closeness = |extra: &Path| {
             let near = refused.iter().filter(|field| extra.starts_with(scope(field)));
             near.map(|field| field.iter().zip(extra).take_while(|(a, b)| a == b).count()).max()
@@ -122,7 +122,7 @@ mod tests {
         let entry = json!({"manager": "kubectl", "fieldsV1": {"f:spec": {"f:ports": {"k:{\"port\":81,\"protocol\":\"TCP\"}": {}}}}});
         let live = json!({"metadata": {"managedFields": [entry]}, "spec": {"clusterIP": "a", "ports": [{"port": 81, "protocol": "TCP"}]}});
         let merged = Merged::new(&live, &json!({"spec": {"ports": [{"port": 80}]}}));
-        let error = ApiError::from_status(422, br#"{"details": {"causes": [{"field": "spec.ports[1].name"}]}}"#);
+        let error = ApiError::from_status(Some(422), br#"{"details": {"causes": [{"field": "spec.ports[1].name"}]}}"#);
         let suspects = merged.suspects(&error);
         assert_eq!(suspects, [["spec", "ports", "0"]]);
         assert_eq!(merged.without(&suspects)["spec"], json!({"clusterIP": "a", "ports": [{"port": 80}]}));

@@ -1,4 +1,4 @@
-//! What one object needs, told from its watch and its mark alone.
+//! What one object needs, told from its watch and its last-applied entry alone.
 
 use super::live::Live;
 use crate::revision::{AppliedEntry, Trust};
@@ -22,7 +22,7 @@ pub fn sync(entry: &AppliedEntry, live: Option<(&Live, u64)>) -> Sync {
     } else if live.stamp == entry.stamp {
         Sync::Yes
     } else if entry.trust == Trust::Stored && live.other_manager.is_none() {
-        // Repaired since the mark was stored: nobody else has a field in it.
+        // Repaired since the entry was stored: nobody else has a field in it.
         Sync::Yes
     } else {
         Sync::Unsure

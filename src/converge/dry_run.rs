@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
-use super::remove::{IN_USE, PAGE};
-use super::{Disposal, Session, immutable, instances_of, ownership};
-use crate::api::kinds::CRD;
-use crate::api::{GroupKind, ObjectKey, Recreate};
-use crate::cluster::{ApiError, List, Resource, View};
+use super::data_rule::Keep;
+use super::inspect::PAGE;
+use super::session::Session;
+use super::{immutable, ownership};
+
+use crate::api::{DeletionPolicy, GroupKind, ObjectKey, Recreate};
+use crate::cluster::{ApiError, List, View};
 use crate::json::string;
 use crate::revision::{Item, LastApplied};
 
@@ -18,7 +20,7 @@ pub enum PlannedAction {
     Deleted,
     /// A CRD, with so many resources that the bundle did not ship.
     Purged(usize),
-    Kept(String),
+    Kept(Keep),
 }
 
 /// Whether objects of a kind are deleted and created again when an immutable field changes.
@@ -32,17 +34,17 @@ impl Session {
         &self,
         items: &[Item],
         last_applied: &LastApplied,
-        disposal: Disposal,
+        policy: DeletionPolicy,
     ) -> Result<BTreeMap<ObjectKey, PlannedAction>, ApiError> {
-        let asked = items.iter().map(|item| self.action(item, last_applied, disposal));
+        let asked = items.iter().map(|item| self.action(item, last_applied, policy));
         let answers: Vec<_> = stream::iter(asked).buffered(16).try_collect().await?;
         let mut actions: BTreeMap<_, _> =
             items.iter().zip(answers).filter_map(|(item, action)| Some((item.key.clone(), action?))).collect();
-        // A CRD is judged only after those of its resources have gone that go.
+        // A CRD is judged only after the bundle's own custom resources have gone.
         let in_use =
-            |key: &&ObjectKey| matches!(actions.get(*key), Some(PlannedAction::Kept(why)) if why.starts_with(IN_USE));
-        for key in actions.keys().filter(|key| key.is(CRD)).filter(in_use).cloned().collect::<Vec<_>>() {
-            match self.instances_purged(&key, &actions, disposal).await? {
+            |key: &&ObjectKey| matches!(actions.get(*key), Some(PlannedAction::Kept(Keep::HasResources { .. })));
+        for key in actions.keys().filter(in_use).cloned().collect::<Vec<_>>() {
+            match self.instances_purged(&key, &actions, policy).await? {
                 Some(0) => actions.insert(key, PlannedAction::Deleted),
                 Some(count) => actions.insert(key, PlannedAction::Purged(count)),
                 None => continue,
@@ -55,7 +57,7 @@ impl Session {
         &self,
         item: &Item,
         last_applied: &LastApplied,
-        disposal: Disposal,
+        policy: DeletionPolicy,
     ) -> Result<Option<PlannedAction>, ApiError> {
         let resource = self.shared.cluster.discovery.resolve_any(&item.key.kind, Some(&item.version)).await?;
         let Some(resource) = resource else { return Ok(None) };
@@ -64,7 +66,7 @@ impl Session {
         let Some(live) = live.filter(|live| ownership::is_removable(self.owner(), live, known_uid)) else {
             return Ok(None);
         };
-        Ok(Some(self.reason_to_keep(item, &live, disposal).await?.map_or(PlannedAction::Deleted, PlannedAction::Kept)))
+        Ok(Some(self.reason_to_keep(item, &live, policy).await?.map_or(PlannedAction::Deleted, PlannedAction::Kept)))
     }
 
     /// `None` if one of them stays.
@@ -72,10 +74,9 @@ impl Session {
         &self,
         crd: &ObjectKey,
         actions: &BTreeMap<ObjectKey, PlannedAction>,
-        disposal: Disposal,
+        policy: DeletionPolicy,
     ) -> Result<Option<usize>, ApiError> {
-        let crd = self.client.get_value(&Resource::crds(), crd).await?;
-        let Some(resource) = crd.as_ref().and_then(instances_of) else { return Ok(None) };
+        let Some(resource) = self.client.crd(crd).await?.and_then(|crd| crd.instances()) else { return Ok(None) };
         let (mut list, mut count) = (List::new(&resource, View::Metadata, PAGE), 0);
         loop {
             let page = match list.values(&self.client).await {
@@ -86,11 +87,10 @@ impl Session {
             for instance in page {
                 let metadata = &instance["metadata"];
                 let key = resource.key(string(&metadata["namespace"]), string(&metadata["name"]));
-                let is_spared = self.read(&key.kind, instance.to_string().as_bytes())?.keep
-                    || self.shared.fleet.owner_of(self.owner(), &key).is_some();
+                let is_spared = self.survives_purge(&key, &self.read(&key.kind, instance.to_string().as_bytes())?);
                 match actions.get(&key) {
                     Some(PlannedAction::Deleted) => {}
-                    None if disposal == Disposal::Purge && !is_spared => count += 1,
+                    None if policy == DeletionPolicy::Purge && !is_spared => count += 1,
                     _ => return Ok(None),
                 }
             }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::api::GroupKind;
-use crate::api::kinds::{API_SERVICE, CRD, DEPLOYMENT, JOB, POD};
+use crate::api::kinds::{API_SERVICE, CLAIM, CRD, DEPLOYMENT, JOB, POD, STATEFUL_SET};
 use crate::json::{items, string};
 use crate::text;
 
@@ -29,15 +29,13 @@ impl Health {
 fn rules(kind: &GroupKind) -> Option<fn(&Value) -> Check> {
     Some(match kind.pair() {
         DEPLOYMENT => deployment,
-        ("apps", "StatefulSet") => stateful_set,
+        STATEFUL_SET => stateful_set,
         ("apps", "DaemonSet") => daemon_set,
         ("apps", "ReplicaSet") => replica_set,
         JOB => job,
         POD => pod,
         CRD => crd,
-        ("", "PersistentVolumeClaim") => {
-            |ownership| require(ownership["status"]["phase"] == "Bound", || "not bound to a volume".into())
-        }
+        CLAIM => |ownership| require(ownership["status"]["phase"] == "Bound", || "not bound to a volume".into()),
         API_SERVICE => |service| require(is(service, "Available", "True"), || explain(service, "Available")),
         _ if kind.is_built_in() => return None,
         _ => |object| {
@@ -247,11 +245,7 @@ mod tests {
     fn a_partitioned_stateful_set_updates_only_its_share() {
         let spec = json!({"replicas": 3, "updateStrategy": {"rollingUpdate": {"partition": 2}}});
         let with = |updated| {
-            result(
-                ("apps", "StatefulSet"),
-                spec.clone(),
-                json!({"replicas": 3, "readyReplicas": 3, "updatedReplicas": updated}),
-            )
+            result(STATEFUL_SET, spec.clone(), json!({"replicas": 3, "readyReplicas": 3, "updatedReplicas": updated}))
         };
         assert_eq!([with(0), with(1)], ["in progress", "current"]);
     }

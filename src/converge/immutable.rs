@@ -25,7 +25,7 @@ pub fn is_refused_change(error: &ApiError) -> bool {
         let own_words = if message.starts_with("Forbidden") { message } else { result };
         PHRASES.iter().any(|phrase| own_words.contains(phrase))
     };
-    error.is_invalid() && error.causes.iter().any(|cause| !cause.field.is_empty() && says_so(&cause.message))
+    error.is_invalid() && error.causes().iter().any(|cause| !cause.field.is_empty() && says_so(&cause.message))
 }
 
 /// Why the object must not be recreated, and what to do instead.
@@ -63,7 +63,9 @@ pub fn is_only_in_the_way(error: &ApiError, live: &Value) -> bool {
             && held.contains(value.trim_start_matches("[]string").trim_matches(['[', ']', '{', '}']))
     };
     error.is_conflict()
-        || (error.is_invalid() && !error.causes.is_empty() && error.causes.iter().all(|cause| is_own(&cause.message)))
+        || (error.is_invalid()
+            && !error.causes().is_empty()
+            && error.causes().iter().all(|cause| is_own(&cause.message)))
 }
 
 #[cfg(test)]
@@ -76,7 +78,7 @@ mod tests {
     fn only_the_servers_own_verdict_counts_as_immutability() {
         let refusal = |field: &str, message: &str| {
             let status = json!({"details": {"causes": [{"field": field, "message": message}]}});
-            is_refused_change(&ApiError::from_status(422, status.to_string().as_bytes()))
+            is_refused_change(&ApiError::from_status(Some(422), status.to_string().as_bytes()))
         };
         assert!(refusal("spec.selector", "Invalid value: {}: field is immutable"));
         assert!(!refusal("spec.ports", "Required value"));

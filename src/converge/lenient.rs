@@ -9,7 +9,8 @@ const UNDECLARED: &str = ": field not declared in schema";
 
 /// Removes the fields that a refusal names, and returns them.
 pub fn drop_undeclared(body: &mut Value, error: &ApiError) -> Vec<String> {
-    let named = error.message.lines().filter_map(|line| line.trim().strip_suffix(UNDECLARED)?.rsplit("): ").next());
+    let named =
+        error.server_message().lines().filter_map(|line| line.trim().strip_suffix(UNDECLARED)?.rsplit("): ").next());
     named.filter(|path| remove(body, path).is_some()).map(String::from).collect()
 }
 
@@ -45,10 +46,8 @@ mod tests {
         let mut body = json!({"spec": {"a.b": 1, "list": [{"name": "x", "odd": 1}, {"name": "y", "odd": 1}]}});
         let lines = [".spec.a.b", ".spec.list[0].odd", ".spec.list[name=\"y\"].odd", ".spec.absent"]
             .map(|path| format!("  {path}{UNDECLARED}"));
-        let error = ApiError::other(format!(
-            "failed to create typed patch object (n/m; g/v1, Kind=K): errors:\n{}",
-            lines.join("\n")
-        ));
+        let message = format!("failed to create typed patch object (n/m; g/v1, Kind=K): errors:\n{}", lines.join("\n"));
+        let error = ApiError::from_status(Some(500), json!({"message": message}).to_string().as_bytes());
         assert_eq!(drop_undeclared(&mut body, &error).len(), 3);
         assert_eq!(body, json!({"spec": {"list": [{"name": "x"}, {"name": "y"}]}}));
     }

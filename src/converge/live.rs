@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::fields::Managers;
 use super::health::{self, Health};
-use super::restart::Pods;
+use super::pods::Pods;
 use crate::api::kinds::{CRD, JOB, POD, SECRET};
 use crate::api::{GroupKind, names};
 use crate::cluster::{ApiError, parse};
@@ -19,7 +19,7 @@ use crate::hash;
 pub struct Live {
     pub uid: Box<str>,
     pub resource_version: Box<str>,
-    /// The BundleDeployment that the labels name.
+    /// The owner that the labels name.
     pub owner: Box<str>,
     /// A hash of the fields that davit has applied and still owns; 0 if it has none.
     pub fields: u64,

@@ -1,13 +1,24 @@
-//! How a write can end.
+//! Why an object is written, and how that can end.
 
 use std::fmt;
 use std::sync::Arc;
 
 use super::live::Live;
+use super::owners::Installer;
 use super::ownership::Ownership;
-use crate::api::ObjectKey;
+use crate::api::names::OWNER_KIND;
 use crate::cluster::{ApiError, redact};
 use crate::revision::{Api, Item};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    /// A dry run of an upgrade.
+    Check,
+    Upgrade,
+    Repair,
+    /// A dry run of a repair.
+    Compare,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Effect {
@@ -40,8 +51,8 @@ pub enum Failure {
     Api(ApiError),
     Unserved(Api),
     Conflict(Ownership),
-    /// It belongs to this ClusterServiceVersion.
-    Olm(ObjectKey),
+    /// It belongs to another tool, which would delete it later.
+    Foreign(Box<Installer>),
     Terminating(String),
     Immutable(ApiError, &'static str),
     /// The old object has been deleted and is not gone yet.
@@ -75,16 +86,11 @@ impl fmt::Display for Failure {
         match self {
             Self::Api(error) => error.fmt(f),
             Self::Unserved(api) => write!(f, "the cluster does not serve {api}"),
-            Self::Conflict(Ownership::Other(owner)) => write!(f, "it belongs to BundleDeployment {owner}"),
+            Self::Conflict(Ownership::Other(owner)) => write!(f, "it belongs to {OWNER_KIND} {owner}"),
             Self::Conflict(_) => {
                 f.write_str("it exists and davit did not create it; set spec.adoption to Unowned to take it over")
             }
-            Self::Olm(owner) => write!(
-                f,
-                "it belongs to OLM's ClusterServiceVersion {}/{} and is never adopted, since OLM would delete it later; \
-                 remove the Subscription and that ClusterServiceVersion first",
-                owner.namespace, owner.name
-            ),
+            Self::Foreign(installer) => f.write_str(&installer.explanation),
             Self::Terminating(cause) => f.write_str(cause),
             Self::Immutable(error, remedy) => write!(f, "{error}; {remedy}"),
             Self::Recreating => f.write_str("it is being recreated"),

@@ -1,13 +1,13 @@
 //! Whose an existing object is.
 
 use super::live::Live;
+use super::owners::Owners;
 use crate::api::ObjectKey;
-use crate::fleet::Fleet;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ownership {
     Ours,
-    /// davit made it, and no BundleDeployment has it now.
+    /// davit made it, and no owner has it now.
     Free,
     /// Someone else made it.
     Unowned,
@@ -15,20 +15,23 @@ pub enum Ownership {
 }
 
 /// `known_uid` is that of the object that `owner` last applied under this key.
-pub fn judge(owner: &str, key: &ObjectKey, live: &Live, known_uid: Option<u64>, fleet: &Fleet) -> Ownership {
+pub fn judge(owner: &str, key: &ObjectKey, live: &Live, known_uid: Option<u64>, owners: &dyn Owners) -> Ownership {
     if *live.owner == *owner {
         return Ownership::Ours;
     }
-    if let Some(other) = fleet.owner_of(owner, key) {
+    if let Some(other) = owners.owner_of(owner, key) {
         return Ownership::Other(other);
     }
     // Labels can be edited; a UID cannot.
     let applied_by_us = known_uid == Some(live.uid_hash()) && !live.released;
-    match fleet.summary(&live.owner) {
-        Some(_) => Ownership::Other(live.owner.to_string()),
-        None if applied_by_us => Ownership::Ours,
-        None if live.released || live.fields != 0 => Ownership::Free,
-        None => Ownership::Unowned,
+    if owners.exists(&live.owner) {
+        Ownership::Other(live.owner.to_string())
+    } else if applied_by_us {
+        Ownership::Ours
+    } else if live.released || live.fields != 0 {
+        Ownership::Free
+    } else {
+        Ownership::Unowned
     }
 }
 
@@ -45,7 +48,7 @@ pub fn is_removable(owner: &str, live: &Live, known_uid: Option<u64>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fleet::Summary;
+    use crate::fleet::{Fleet, Summary};
 
     #[test]
     fn an_object_is_told_by_its_label_its_uid_and_its_past() {

@@ -7,7 +7,7 @@ use crate::api::ObjectKey;
 use crate::api::kinds::CRD;
 use crate::revision::{Item, LastApplied, Revision, State};
 
-/// An item with its place in the ledger.
+/// An object of the plan.
 #[derive(Clone)]
 pub struct Desired {
     pub item: Item,
@@ -57,7 +57,7 @@ impl Plan {
         self.wanted.iter().chain(&self.obsolete)
     }
 
-    /// The hash that is wanted in each slot.
+    /// The hash that is wanted for each key hash.
     pub fn due(&self) -> HashMap<u64, u64> {
         self.wanted.iter().map(|desired| (desired.key_hash, desired.item.hash)).collect()
     }

@@ -1,14 +1,15 @@
-//! What a pass found.
+//! What one round of applying or removing found, and what it did.
 
 use std::collections::BTreeSet;
 
+use super::data_rule::Keep;
 use crate::api::ObjectKey;
+use crate::backoff::Requeue;
 use crate::cluster::Topic;
-use crate::task::Requeue;
 
 #[derive(Debug, Default)]
 pub struct Progress {
-    /// Every wanted object has been applied; for a teardown, every object is gone.
+    /// Every desired object has been applied; for a teardown, every object is gone.
     pub complete: bool,
     /// What is under way, or waited for.
     pub waiting: Vec<String>,
@@ -16,7 +17,7 @@ pub struct Progress {
     /// The failures are for lack of rights.
     pub forbidden: bool,
     pub unhealthy: Vec<String>,
-    /// Among the unhealthy is one that has given up.
+    /// Among the unhealthy objects is one that has given up.
     pub failed: bool,
     /// A repair is in flight, so health is about to change.
     pub repairing: bool,
@@ -25,9 +26,23 @@ pub struct Progress {
     /// Optional objects that cannot be applied yet.
     pub skipped: Vec<String>,
     pub suspended: Vec<ObjectKey>,
+    pub warnings: Vec<String>,
     /// Changes to these may end a failure.
     pub topics: BTreeSet<Topic>,
     pub requeue: Requeue,
+    pub activities: Vec<Activity>,
+    pub unsaved: Unsaved,
+}
+
+/// What a restart would lose of the last-applied record, in rising order of harm.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unsaved {
+    #[default]
+    Nothing,
+    /// Changes that need no saving while a rollout keeps making more, since it applies what it is unsure of.
+    Applies,
+    /// Something that could not be found out again, such as the end of a Job.
+    Facts,
 }
 
 /// Something that was done, for an Event.
@@ -35,9 +50,10 @@ pub struct Progress {
 pub enum Activity {
     Repaired(ObjectKey),
     Pruned(ObjectKey),
-    Released(ObjectKey, String),
+    Released(ObjectKey, Keep),
     WebhookDeleted(ObjectKey),
     Recreated(ObjectKey),
     Restarted(ObjectKey),
+    CertificateRotated(ObjectKey),
     Warning(ObjectKey, String),
 }

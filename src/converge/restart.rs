@@ -4,17 +4,18 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tokio::time::Instant;
 
 use super::live::Live;
-use super::plan::Desired;
-use super::{Activity, Plan, Progress, Session};
+use super::plan::{Desired, Plan};
+use super::pods::plural;
+use super::progress::{Activity, Progress, Unsaved};
+use super::session::Session;
 use crate::api::kinds::SERVICE_ACCOUNT;
-use crate::api::{DriftMode, GroupKind, ObjectKey, names, reason};
-use crate::backoff;
+use crate::api::{DriftMode, ObjectKey, names, reason};
+use crate::backoff::{self, Backoff};
 use crate::cluster::{ApiError, Apply, Resource, View};
 use crate::json::string;
 use crate::revision::LastApplied;
@@ -23,39 +24,9 @@ use crate::task::{Job, Wake};
 /// Not davit's own, whose next apply would remove the annotation and restart the pods again.
 const MANAGER: &str = "davit-restart";
 
-/// The pods of a workload that wants some.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Pods {
-    account: Box<str>,
-    /// The UID of the account that they were last restarted for.
-    restarted_for: Box<str>,
-}
-
-fn plural(kind: &GroupKind) -> Option<&'static str> {
-    match kind.pair() {
-        ("apps", "Deployment") => Some("deployments"),
-        ("apps", "StatefulSet") => Some("statefulsets"),
-        ("apps", "DaemonSet") => Some("daemonsets"),
-        _ => None,
-    }
-}
-
-impl Pods {
-    pub fn of(kind: &GroupKind, spec: &Value) -> Option<Box<Self>> {
-        plural(kind).filter(|_| spec["replicas"] != 0)?;
-        let template = &spec["template"];
-        Some(Box::new(Self {
-            account: template["spec"]["serviceAccountName"].as_str().unwrap_or("default").into(),
-            restarted_for: string(&template["metadata"]["annotations"][names::ACCOUNT_UID]).into(),
-        }))
-    }
-}
-
 struct Account {
     key_hash: u64,
     uid: u64,
-    /// The store still has an older UID, from which the next process would conclude that a restart is due.
-    unstored: bool,
 }
 
 type Outcomes = Vec<(ObjectKey, Result<(), ApiError>)>;
@@ -66,8 +37,9 @@ pub struct Restarts {
     /// Each workload's UID, and its account.
     due: BTreeMap<ObjectKey, (Box<str>, ObjectKey)>,
     job: Option<Job<Outcomes>>,
-    failures: u32,
-    failed: Option<(Instant, String)>,
+    backoff: Backoff,
+    failure: Option<String>,
+    is_save_postponed: bool,
 }
 
 /// The workloads whose pods run as an account.
@@ -95,34 +67,18 @@ impl Restarts {
                 continue;
             };
             let Some(account) = self.accounts.iter_mut().find(|account| account.key_hash == *key_hash) else {
-                self.accounts.push(Account { key_hash: *key_hash, uid, unstored: false });
+                self.accounts.push(Account { key_hash: *key_hash, uid });
                 continue;
             };
             if account.uid != uid && workloads(plan).all(|key| session.caches.is_complete(&key.kind)) {
-                (account.uid, account.unstored) = (uid, true);
+                account.uid = uid;
                 let users = users(session, plan, &item.key);
                 self.due.extend(users.map(|(key, live)| (key.clone(), (live.uid.clone(), item.key.clone()))));
             }
         }
     }
 
-    /// While nothing runs as an account, an older UID in the store does no harm, and a write is saved.
-    fn should_store(&mut self, session: &Session, plan: &Plan) -> bool {
-        let is_used = |key_hash| {
-            plan.all()
-                .any(|desired| desired.key_hash == key_hash && users(session, plan, &desired.item.key).next().is_some())
-        };
-        let ripe = self
-            .accounts
-            .iter_mut()
-            .filter(|account| account.unstored && self.due.is_empty() && is_used(account.key_hash));
-        let ripe: Vec<_> = ripe.collect();
-        let any = !ripe.is_empty();
-        ripe.into_iter().for_each(|account| account.unstored = false);
-        any
-    }
-
-    /// Starts the restarts that are due, and tells of those that have ended, and whether to store the ledger now.
+    /// Starts the restarts that are due, and reports those that have ended.
     pub fn run(
         &mut self,
         session: &Arc<Session>,
@@ -130,9 +86,11 @@ impl Restarts {
         last_applied: &LastApplied,
         wake: &Wake,
         progress: &mut Progress,
-    ) -> (Vec<Activity>, bool) {
+    ) {
         self.notice(session, plan, last_applied);
-        let activities = Job::finished(&mut self.job).map(|outcomes| self.take_in(outcomes.unwrap_or_default()));
+        if let Some(outcomes) = Job::finished(&mut self.job) {
+            self.record(outcomes.unwrap_or_default(), progress);
+        }
         let mut patches = Vec::new();
         let may_write = !session.policy.suspended && session.policy.drift.mode != DriftMode::Report;
         self.due.retain(|key, (uid, account)| {
@@ -147,32 +105,34 @@ impl Restarts {
             is_due
         });
         if patches.is_empty() {
-            (self.failures, self.failed) = (0, None);
-        } else if self.job.is_none() && self.failed.as_ref().is_none_or(|(next, _)| progress.requeue.due(*next)) {
+            (self.backoff, self.failure) = Default::default();
+        } else if self.job.is_none() && self.backoff.is_due(Instant::now(), &mut progress.requeue) {
             self.job = Some(Job::spawn(wake, restart_all(session.clone(), patches)));
         }
         // A first failure is usually over before anyone could read of it.
-        let lasting = self.failed.iter().filter(|_| self.failures > 1);
-        progress.drifted.extend(lasting.map(|(_, message)| (reason::REPAIR_FAILED, message.clone())));
-        (activities.unwrap_or_default(), self.should_store(session, plan))
+        let lasting = self.failure.iter().filter(|_| self.backoff.failures() > 1);
+        progress.drifted.extend(lasting.map(|message| (reason::REPAIR_FAILED, message.clone())));
+        // While the store has the account's old UID, the next process would still find that a restart is due.
+        if progress.unsaved == Unsaved::Applies && self.job.is_some() {
+            (progress.unsaved, self.is_save_postponed) = (Unsaved::Nothing, true);
+        } else if self.job.is_none() && self.failure.is_none() && std::mem::take(&mut self.is_save_postponed) {
+            progress.unsaved = progress.unsaved.max(Unsaved::Applies);
+        }
     }
 
-    fn take_in(&mut self, outcomes: Outcomes) -> Vec<Activity> {
-        let mut activities = Vec::new();
-        self.failed = None;
+    fn record(&mut self, outcomes: Outcomes, progress: &mut Progress) {
+        self.failure = None;
         for (key, outcome) in outcomes {
             match outcome {
-                Ok(()) => activities.push(Activity::Restarted(key)),
+                Ok(()) => progress.activities.push(Activity::Restarted(key)),
                 Err(error) => {
-                    self.failures = self.failures.saturating_add(self.failed.is_none().into());
-                    let next =
-                        Instant::now() + backoff::delay(self.failures, Duration::from_millis(250), backoff::LONGEST);
-                    self.failed =
-                        Some((next, format!("{key} cannot be restarted for its new ServiceAccount: {error}")));
+                    self.failure = Some(format!("{key} cannot be restarted for its new ServiceAccount: {error}"))
                 }
             }
         }
-        activities
+        if self.failure.is_some() {
+            self.backoff.fail(Instant::now(), Duration::from_millis(250), backoff::LONGEST);
+        }
     }
 }
 
@@ -185,7 +145,7 @@ async fn restart_all(session: Arc<Session>, patches: Vec<(ObjectKey, Value)>) ->
             let wanted = string(&patch["spec"]["template"]["metadata"]["annotations"][names::ACCOUNT_UID]);
             match &live.pods {
                 Some(pods) if *pods.restarted_for != *wanted => {
-                    Err(ApiError::other("admission removed the annotation"))
+                    Err(ApiError::Internal("admission removed the annotation".into()))
                 }
                 _ => Ok(()),
             }

@@ -7,8 +7,10 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use super::live::Live;
+use super::plan::Plan;
+use super::session::{Session, Shared};
 use super::watches::OWNED;
-use super::{Plan, Session, Shared};
 use crate::api::{GroupKind, ObjectKey};
 use crate::cluster::{ApiError, List, View};
 
@@ -37,7 +39,7 @@ async fn scan(shared: &Shared) -> Result<KindsByOwner, ApiError> {
     let mut found = KindsByOwner::new();
     for resource in shared.cluster.discovery.everything().await?.0 {
         let mut list = List::new(&resource, View::Metadata, 250).labelled(OWNED);
-        let read = |json: &[u8]| super::Live::read(&resource.kind, json, shared.watches.managers());
+        let read = |json: &[u8]| Live::read(&resource.kind, json, shared.watches.managers());
         // A kind that cannot be listed must not hide the strays of the others.
         while let Ok(Some(page)) = list.page(&shared.cluster.client, read).await {
             for live in page.into_iter().flatten().filter(|live| live.fields != 0) {
@@ -48,11 +50,26 @@ async fn scan(shared: &Shared) -> Result<KindsByOwner, ApiError> {
     Ok(found)
 }
 
+/// An owner's objects that no live revision lists.
+#[derive(Debug, Default)]
+pub struct Strays {
+    pub objects: Vec<ObjectKey>,
+    /// The kinds that are now known to have none.
+    pub clean_kinds: Vec<GroupKind>,
+}
+
 impl Session {
-    pub fn strays(&self, kind: &GroupKind, plan: &Plan) -> Vec<ObjectKey> {
-        let Some(watch) = self.caches.watch(kind) else { return Vec::new() };
-        let own = watch.matching(|live| *live.owner == *self.owner() && live.fields != 0 && !live.terminating);
-        let listed = |key: &ObjectKey| plan.revisions.iter().any(|revision| revision.entry(key).is_some());
-        own.into_iter().map(|name| name.key(kind)).filter(|key| !listed(key)).collect()
+    pub fn strays(&self, kinds: &BTreeSet<GroupKind>, plan: &Plan) -> Strays {
+        let mut strays = Strays::default();
+        let is_listed = |key: &ObjectKey| plan.revisions.iter().any(|revision| revision.entry(key).is_some());
+        for (kind, watch) in kinds.iter().filter_map(|kind| Some((kind, self.caches.watch(kind)?))) {
+            let own = watch.matching(|live| *live.owner == *self.owner() && live.fields != 0 && !live.terminating);
+            let found: Vec<_> = own.into_iter().map(|name| name.key(kind)).filter(|key| !is_listed(key)).collect();
+            if found.is_empty() && watch.is_listed() {
+                strays.clean_kinds.push(kind.clone());
+            }
+            strays.objects.extend(found);
+        }
+        strays
     }
 }

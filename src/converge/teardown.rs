@@ -2,17 +2,19 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tokio::time::Instant;
-
-use super::attempts::{Failures, InFlight};
+use super::causes::topics_of;
+use super::in_flight::InFlight;
+use super::outcome::Failure;
 use super::plan::Desired;
-use super::remove::{Disposal, Removal, Removed};
-use super::write::Failure;
-use super::{Activity, Progress, Session, topics_of};
+use super::progress::{Activity, Progress};
+use super::remove::{Removal, Removed};
+use super::retries::Failures;
+use super::session::Session;
+use crate::api::DeletionPolicy;
 use crate::api::kinds::CRD;
-use crate::cluster::ApiError;
+use crate::api::names::OWNER_KIND;
 use crate::revision::LastApplied;
 use crate::task::Wake;
 
@@ -61,7 +63,7 @@ pub struct Teardown {
     deleted: HashMap<u64, Box<str>>,
     gone: HashSet<u64>,
     began: Instant,
-    pub activities: Vec<Activity>,
+    activities: Vec<Activity>,
 }
 
 impl Teardown {
@@ -70,7 +72,7 @@ impl Teardown {
         let mut steps = Vec::new();
         for desired in objects {
             steps.push(Step { desired: desired.clone(), instances: false });
-            if how.disposal == Disposal::Purge && desired.item.key.is(CRD) {
+            if how.policy == DeletionPolicy::Purge && desired.item.key.is(CRD) {
                 steps.push(Step { desired: desired.clone(), instances: true });
             }
         }
@@ -89,44 +91,47 @@ impl Teardown {
         }
     }
 
-    pub fn disposal(&self) -> Disposal {
-        self.how.disposal
-    }
-
     pub fn reset_backoff(&mut self) {
-        self.failures.reset_backoff();
+        self.failures.reset_backoff(Instant::now());
     }
 
-    /// Takes in what has finished, and tells whether that was everything.
+    pub fn take_activities(&mut self) -> Vec<Activity> {
+        std::mem::take(&mut self.activities)
+    }
+
+    /// Records the requests that have finished, and tells whether none is left in flight.
     pub fn drain(&mut self, session: &Session, last_applied: &mut LastApplied) -> bool {
         while let Some((key_hash, done)) = self.in_flight.finished() {
-            let Some((step, outcome)) = done else {
-                self.failures.add(key_hash, ApiError::crashed().into());
-                continue;
+            let now = Instant::now();
+            let (step, outcome) = match done {
+                Ok(done) => done,
+                Err(panicked) => {
+                    self.failures.add(key_hash, Failure::Api(panicked.into()), now);
+                    continue;
+                }
             };
             let key = step.desired.item.key.clone();
             match outcome {
                 Ok(Removed::Deleted) => {
-                    // Whatever happens next, repair must not bring it back and a later revision must apply it anew.
-                    let uid = last_applied.get(key_hash).map_or(0, |entry| entry.uid);
-                    last_applied.set(key_hash, crate::revision::AppliedEntry { uid, ..Default::default() });
+                    last_applied.abandon(key_hash);
                     self.deleted
                         .insert(key_hash, session.caches.get(&key).map(|live| live.uid.clone()).unwrap_or_default());
-                    self.failures.add(key_hash, Failure::Terminating("it is being deleted".into()));
+                    self.failures.add(key_hash, Failure::Terminating("it is being deleted".into()), now);
                     self.activities.push(Activity::Pruned(key));
                     continue;
                 }
                 Ok(Removed::Lingering(cause)) => {
-                    self.failures.add(key_hash, Failure::Terminating(cause));
+                    self.failures.add(key_hash, Failure::Terminating(cause), now);
                     continue;
                 }
                 Ok(Removed::Absent) => {}
                 Ok(Removed::Released(reason)) => self.activities.push(Activity::Released(key, reason)),
                 // Orphaning has to work with no rights on the objects. They keep their labels then.
                 Err(Failure::Api(error))
-                    if self.how.disposal == Disposal::Orphan && (!error.is_transient() || error.code >= 500) => {}
+                    if self.how.policy == DeletionPolicy::Orphan
+                        && (!error.is_transient() || error.is_server_error()) => {}
                 Err(failure) => {
-                    self.failures.add(key_hash, failure);
+                    self.failures.add(key_hash, failure, now);
                     continue;
                 }
             }
@@ -186,7 +191,7 @@ impl Teardown {
         let Some(first) = self.steps.first().map(Step::rank) else {
             return (Progress { complete: true, ..progress }, due);
         };
-        if self.how.disposal != Disposal::Orphan
+        if self.how.policy != DeletionPolicy::Orphan
             && self.gone.is_empty()
             && self.awaits_next_owners(session, &mut progress)
         {
@@ -196,25 +201,27 @@ impl Teardown {
         for step in self.steps.iter().take_while(|step| step.rank() == first) {
             let (key_hash, key) = (step.key_hash(), &step.desired.item.key);
             match self.failures.get(key_hash) {
-                Some(backoff) => {
-                    progress.topics.extend(topics_of(key, &backoff.failure));
+                Some(failed) => {
+                    progress.topics.extend(topics_of(key, &failed.failure));
                     let lingering =
                         session.caches.get(key).filter(|live| live.terminating).map(|live| live.lingering());
-                    let line = format!("{key}: {}", lingering.unwrap_or_else(|| backoff.failure.to_string()));
-                    if backoff.is_transient() {
+                    let line = format!("{key}: {}", lingering.unwrap_or_else(|| failed.failure.to_string()));
+                    if failed.is_transient() {
                         progress.waiting.push(line);
                     } else {
-                        forbidden &= matches!(&backoff.failure, Failure::Api(error) if error.is_forbidden());
+                        forbidden &= matches!(&failed.failure, Failure::Api(error) if error.is_forbidden());
                         progress.failures.push(line);
                     }
-                    if matches!(backoff.failure, Failure::Terminating(_)) {
-                        self.follow_closely(session, step, backoff.count, &mut progress, &mut due);
+                    if matches!(failed.failure, Failure::Terminating(_)) {
+                        self.follow_closely(session, step, failed.tries(), &mut progress, &mut due);
                         continue;
                     }
                 }
                 None => progress.waiting.push(format!("removing {key}")),
             }
-            if !self.in_flight.is_busy(key_hash) && self.failures.may_try(key_hash, &mut progress.requeue) {
+            if !self.in_flight.is_busy(key_hash)
+                && self.failures.is_due(key_hash, Instant::now(), &mut progress.requeue)
+            {
                 due.push(step.clone());
             }
         }
@@ -222,7 +229,7 @@ impl Teardown {
         (progress, due)
     }
 
-    /// What the watch shows needs no polling, and its end is acted on at once.
+    /// A terminating object is polled only if no watch will report its end.
     fn follow_closely(&self, session: &Session, step: &Step, tries: u32, progress: &mut Progress, due: &mut Vec<Step>) {
         let key = &step.desired.item.key;
         progress.topics.remove(&crate::cluster::Topic::Object(key.clone()));
@@ -236,20 +243,20 @@ impl Teardown {
                 step.desired.item.revision.facts.crds.iter().filter(|(_, name)| step.instances && *name == key.name);
             progress.topics.extend(kinds.map(|(kind, _)| crate::cluster::Topic::Kind(kind.clone())));
         }
-        if self.failures.may_try(step.key_hash(), &mut progress.requeue) {
+        if self.failures.is_due(step.key_hash(), Instant::now(), &mut progress.requeue) {
             due.push(step.clone());
         }
     }
 
-    /// Two BundleDeployments that are edited together to move an object must not lose it to a race.
+    /// Two owners that are edited together to move an object must not lose it to a race.
     fn awaits_next_owners(&self, session: &Session, progress: &mut Progress) -> bool {
-        let Some(until) = session.shared.fleet.undecided_until(session.owner()) else { return false };
+        let Some(until) = session.shared.owners.undecided_until(session.owner()) else { return false };
         let now = Instant::now();
-        // A longer wait is asked for only by one that is known to have been held for an object.
+        // After a restart, an owner that was held for an object asks for a longer wait, and gets it in full.
         let until = if until > now + HANDOVER_WAIT { until } else { until.min(self.began + HANDOVER_WAIT) };
         if until > now {
             progress.requeue.at(until.min(now + Duration::from_millis(100)));
-            progress.waiting.push("waiting to learn whether another BundleDeployment takes over objects".into());
+            progress.waiting.push(format!("waiting to learn whether another {OWNER_KIND} takes over objects"));
         }
         until > now
     }

@@ -59,7 +59,7 @@ impl EventHandler for Owned {
     }
 
     fn changed(&self, name: &Name, old: Option<&Arc<Live>>, new: Option<&Arc<Live>>) {
-        // A rival may have changed a field that it took over earlier, which shows in nothing but the version.
+        // Another manager may have changed a field that it took over earlier, which shows in nothing but the version.
         if old.zip(new).is_some_and(|(old, new)| new.other_manager.is_none() && old.looks_like(new)) {
             return;
         }
@@ -151,7 +151,7 @@ impl Watches {
         &self.shared.managers
     }
 
-    /// From now on, changes to the owner's objects ring `wake`.
+    /// From now on, changes to the owner's objects notify `wake`.
     pub fn register(&self, owner: &str, wake: &Wake) {
         lock(&self.shared.owners).insert(owner.into(), Owner { wake: wake.clone(), ended: Vec::new() });
     }
@@ -226,6 +226,11 @@ impl Caches {
         for watch in self.0.values() {
             watch.synced().await;
         }
+    }
+
+    /// Whether the state of some kind is unknown for a reason that has nothing to do with its objects.
+    pub fn is_blind(&self) -> bool {
+        self.0.values().any(|watch| watch.state().is_blind())
     }
 
     pub fn errors(&self) -> BTreeSet<String> {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Objects;
+use super::objects::Objects;
 use crate::api::kinds::CRD;
 use crate::json::{items, members, string};
 

@@ -2,6 +2,7 @@
 
 mod crds;
 mod masks;
+mod objects;
 mod rights;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,13 +11,12 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
+use self::objects::Objects;
 use crate::api::ObjectKey;
 use crate::api::kinds::SECRET;
 use crate::json::{self, members};
 use crate::render::{Hidden, to_yaml};
 use masks::Masks;
-
-pub type Objects = BTreeMap<ObjectKey, Value>;
 
 /// The time for diffing one object. After it the diff is still right, but longer than it need be.
 const PATIENCE: Duration = Duration::from_secs(2);

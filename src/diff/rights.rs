@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::Objects;
+use super::objects::Objects;
 use crate::api::ObjectKey;
 use crate::api::kinds::{CLUSTER_ROLE, ROLE};
 use crate::json::{items, members, string};

@@ -4,14 +4,16 @@ mod release;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
-use tokio::time::Instant;
+use serde_json::Value;
 
 pub use release::Release;
 
-use crate::api::ObjectKey;
 use crate::api::kinds::NAMESPACE;
+use crate::api::{BundleDeployment, ObjectKey, condition};
 use crate::catalog::Version;
+use crate::converge::{Installer, Owners};
 use crate::render::Requirement;
 use crate::revision::{LastApplied, Revision};
 use crate::task::lock;
@@ -28,6 +30,20 @@ pub struct Summary {
     pub package: Option<String>,
 }
 
+impl Summary {
+    pub fn of(bd: &BundleDeployment) -> Self {
+        let spec = bd.spec.as_deref().ok();
+        Self {
+            installed: bd.status.installed.is_some() && bd.status.installed == bd.status.current,
+            ready: bd.is(condition::READY),
+            deleting: bd.deleting,
+            package: spec.and_then(|spec| Some(spec.source.catalog.as_ref()?.package.clone())),
+            namespace: spec.map(|spec| spec.install_namespace.clone()).unwrap_or_default(),
+            depends_on: spec.iter().flat_map(|spec| &spec.depends_on).map(|other| other.name.clone()).collect(),
+        }
+    }
+}
+
 #[derive(Default)]
 struct Member {
     summary: Summary,
@@ -41,14 +57,25 @@ struct Members {
     by_name: BTreeMap<String, Member>,
     /// Whose current revision lists an object.
     claims: HashMap<u64, Arc<Revision>>,
-    /// Those whose candidate is not known yet, and how long that is worth waiting for.
+    /// The members that were edited and have no candidate yet, and until when others wait for them.
     undecided: HashMap<String, Instant>,
-    /// Those whose requirements were lost and are being fetched again, and how long that is worth waiting for.
+    /// The members whose requirements were lost and are being fetched again, and until when others wait for them.
     recovering: HashMap<String, Instant>,
 }
 
 #[derive(Default)]
 pub struct Fleet(Mutex<Members>);
+
+/// What a revision's check assumed about the other BundleDeployments.
+#[derive(Clone, Debug, Default)]
+pub struct Claim {
+    /// The requirements that others met.
+    pub relies_on: Vec<Requirement>,
+    /// It may drop what others require.
+    pub may_strand: bool,
+    /// It may list objects that another has taken meanwhile, as the target of a rollback may.
+    pub may_overlap: bool,
+}
 
 pub struct Provider {
     pub name: String,
@@ -57,7 +84,7 @@ pub struct Provider {
 }
 
 impl Member {
-    /// Its candidate, if that waits for some of another release's objects.
+    /// The member's candidate, if that waits for some objects of `release`.
     fn next_owner_of(&self, release: &Release) -> Option<&Release> {
         self.candidate
             .as_deref()
@@ -100,19 +127,19 @@ impl Members {
             return Vec::new();
         };
         let is_lost = |gives: &dyn Fn(&Release) -> bool| {
-            // An heir takes the objects over, as in a rename.
+            // A BundleDeployment that waits to take the objects over, as in a rename, goes on providing them.
             let staying = self.others(name).filter(|(_, member)| !member.summary.deleting);
             let mut substitutes = staying
                 .flat_map(|(_, member)| member.current.as_deref().into_iter().chain(member.next_owner_of(current)));
             gives(current) && !next.is_some_and(gives) && !substitutes.any(gives)
         };
         let mut users = Vec::new();
-        // One that waits to be installed keeps its provider from moving on, but not from going.
+        // A dependent that is not installed yet holds its provider's upgrade, but not its provider's deletion.
         let counted = self.others(name).filter_map(|(user, member)| {
             Some((user, member.current.as_ref().or(next.and(member.candidate.as_ref()))?))
         });
         for (user, release) in counted {
-            let apis = release.apis.iter().filter(|api| is_lost(&|other| other.revision.provides(api)));
+            let apis = release.apis.iter().filter(|api| is_lost(&|other| other.provides(api)));
             users.extend(apis.map(|api| (user.clone(), format!("uses {api}"))));
             for requirement in release.requirements.iter().filter(|needed| is_lost(&|other| other.meets(needed))) {
                 users.extend(match requirement {
@@ -151,7 +178,7 @@ impl Members {
 }
 
 impl Fleet {
-    /// Returns whether that is news.
+    /// Returns whether anything has changed.
     pub fn describe(&self, name: &str, summary: Summary) -> bool {
         let mut members = lock(&self.0);
         let is_new = !members.by_name.contains_key(name);
@@ -171,23 +198,22 @@ impl Fleet {
         lock(&self.0).set_current(name, release);
     }
 
-    /// Makes a revision current, unless another BundleDeployment has just taken one of its objects, stopped
-    /// meeting what it `relies` on, or come to need what it drops.
-    pub fn claim(&self, release: &Arc<Release>, relies: &[Requirement], may_strand: bool) -> bool {
+    /// Makes a revision current, unless the others have changed since its check so that `claim` no longer holds.
+    pub fn claim(&self, release: &Arc<Release>, claim: &Claim) -> bool {
         let (mut members, revision) = (lock(&self.0), &release.revision);
-        let free = exclusive(revision).all(|key| members.owner_of(&revision.owner, key).is_none())
-            && relies.iter().all(|needed| members.meets(needed))
-            && (may_strand || members.users(&revision.owner, Some(&**release)).is_empty());
+        let free = (claim.may_overlap
+            || exclusive(revision).all(|key| members.owner_of(&revision.owner, key).is_none()))
+            && claim.relies_on.iter().all(|needed| members.meets(needed))
+            && (claim.may_strand || members.users(&revision.owner, Some(&**release)).is_empty());
         if free {
             members.set_current(&revision.owner, Some(release.clone()));
         }
         free
     }
 
-    /// Returns whether that is news.
+    /// Returns whether anything has changed.
     pub fn set_candidate(&self, name: &str, release: Option<Arc<Release>>) -> bool {
         let mut members = lock(&self.0);
-        members.undecided.remove(name);
         let Some(member) = members.by_name.get_mut(name) else { return false };
         let is_news = member.candidate.as_ref().map(Arc::as_ptr) != release.as_ref().map(Arc::as_ptr);
         member.candidate = release;
@@ -200,54 +226,34 @@ impl Fleet {
         *known = until.max(*known);
     }
 
-    /// Until when another BundleDeployment may yet turn out to want an object.
-    pub fn undecided_until(&self, asker: &str) -> Option<Instant> {
-        lock(&self.0).undecided.iter().filter(|(name, _)| *name != asker).map(|(_, until)| *until).max()
+    /// Returns whether others were waiting for that.
+    pub fn set_decided(&self, name: &str) -> bool {
+        lock(&self.0).undecided.remove(name).is_some()
     }
 
-    pub fn set_recovering(&self, name: &str, until: Option<Instant>) {
-        let recovering = &mut lock(&self.0).recovering;
-        match until {
-            Some(until) => recovering.insert(name.into(), until),
-            None => recovering.remove(name),
-        };
+    pub fn set_recovering(&self, name: &str, until: Instant) {
+        lock(&self.0).recovering.insert(name.into(), until);
     }
 
-    /// Whether another BundleDeployment may yet turn out to require something.
-    pub fn may_demand_more(&self, asker: &str) -> bool {
-        let (members, now) = (lock(&self.0), Instant::now());
-        members.undecided.iter().chain(&members.recovering).any(|(name, until)| name != asker && *until > now)
+    /// Returns whether others were waiting for that.
+    pub fn set_recovered(&self, name: &str) -> bool {
+        lock(&self.0).recovering.remove(name).is_some()
+    }
+
+    /// Until when another BundleDeployment may yet turn out to require something.
+    pub fn demands_unknown_until(&self, asker: &str) -> Option<Instant> {
+        let members = lock(&self.0);
+        members
+            .undecided
+            .iter()
+            .chain(&members.recovering)
+            .filter(|(name, _)| *name != asker)
+            .map(|(_, until)| *until)
+            .max()
     }
 
     pub fn summary(&self, name: &str) -> Option<Summary> {
         lock(&self.0).by_name.get(name).map(|member| member.summary.clone())
-    }
-
-    /// The other BundleDeployment whose current revision lists the object.
-    pub fn owner_of(&self, asker: &str, key: &ObjectKey) -> Option<String> {
-        lock(&self.0).owner_of(asker, key)
-    }
-
-    /// The other BundleDeployment whose candidate lists the object.
-    pub fn next_owner(&self, asker: &str, key: &ObjectKey) -> Option<String> {
-        let members = lock(&self.0);
-        let wants =
-            |member: &Member| member.candidate.as_ref().is_some_and(|release| release.revision.entry(key).is_some());
-        members
-            .others(asker)
-            .find(|(_, member)| !member.summary.deleting && wants(member))
-            .map(|(name, _)| name.clone())
-    }
-
-    /// Another BundleDeployment that installs into the namespace, or has an object in it.
-    pub fn namespace_user(&self, asker: &str, namespace: &str) -> Option<String> {
-        let inside = |key: &ObjectKey| key.namespace == namespace || (key.is(NAMESPACE) && key.name == namespace);
-        let uses = |member: &Member| {
-            let mut entries =
-                member.current.iter().chain(&member.candidate).flat_map(|release| &release.revision.entries);
-            member.summary.namespace == namespace || entries.any(|entry| inside(&entry.key))
-        };
-        lock(&self.0).others(asker).find(|(_, member)| uses(member)).map(|(name, _)| name.clone())
     }
 
     /// The chain of `dependsOn` that leads back to `name`.
@@ -267,7 +273,7 @@ impl Fleet {
         };
         let Some(((_, next_user), (old, new))) = releases(user).zip(releases(provider)) else { return false };
         let needs_new = next_user.requirements.iter().any(|needed| new.meets(needed) && !old.meets(needed))
-            || next_user.apis.iter().any(|api| new.revision.provides(api) && !old.revision.provides(api));
+            || next_user.apis.iter().any(|api| new.provides(api) && !old.provides(api));
         needs_new && self.users(provider, Some(&new)).iter().any(|(other, _)| other == user)
     }
 
@@ -351,6 +357,44 @@ impl Fleet {
             needed.map(|(name, _)| name.clone()).collect()
         };
         name < user && members.path(name, user, needs).is_some()
+    }
+}
+
+impl Owners for Fleet {
+    fn exists(&self, owner: &str) -> bool {
+        lock(&self.0).by_name.contains_key(owner)
+    }
+
+    fn owner_of(&self, asker: &str, key: &ObjectKey) -> Option<String> {
+        lock(&self.0).owner_of(asker, key)
+    }
+
+    fn next_owner(&self, asker: &str, key: &ObjectKey) -> Option<String> {
+        let members = lock(&self.0);
+        let wants =
+            |member: &Member| member.candidate.as_ref().is_some_and(|release| release.revision.entry(key).is_some());
+        members
+            .others(asker)
+            .find(|(_, member)| !member.summary.deleting && wants(member))
+            .map(|(name, _)| name.clone())
+    }
+
+    fn namespace_user(&self, asker: &str, namespace: &str) -> Option<String> {
+        let inside = |key: &ObjectKey| key.namespace == namespace || (key.is(NAMESPACE) && key.name == namespace);
+        let uses = |member: &Member| {
+            let mut entries =
+                member.current.iter().chain(&member.candidate).flat_map(|release| &release.revision.entries);
+            member.summary.namespace == namespace || entries.any(|entry| inside(&entry.key))
+        };
+        lock(&self.0).others(asker).find(|(_, member)| uses(member)).map(|(name, _)| name.clone())
+    }
+
+    fn undecided_until(&self, asker: &str) -> Option<Instant> {
+        lock(&self.0).undecided.iter().filter(|(name, _)| *name != asker).map(|(_, until)| *until).max()
+    }
+
+    fn installers_of(&self, object: &Value) -> Vec<Installer> {
+        crate::olm::installers_of(object)
     }
 }
 

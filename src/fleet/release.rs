@@ -15,10 +15,16 @@ pub struct Release {
     pub requirements: BTreeSet<Requirement>,
     /// The APIs that must come from elsewhere, Kubernetes' own aside.
     pub apis: BTreeSet<Api>,
+    /// What the CRDs serve that a rollback left newer than the revision has them.
+    kept_apis: Vec<Api>,
 }
 
 impl Release {
     pub fn new(revision: &Arc<Revision>, origin: &Origin) -> Arc<Self> {
+        Self::keeping(revision, origin, Vec::new())
+    }
+
+    pub fn keeping(revision: &Arc<Revision>, origin: &Origin, kept_apis: Vec<Api>) -> Arc<Self> {
         let operator = revision.facts.operator.as_ref();
         let listed = origin.listing.iter().flat_map(|listing| &listing.requirements);
         let requirements: BTreeSet<_> =
@@ -39,7 +45,12 @@ impl Release {
             apis: used.chain(declared).filter(|api| !api.kind.is_built_in() && !revision.provides(api)).collect(),
             revision: revision.clone(),
             requirements,
+            kept_apis,
         })
+    }
+
+    pub fn provides(&self, api: &Api) -> bool {
+        self.revision.provides(api) || self.kept_apis.contains(api)
     }
 
     pub fn version_of(&self, package: &str) -> Option<&Version> {
@@ -56,14 +67,14 @@ impl Release {
                 self.revision.facts.operator.as_ref().is_some_and(|operator| operator.labels.contains(label))
             }
             Requirement::Api { group, version, kind } => {
-                self.revision.provides(&Api { kind: GroupKind::new(group, kind), version: version.clone() })
+                self.provides(&Api { kind: GroupKind::new(group, kind), version: version.clone() })
             }
             Requirement::KubeVersion(_) | Requirement::Constraint(_) => false,
         }
     }
 
     pub fn needs(&self, other: &Self) -> bool {
-        self.apis.iter().any(|api| other.revision.provides(api))
+        self.apis.iter().any(|api| other.provides(api))
             || self.requirements.iter().any(|requirement| other.meets(requirement))
     }
 }

@@ -2,9 +2,21 @@
 
 use serde_json::json;
 
-use super::{Findings, Input};
-use crate::api::{Approval, HoldReason, names};
+use super::findings::Findings;
+use super::input::Input;
+use crate::api::{Approval, Hold, HoldReason, names};
 use crate::catalog::{Range, Version};
+
+/// Stands between the demand for approval and the command that gives it.
+const OR_RUN: &str = ", or run: ";
+
+/// A hold's message with another command for approving, or with none.
+pub fn with_command(hold: &Hold, command: Option<&str>) -> String {
+    match hold.message.rsplit_once(OR_RUN).filter(|_| hold.reason == HoldReason::ApprovalRequired) {
+        Some((demand, _)) => command.map_or_else(|| demand.into(), |command| format!("{demand}{OR_RUN}{command}")),
+        None => hold.message.clone(),
+    }
+}
 
 pub fn check(input: &Input, found: &mut Findings) {
     let (name, id, upgrade) = (input.session.owner(), &input.revision.id, &input.spec.upgrade);
@@ -20,7 +32,7 @@ pub fn check(input: &Input, found: &mut Findings) {
         manual_steps(input).or_else(|| (upgrade.approval == Approval::Manual).then(|| "needs approval".into()));
     if let Some(demand) = demand.filter(|_| !upgrade.approved_revisions.contains(id)) {
         let line =
-            format!("revision {id} {demand}; add it to spec.upgrade.approvedRevisions, or run: {}", command(input));
+            format!("revision {id} {demand}; add it to spec.upgrade.approvedRevisions{OR_RUN}{}", command(input));
         found.hold(HoldReason::ApprovalRequired, line);
     }
 }
@@ -34,7 +46,7 @@ fn manual_steps(input: &Input) -> Option<String> {
         .zip(Version::parse(installed).ok())
         .is_some_and(|(range, version)| !range.contains(&version));
     let place = facts.manual_steps_url.as_ref().map(|url| format!(" ({url})")).unwrap_or_default();
-    (!is_spared && *installed != input.version)
+    (!is_spared && *installed != input.origin.version)
         .then(|| format!("needs approval, since its author asks for manual steps when coming from {installed}{place}"))
 }
 

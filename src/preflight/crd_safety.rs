@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::changes::Diff;
+use super::findings::Findings;
+use super::input::Input;
 use super::schema::Schema;
-use super::{Findings, Input};
 use crate::api::kinds::CRD;
 use crate::api::{HoldReason, ObjectKey, StorageMigration, names};
-use crate::cluster::{ApiError, List, Resource, Topic, View, parse};
-use crate::converge::{Migration, instances_in, instances_of};
-use crate::json::{items, members, string, strings};
+use crate::cluster::{ApiError, Crd, List, Resource, Topic, View, parse};
+use crate::converge::Migration;
+use crate::json::{items, members, string};
 use crate::text;
 
 const UNSAFE: HoldReason = HoldReason::UnsafeCrdChange;
@@ -20,8 +21,8 @@ const PAGE: usize = 100;
 
 struct Change<'a> {
     key: &'a ObjectKey,
-    old: &'a Value,
-    new: &'a Value,
+    old: &'a Crd,
+    new: &'a Crd,
 }
 
 /// One schema that stored resources are about to meet, and the one that they meet now.
@@ -45,42 +46,17 @@ struct Harm {
     failing: Tally,
 }
 
-fn version<'a>(crd: &'a Value, name: &str) -> Option<&'a Value> {
-    items(&crd["spec"]["versions"]).find(|version| version["name"] == name)
-}
-
-fn schema<'a>(crd: &'a Value, name: &str) -> Option<&'a Value> {
-    version(crd, name).map(|version| &version["schema"]["openAPIV3Schema"])
-}
-
-fn serves(crd: &Value, name: &str) -> bool {
-    version(crd, name).is_some_and(|version| version["served"] == true)
-}
-
-fn names(crd: &Value) -> impl Iterator<Item = &str> {
-    items(&crd["spec"]["versions"]).map(|version| string(&version["name"]))
-}
-
-fn storage(crd: &Value) -> &str {
-    items(&crd["spec"]["versions"])
-        .find(|version| version["storage"] == true)
-        .map_or("", |version| string(&version["name"]))
-}
-
-fn converts(crd: &Value) -> bool {
-    crd["spec"]["conversion"]["strategy"] == "Webhook"
-}
-
 /// Returns the CRDs whose stored versions or scope it has accounted for.
 pub async fn check(input: &Input, diff: &Diff, found: &mut Findings) -> Result<BTreeSet<ObjectKey>, ApiError> {
     let mut explained = BTreeSet::new();
     for item in diff.items().filter(|item| item.key.is(CRD)) {
-        let old = match input.session.client.get_value(&Resource::crds(), &item.key).await {
+        let old = match input.session.client.crd(&item.key).await {
             Ok(Some(old)) => old,
             Err(error) if !error.is_forbidden() => return Err(error),
             _ => continue,
         };
-        let new = input.session.shared.store.body(item).await?;
+        // The dry run refuses a malformed CRD.
+        let Some(new) = Crd::read(input.session.shared.store.body(item).await?) else { continue };
         let change = Change { key: &item.key, old: &old, new: &new };
         let before = found.lines.get(&UNSAFE).map(Vec::len);
         let migration = change.check_storage(input, found);
@@ -102,28 +78,28 @@ pub async fn check(input: &Input, diff: &Diff, found: &mut Findings) -> Result<B
 
 impl<'a> Change<'a> {
     fn stored(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        strings(&self.old["status"]["storedVersions"])
+        self.old.stored_versions()
     }
 
     fn check_storage(&self, input: &Input, found: &mut Findings) -> Option<Migration> {
         let (name, old, new) = (&self.key.name, self.old, self.new);
-        let (from, to) = (string(&old["spec"]["scope"]), string(&new["spec"]["scope"]));
+        let (from, to) = (&old.spec().scope, &new.spec().scope);
         if from != to {
             found.hold(UNSAFE, format!("CRD {name} changes its scope from {from} to {to}, which Kubernetes cannot do; save its resources, and delete the CRD by hand"));
             return None;
         }
-        let dropped: Vec<_> = self.stored().filter(|stored| version(new, stored).is_none()).collect();
+        let dropped: Vec<_> = self.stored().filter(|stored| !new.has(stored)).collect();
         if dropped.is_empty() {
             return None;
         }
-        let common = names(new).filter(|name| serves(old, name) && serves(new, name));
-        let remedy = match common.max_by_key(|name| (*name == storage(new), *name == storage(old))) {
+        let common = new.versions().filter(|name| old.serves(name) && new.serves(name));
+        let remedy = match common.max_by_key(|name| (*name == new.storage_version(), *name == old.storage_version())) {
             None => "no version is served by both, so go through a release that has both".into(),
             Some(target) if input.spec.upgrade.storage_migration == StorageMigration::Automatic => {
                 return Some(Migration {
                     crd: self.key.clone(),
                     target: target.into(),
-                    surviving: names(new).map(String::from).collect(),
+                    surviving: new.versions().map(String::from).collect(),
                 });
             }
             Some(target) => format!(
@@ -141,28 +117,28 @@ impl<'a> Change<'a> {
     fn trials(&self, migration: Option<&'a Migration>, only_migration: bool, found: &mut Findings) -> Vec<Trial<'a>> {
         let (old, new) = (self.old, self.new);
         let mut pairs = Vec::new();
-        if let Some(migration) = migration.filter(|_| !converts(old)) {
-            pairs.extend(self.stored().map(|stored| (stored, schema(old, stored), schema(old, &migration.target))));
+        if let Some(migration) = migration.filter(|_| !old.has_conversion_webhook()) {
+            pairs.extend(self.stored().map(|stored| (stored, old.schema(stored), old.schema(&migration.target))));
         }
-        let targets: BTreeSet<_> = self.stored().chain([storage(new)]).filter(|_| !only_migration).collect();
+        let targets: BTreeSet<_> = self.stored().chain([new.storage_version()]).filter(|_| !only_migration).collect();
         for target in targets {
             let is_stored = self.stored().any(|stored| stored == target);
-            if is_stored || (converts(new) && serves(old, target)) {
+            if is_stored || (new.has_conversion_webhook() && old.serves(target)) {
                 pairs.push((
-                    if converts(old) { target } else { storage(old) },
-                    schema(old, target),
-                    schema(new, target),
+                    if old.has_conversion_webhook() { target } else { old.storage_version() },
+                    old.schema(target),
+                    new.schema(target),
                 ));
-            } else if converts(new) {
+            } else if new.has_conversion_webhook() {
                 found
                     .unchecked
                     .insert(format!("{}: resources reach {target} only through the new conversion webhook", self.key));
             } else {
-                pairs.push((storage(old), schema(old, storage(old)), schema(new, target)));
+                pairs.push((old.storage_version(), old.schema(old.storage_version()), new.schema(target)));
             }
         }
         let trial = |(read_as, before, after): (&'a str, Option<&'a Value>, Option<&'a Value>)| {
-            let read_as = if serves(old, read_as) { read_as } else { names(old).find(|name| serves(old, name))? };
+            let read_as = if old.serves(read_as) { read_as } else { old.versions().find(|name| old.serves(name))? };
             (before != after).then_some(Trial { read_as, before: Schema::new(before?), after: Schema::new(after?) })
         };
         pairs.into_iter().filter_map(trial).collect()
@@ -177,7 +153,7 @@ impl<'a> Change<'a> {
     ) -> Result<(), ApiError> {
         let name = &self.key.name;
         for trial in self.trials(migration, only_migration, found) {
-            let harm = match trial.run(input, &instances_in(self.old, trial.read_as)).await {
+            let harm = match trial.run(input, &self.old.instances_in(trial.read_as)).await {
                 Ok(harm) => harm,
                 Err(error) if error.is_conversion_failure() => {
                     found.unchecked.insert(format!(
@@ -195,7 +171,7 @@ impl<'a> Change<'a> {
                 if tally.count > 0 {
                     let examples = tally.examples.join(", ");
                     found.hold(UNSAFE, format!("under the new CRD {name}, {} of its resources would {effect}, such as {examples}; {remedy}", tally.count));
-                    found.topics.extend(instances_of(self.old).map(|resource| Topic::Kind(resource.kind)));
+                    found.topics.extend(self.old.instances().map(|resource| Topic::Kind(resource.kind)));
                 }
             }
             for (path, rule) in trial.after.rules().difference(&trial.before.rules()).filter(|_| harm.resources > 0) {
@@ -227,7 +203,7 @@ impl PlannedAction {
         };
         let is_released = running.keep
             || names::says_keep(|name| object["metadata"]["annotations"][name].as_str())
-            || input.session.shared.fleet.next_owner(input.session.owner(), key).is_some();
+            || input.session.shared.owners.next_owner(input.session.owner(), key).is_some();
         match input.revision.entry(key) {
             Some(next) if next.hash != running.hash => Self::Rewritten,
             None if !is_released => Self::Pruned,

@@ -2,13 +2,14 @@
 
 use serde_json::Value;
 
-use super::{Findings, Input};
+use super::findings::Findings;
+use super::input::Input;
 use crate::api::{GroupKind, HoldReason};
 use crate::catalog::{Range, Version};
 use crate::cluster::{ApiError, Topic};
-use crate::converge::CLUSTER_SERVICE_VERSION;
 use crate::fleet::Provider;
 use crate::json::string;
+use crate::olm::{self, CLUSTER_SERVICE_VERSION};
 use crate::render::Requirement;
 use crate::text;
 
@@ -22,8 +23,7 @@ pub async fn check(input: &Input, found: &mut Findings) -> Result<(), ApiError> 
             Requirement::Package { name, range } => package(input, name, range, found).await?,
             Requirement::Label(label) => {
                 found.topics.insert(Topic::Fleet);
-                (!input.session.shared.fleet.meets(requirement))
-                    .then(|| format!("it requires an operator with the label {label}"))
+                (!input.fleet.meets(requirement)).then(|| format!("it requires an operator with the label {label}"))
             }
             Requirement::Constraint(constraint) => {
                 found.hopeless |= !input.spec.upgrade.waives(HoldReason::RequirementsNotMet, &input.revision.id);
@@ -39,7 +39,7 @@ pub async fn check(input: &Input, found: &mut Findings) -> Result<(), ApiError> 
     if !found.missing.is_empty() {
         found.topics.insert(Topic::Fleet);
         let owner = input.session.owner();
-        if let Some(chain) = input.session.shared.fleet.requirement_cycle(owner, &found.missing) {
+        if let Some(chain) = input.fleet.requirement_cycle(owner, &found.missing) {
             let remedy = "list RequirementsNotMet in the spec.upgrade.waive of one of them";
             found.hold(
                 HoldReason::RequirementsNotMet,
@@ -47,7 +47,7 @@ pub async fn check(input: &Input, found: &mut Findings) -> Result<(), ApiError> 
             );
             found.hopeless = true;
         }
-        for provider in input.session.shared.fleet.locked_providers(input.session.owner()) {
+        for provider in input.fleet.locked_providers(input.session.owner()) {
             let remedy = "so they can only move together: list RequirementsNotMet in spec.upgrade.waive";
             found.hold(
                 HoldReason::RequirementsNotMet,
@@ -74,7 +74,7 @@ async fn api(input: &Input, kind: GroupKind, version: &str, found: &mut Findings
         Ok(Some(_)) => return Ok(None),
         _ if input.revision.provides(&api) => return Ok(None),
         Ok(None) => "the cluster does not serve; install what provides it".into(),
-        Err(error) if error.code == 503 => format!("is unavailable: {error}"),
+        Err(error) if error.is_unavailable() => format!("is unavailable: {error}"),
         Err(error) => return Err(error),
     };
     found.topics.insert(Topic::Group(api.kind.group.clone()));
@@ -90,13 +90,13 @@ async fn package(input: &Input, name: &str, range: &str, found: &mut Findings) -
             )));
         }
     };
-    let providers = input.session.shared.fleet.providers(name);
+    let providers = input.fleet.providers(name);
     let mut installed =
         providers.iter().filter(|provider| provider.is_installed).filter_map(|provider| provider.running.clone());
     if installed.any(|version| accepted.contains(&version)) {
         return Ok(None);
     }
-    let mut by_olm = input.session.installed_by_olm().await?;
+    let mut by_olm = olm::installs(&input.session.shared.cluster).await?;
     by_olm.retain(|install| install.package == name);
     let is_accepted = |version: &str| Version::parse(version).is_ok_and(|version| accepted.contains(&version));
     if by_olm.iter().any(|install| install.phase == "Succeeded" && is_accepted(&install.version)) {

@@ -1,14 +1,15 @@
 //! Protects what other BundleDeployments need.
 
-use super::{Findings, Input, PreflightResult};
+use super::findings::{Findings, PreflightResult};
+use super::input::Input;
 use crate::api::{Changes, HoldReason, Spec};
 use crate::cluster::Topic;
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Release};
 
 const WAIVER: &str = "list RequiredByOthers in spec.upgrade.waive";
 
 pub fn check(input: &Input, found: &mut Findings) {
-    let (name, fleet) = (input.session.owner(), &input.session.shared.fleet);
+    let (name, fleet) = (input.session.owner(), &input.fleet);
     for (user, need) in fleet.users(name, Some(&input.release)) {
         let remedy = if fleet.are_locked(&user, name) {
             format!("the upgrade of {user} waits for this one, so they can only move together: {WAIVER}")
@@ -21,6 +22,20 @@ pub fn check(input: &Input, found: &mut Findings) {
         );
         found.topics.insert(Topic::Fleet);
     }
+}
+
+/// A rollback skips every other check: its target has run before.
+pub fn against_rollback(fleet: &Fleet, name: &str, spec: &Spec, target: &Release) -> PreflightResult {
+    let (mut found, id) = (Findings::default(), &target.revision.id);
+    for (user, need) in fleet.users(name, Some(target)) {
+        let line = format!(
+            "BundleDeployment {user} {need}, which a rollback to revision {id} would take away; change or delete {user}, or {WAIVER}"
+        );
+        found.hold(HoldReason::RequiredByOthers, line);
+    }
+    found.topics.insert(Topic::Fleet);
+    found.waive(spec, id);
+    found.into_result(Changes::default())
 }
 
 /// `revision` is the current one.

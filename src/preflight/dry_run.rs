@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use futures::{StreamExt, stream};
 
 use super::changes::Diff;
-use super::{Findings, Input, schema};
+use super::findings::Findings;
+use super::input::Input;
+use super::schema;
 use crate::api::kinds::{ADMISSION, CRD, NAMESPACE, SERVICE, SERVICE_ACCOUNT};
 use crate::api::{HoldReason, ObjectKey};
 use crate::cluster::{ApiError, Topic};
@@ -63,7 +65,7 @@ pub async fn check(
 
 async fn ask(input: &Input, diff: &Diff, absent: &BTreeSet<String>, item: &Item) -> Answer {
     let (session, key) = (&input.session, &item.key);
-    if let Some(owner) = session.shared.fleet.owner_of(session.owner(), key) {
+    if let Some(owner) = session.shared.owners.owner_of(session.owner(), key) {
         return Answer::Failed(Failure::Conflict(Ownership::Other(owner)));
     }
     let new_crd = match against_new_crd(input, diff, item).await {
@@ -87,7 +89,7 @@ async fn ask(input: &Input, diff: &Diff, absent: &BTreeSet<String>, item: &Item)
         Failure::Api(error) if new_crd && is_of_schema(error) && !error.is_from_policy() => {
             Answer::Unchecked("its CRD changes first".into())
         }
-        Failure::Api(error) if error.code == 503 && input.revision.provides(&item.api()) => {
+        Failure::Api(error) if error.is_unavailable() && input.revision.provides(&item.api()) => {
             Answer::Unchecked("its API is not served yet".into())
         }
         _ => Answer::Failed(failure),
@@ -138,7 +140,7 @@ fn refuse(
 ) -> Result<(), ApiError> {
     let key = &item.key;
     let reason = match &failure {
-        Failure::Conflict(_) | Failure::Olm(_) => HoldReason::OwnershipConflict,
+        Failure::Conflict(_) | Failure::Foreign(_) => HoldReason::OwnershipConflict,
         // Converging waits until its predecessor has gone, and nothing else need wait for that.
         Failure::Terminating(cause) if !key.is(CRD) && !key.is(NAMESPACE) => {
             found.unchecked.insert(format!("{key}: {cause}"));
@@ -158,7 +160,7 @@ fn refuse(
         Failure::Api(error)
             if error.is_transient() && error.unreachable_webhook().is_none() && !error.is_conversion_failure() =>
         {
-            return Err(ApiError { message: format!("{key}: {}", error.message), ..error.clone() });
+            return Err(error.clone().context(key));
         }
         Failure::Api(_) => HoldReason::Rejected,
     };
@@ -176,9 +178,9 @@ fn refuse(
 }
 
 fn is_about_storage(error: &ApiError) -> bool {
-    !error.causes.is_empty()
+    !error.causes().is_empty()
         && error
-            .causes
+            .causes()
             .iter()
             .all(|cause| cause.field.starts_with("status.storedVersions") || cause.field == "spec.scope")
 }
@@ -199,26 +201,26 @@ fn awaited_sibling(input: &Input, diff: &Diff, item: &Item, error: &ApiError) ->
         return (error.unreachable_webhook().is_some() || (changes && is_judged_later))
             .then(|| format!("the backend of {} is running", webhook.key));
     }
-    if !matches!(error.code, 403 | 404 | 422) || error.is_invalid_field() {
+    if !matches!(error.code(), Some(403 | 404 | 422)) || error.is_invalid_field() {
         return None;
     }
     let mentions = |name: &str| {
         error
-            .message
+            .server_message()
             .split(|c: char| c.is_whitespace() || "\"',/()".contains(c))
             .any(|word| word.trim_end_matches([':', '.']) == name)
     };
     let decides = |sibling: &&Item| {
         let key = &sibling.key;
-        let is_missing = ["not found", "was found"].iter().any(|words| error.message.contains(words));
+        let is_missing = ["not found", "was found"].iter().any(|words| error.server_message().contains(words));
         let same_place = key.namespace.is_empty() || key.namespace == item.key.namespace;
         same_place
             && sibling.phase <= item.phase
             && match key.kind.pair() {
-                NAMESPACE => key.name == item.key.namespace && error.message.contains("violates PodSecurity"),
+                NAMESPACE => key.name == item.key.namespace && error.server_message().contains("violates PodSecurity"),
                 ("", "ResourceQuota")
                 | (ADMISSION, "ValidatingAdmissionPolicy" | "ValidatingAdmissionPolicyBinding") => mentions(&key.name),
-                ("", "LimitRange") => error.message.contains(" per "),
+                ("", "LimitRange") => error.server_message().contains(" per "),
                 SERVICE => false,
                 _ => is_missing && mentions(&key.name),
             }
@@ -227,7 +229,7 @@ fn awaited_sibling(input: &Input, diff: &Diff, item: &Item, error: &ApiError) ->
         diff.items().filter(|sibling| sibling.key != item.key).find(decides).map(|sibling| sibling.key.clone());
     let default_account = || {
         error
-            .message
+            .server_message()
             .contains("serviceaccount \"default\" not found")
             .then(|| ObjectKey::new(SERVICE_ACCOUNT, &item.key.namespace, "default"))
     };

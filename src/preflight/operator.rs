@@ -3,12 +3,13 @@
 use serde_json::Value;
 
 use super::changes::Diff;
-use super::{Findings, Input};
+use super::findings::Findings;
+use super::input::Input;
 use crate::api::kinds::CRD;
+use crate::api::names::FIELD_MANAGER;
 use crate::api::{HoldReason, ObjectKey};
 use crate::catalog::Version;
-use crate::cluster::{ApiError, List, Resource, Topic, View};
-use crate::converge::{applied_fields, instances_of};
+use crate::cluster::{ApiError, Crd, List, Topic, View};
 use crate::json::{items, string};
 use crate::revision::Revision;
 use crate::text;
@@ -37,7 +38,7 @@ pub async fn check(input: &Input, diff: &Diff, found: &mut Findings) -> Result<(
     }
     if new.operator.is_some() {
         for item in diff.items().filter(|item| item.key.is(CRD)) {
-            conversion(input, &item.key, &input.session.shared.store.body(item).await?, found).await?;
+            conversion(input, &item.key, input.session.shared.store.body(item).await?, found).await?;
         }
     }
     Ok(())
@@ -80,17 +81,22 @@ fn objection(condition: &Value) -> Option<String> {
 }
 
 /// Without conversion, resources would be served in other versions with nothing but their apiVersion changed.
-async fn conversion(input: &Input, key: &ObjectKey, new: &Value, found: &mut Findings) -> Result<(), ApiError> {
-    if new["spec"]["conversion"]["strategy"] == "Webhook" || items(&new["spec"]["versions"]).count() < 2 {
+async fn conversion(input: &Input, key: &ObjectKey, new: Value, found: &mut Findings) -> Result<(), ApiError> {
+    if Crd::read(new).is_none_or(|new| new.has_conversion_webhook() || new.versions().count() < 2) {
         return Ok(());
     }
-    // Whichever revision or earlier install applied it. One that the operator has set up stays.
-    let is_ours = |live: &Value| applied_fields(live)["f:spec"]["f:conversion"]["f:strategy"].is_object();
-    let live = match input.session.client.get_value(&Resource::crds(), key).await {
-        Err(error) if error.is_forbidden() => None,
-        outcome => outcome?.filter(|live| live["spec"]["conversion"]["strategy"] == "Webhook" && is_ours(live)),
+    // A conversion that the operator has set up itself stays, so only one that davit has applied is at stake.
+    let is_applied_by_us = |live: &Crd| {
+        let entries = live.metadata().managed_fields.iter().flatten();
+        let ours = entries.filter(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER));
+        ours.filter_map(|entry| entry.fields_v1.as_ref())
+            .any(|set| set.0["f:spec"]["f:conversion"]["f:strategy"].is_object())
     };
-    let Some(resource) = live.as_ref().and_then(instances_of) else { return Ok(()) };
+    let live = match input.session.client.crd(key).await {
+        Err(error) if error.is_forbidden() => None,
+        outcome => outcome?.filter(|live| live.has_conversion_webhook() && is_applied_by_us(live)),
+    };
+    let Some(resource) = live.and_then(|live| live.instances()) else { return Ok(()) };
     if !List::new(&resource, View::Metadata, 1)
         .page(&input.session.client, |_| ())
         .await

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::changes::Diff;
-use super::{Findings, Input};
+use super::findings::Findings;
+use super::input::Input;
 use crate::api::kinds::NAMESPACE;
 use crate::api::{HoldReason, ObjectKey};
 use crate::cluster::{ApiError, Resource, Topic, View};
@@ -19,7 +20,7 @@ pub async fn check(input: &Input, diff: &Diff, found: &mut Findings) -> Result<(
 }
 
 fn dependencies(input: &Input, found: &mut Findings) {
-    let (name, fleet) = (input.session.owner(), &input.session.shared.fleet);
+    let (name, fleet) = (input.session.owner(), &input.fleet);
     if let Some(chain) = fleet.cycle(name) {
         found.hold(
             UNMET,
@@ -83,7 +84,7 @@ async fn apis(input: &Input, found: &mut Findings) -> Result<(), ApiError> {
         }
         let line = match discovery.resolve(&api.kind, &api.version).await {
             Ok(Some(resource)) if !resource.namespaced && !key.namespace.is_empty() => {
-                return Err(ApiError::other(format!("{api} has only just appeared")));
+                return Err(ApiError::NotYet(format!("{api} has only just appeared")));
             }
             Ok(Some(resource)) if resource.watchable => continue,
             Ok(Some(_)) => format!("{api} cannot be watched, so davit cannot keep {key}; take it out of the bundle"),
@@ -94,7 +95,7 @@ async fn apis(input: &Input, found: &mut Findings) -> Result<(), ApiError> {
                 ),
                 None => format!("the cluster does not serve {api}, which {key} needs; install what provides it"),
             },
-            Err(error) if error.code == 503 && !api.kind.is_built_in() => format!("{api} is unavailable: {error}"),
+            Err(error) if error.is_unavailable() && !api.kind.is_built_in() => format!("{api} is unavailable: {error}"),
             Err(error) => return Err(error),
         };
         found.hold(UNMET, line);

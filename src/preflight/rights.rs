@@ -6,11 +6,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use super::changes::Diff;
-use super::{Findings, Input, PreflightResult, rules};
+use super::findings::{Findings, PreflightResult};
+use super::input::Input;
+use super::rules;
 use crate::api::kinds::*;
-use crate::api::{Changes, HoldReason, ObjectKey, Spec, StorageMigration};
+use crate::api::{Changes, DeletionPolicy, HoldReason, ObjectKey, Spec, StorageMigration};
 use crate::cluster::{ApiError, Resource, Topic, View};
-use crate::converge::{Disposal, Effect, Failure, Plan, Purpose, Session};
+use crate::converge::{Effect, Failure, Plan, Purpose, Session};
 use crate::json::{items, string};
 use crate::revision::{Item, LastApplied};
 use crate::text;
@@ -61,7 +63,7 @@ pub fn to_remove_instances(purges: bool) -> Verbs {
 
 /// Returns whether there is an account that the other checks can act as.
 pub async fn check(input: &Input, diff: &Diff, found: &mut Findings) -> Result<bool, ApiError> {
-    if !has_account(&input.session, &input.spec, input.require_service_account, found).await? {
+    if !has_account(&input.session, &input.spec, found).await? {
         return Ok(false);
     }
     if input.spec.service_account_name.is_none() {
@@ -95,7 +97,7 @@ pub async fn check(input: &Input, diff: &Diff, found: &mut Findings) -> Result<b
         }
     }
     for item in &diff.dropped {
-        audit.need_to_remove(item, Disposal::Delete).await?;
+        audit.need_to_remove(item, DeletionPolicy::Delete).await?;
     }
     audit.report(&input.spec, found).await?;
     Ok(true)
@@ -105,14 +107,13 @@ pub async fn for_uninstall(
     session: &Session,
     spec: &Spec,
     plan: &Plan,
-    disposal: Disposal,
-    required: bool,
+    policy: DeletionPolicy,
 ) -> Result<PreflightResult, ApiError> {
     let mut found = Findings::default();
-    if has_account(session, spec, required, &mut found).await? && spec.service_account_name.is_some() {
+    if has_account(session, spec, &mut found).await? && spec.service_account_name.is_some() {
         let mut audit = Audit::new(session);
         for desired in plan.all().filter(|desired| session.caches.get(&desired.item.key).is_some()) {
-            audit.need_to_remove(&desired.item, disposal).await?;
+            audit.need_to_remove(&desired.item, policy).await?;
         }
         audit.report(spec, &mut found).await?;
     }
@@ -122,7 +123,8 @@ pub async fn for_uninstall(
     Ok(found.into_result(Changes::default()))
 }
 
-async fn has_account(session: &Session, spec: &Spec, required: bool, found: &mut Findings) -> Result<bool, ApiError> {
+async fn has_account(session: &Session, spec: &Spec, found: &mut Findings) -> Result<bool, ApiError> {
+    let required = session.policy.needs_user;
     let Some(name) = &spec.service_account_name else {
         if required {
             found.hold(FORBIDDEN, "this controller acts only as a service account; set spec.serviceAccountName".into());
@@ -210,7 +212,9 @@ impl<'a> Audit<'a> {
         }
         let is_recreated = match Box::pin(self.session.write(item, known_uid, Purpose::Check)).await {
             Ok(written) => written.effect == Effect::Recreated,
-            Err(Failure::Api(error)) => error.is_forbidden() && error.message.contains("cannot create resource"),
+            Err(Failure::Api(error)) => {
+                error.is_forbidden() && error.server_message().contains("cannot create resource")
+            }
             Err(_) => false,
         };
         if is_recreated {
@@ -226,11 +230,11 @@ impl<'a> Audit<'a> {
         }
     }
 
-    async fn need_to_remove(&mut self, item: &Item, disposal: Disposal) -> Result<(), ApiError> {
-        let (key, purges) = (&item.key, disposal == Disposal::Purge);
+    async fn need_to_remove(&mut self, item: &Item, policy: DeletionPolicy) -> Result<(), ApiError> {
+        let (key, purges) = (&item.key, policy == DeletionPolicy::Purge);
         let Some(live) = self.session.caches.get(key) else { return Ok(()) };
         let is_released =
-            item.keep || live.keep || self.session.shared.fleet.next_owner(self.session.owner(), key).is_some();
+            item.keep || live.keep || self.session.shared.owners.next_owner(self.session.owner(), key).is_some();
         if key.is(CRD) && !is_released {
             self.need_for_instances(key, to_remove_instances(purges));
         }

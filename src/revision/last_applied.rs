@@ -62,12 +62,18 @@ impl LastApplied {
         self.0.remove(&key_hash);
     }
 
+    /// Repair leaves the object alone from now on, and a later revision applies it anew. Its UID still proves ownership.
+    pub fn abandon(&mut self, key_hash: u64) {
+        let uid = self.get(key_hash).map_or(0, |entry| entry.uid);
+        self.set(key_hash, AppliedEntry { uid, ..AppliedEntry::default() });
+    }
+
     /// Lets failed Jobs that are gone run again.
     pub fn forget_failures(&mut self) {
         self.0.retain(|_, entry| !entry.failed);
     }
 
-    /// `due` gives the hash that is wanted in each slot.
+    /// `due` gives the hash that is wanted for each key hash.
     pub(super) fn encode(&self, due: &HashMap<u64, u64>) -> Vec<u8> {
         let mut rows: Vec<_> = self.0.iter().collect();
         rows.sort_by_key(|(key_hash, entry)| (!entry.finished, **key_hash));
@@ -114,7 +120,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_mark_that_is_about_to_be_outdated_reads_back_as_doubtful() {
+    fn an_entry_that_is_about_to_be_outdated_reads_back_as_doubtful() {
         let entry = AppliedEntry {
             hash: 1,
             fields: 2,

@@ -3,13 +3,12 @@
 //! A restart needs only the index, and a repair only one block.
 
 use std::ops::Range;
-use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Entry, Facts, Revision};
-use crate::{cluster, hash, text};
+use super::entry::{Entry, Facts, Place};
+use crate::{cluster, hash};
 
 const FORMAT: u32 = 1;
 const BLOCK_BYTES: usize = 24 << 10;
@@ -31,10 +30,6 @@ pub struct Layout {
     /// Where each block ends, counted from the end of the index.
     pub blocks: Vec<usize>,
 }
-
-/// The block that holds an object, and the object's start and length in it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Place(u32, u32, u32);
 
 #[derive(Serialize, Deserialize)]
 struct Index {
@@ -85,14 +80,7 @@ impl Writer {
     }
 }
 
-pub fn assemble(
-    owner: &str,
-    id: String,
-    facts: Facts,
-    mut entries: Vec<Entry>,
-    blocks: Vec<usize>,
-    content: &[u8],
-) -> Result<Revision, String> {
+pub fn assemble(facts: Facts, mut entries: Vec<Entry>, blocks: Vec<usize>, content: &[u8]) -> Result<Packed, String> {
     entries.sort_by(|a, b| a.key.cmp(&b.key));
     if let Some([twice, _]) = entries.windows(2).find(|pair| pair[0].key == pair[1].key) {
         return Err(format!("{} is defined twice, since its kind has no namespaces; remove one", twice.key));
@@ -105,24 +93,26 @@ pub fn assemble(
         index_size: packed.len(),
         index_hash: checksum(&packed),
     };
-    Ok(revision(owner, id, header, index, Some([&packed, content].concat().into())))
+    Ok(Packed::new(header, index, Some([&packed, content].concat().into())))
 }
 
-fn revision(owner: &str, id: String, header: Header, mut index: Index, payload: Option<bytes::Bytes>) -> Revision {
-    index.entries.shrink_to_fit();
-    let layout = Layout { header, blocks: index.blocks };
-    Revision {
-        owner: owner.into(),
-        id,
-        facts: index.facts,
-        entries: index.entries,
-        layout,
-        unstored: Mutex::new(payload),
+/// An index as it was written or read, and the whole payload if that is new.
+pub struct Packed {
+    pub layout: Layout,
+    pub facts: Facts,
+    pub entries: Vec<Entry>,
+    pub payload: Option<bytes::Bytes>,
+}
+
+impl Packed {
+    fn new(header: Header, Index { facts, mut entries, blocks }: Index, payload: Option<bytes::Bytes>) -> Self {
+        entries.shrink_to_fit();
+        Self { layout: Layout { header, blocks }, facts, entries, payload }
     }
 }
 
 fn checksum(bytes: &[u8]) -> String {
-    text::hex(&hash::of_parts([bytes]))
+    hex::encode(hash::of_parts([bytes]))
 }
 
 fn unpack(packed: &[u8]) -> Option<Vec<u8>> {
@@ -137,11 +127,11 @@ pub fn is_from_the_future(json: &[u8]) -> bool {
 }
 
 /// `None` if the bytes are damaged.
-pub fn open(owner: &str, id: &str, header: Header, index: &[u8]) -> Option<Revision> {
+pub fn open(header: Header, index: &[u8]) -> Option<Packed> {
     if checksum(index) != header.index_hash {
         return None;
     }
-    Some(revision(owner, id.into(), header, serde_json::from_slice(&unpack(index)?).ok()?, None))
+    Some(Packed::new(header, serde_json::from_slice(&unpack(index)?).ok()?, None))
 }
 
 impl Layout {
@@ -177,8 +167,7 @@ mod tests {
     fn every_object_reads_back_from_its_own_block() {
         let written = testing::revision("r", (0..80).map(config));
         let payload = lock(&written.unstored).clone().unwrap();
-        let read =
-            open("shop", "r", written.layout.header.clone(), &payload[..written.layout.header.index_size]).unwrap();
+        let read = open(written.layout.header.clone(), &payload[..written.layout.header.index_size]).unwrap();
         assert_eq!(read.entries, written.entries);
         assert!(read.layout.blocks.len() > 10);
         for entry in &read.entries {
@@ -194,7 +183,7 @@ mod tests {
         for position in 0..payload.len() {
             let mut damaged = payload.to_vec();
             damaged[position] ^= 0x10;
-            let read = open("shop", "r", written.layout.header.clone(), &damaged[..written.layout.header.index_size]);
+            let read = open(written.layout.header.clone(), &damaged[..written.layout.header.index_size]);
             let body = read.and_then(|read| object(&read.entries[0], &damaged[read.layout.header.index_size..]));
             assert!(body.is_none_or(|body| body == config(1)));
         }

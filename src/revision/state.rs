@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::LastApplied;
-use crate::api::{GroupKind, Source, is_default};
+use crate::api::{GroupKind, RevisionStatus, Source, is_default};
 
 const HISTORY: usize = 5;
 const MOST_WARNINGS: usize = 10;
@@ -63,6 +63,9 @@ pub struct Record {
     pub proven: bool,
     /// None of its objects awaits pruning.
     pub pruned: bool,
+    /// The objects that only older revisions list are being removed, and must not be repaired.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pruning: bool,
     /// It was started by a rollback.
     pub rollback: bool,
     /// It was started over something that ran already.
@@ -82,6 +85,13 @@ pub enum Occasion {
     Install,
     Upgrade,
     Rollback,
+}
+
+impl Origin {
+    pub fn status(&self, id: &str) -> RevisionStatus {
+        let source = Some(self.source.clone()).filter(|source| *source != Source::default());
+        RevisionStatus { revision: id.into(), version: self.version.clone(), source }
+    }
 }
 
 impl Record {
@@ -129,6 +139,11 @@ impl State {
     /// The revision that a rollback would return to.
     pub fn last_healthy(&self) -> Option<&Record> {
         self.records.iter().rev().skip(1).find(|record| record.proven)
+    }
+
+    /// Another value of the refresh annotation allows the revision that was rolled back another try.
+    pub fn forget_rollback_unless(&mut self, refresh: &str) {
+        self.rolled_back.take_if(|rolled_back| rolled_back.refresh != refresh);
     }
 
     /// Makes a revision the current one.

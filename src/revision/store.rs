@@ -4,21 +4,22 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde_json::{Value, json};
 
 use super::cache::Cache;
 use super::{Item, LastApplied, Revision, State, payload};
-use crate::api::ObjectKey;
 use crate::api::kinds::SECRET;
 use crate::api::names::{DEPLOYMENT_LABEL, REVISION_LABEL, STORE_LABEL, STORE_NAME_PREFIXES, STORE_TYPE_PREFIX};
+use crate::api::{BundleDeployment, ObjectKey};
 use crate::cluster::{
     self, ApiError, Apply, Client, Cluster, EventHandler, Lane, List, Name, Query, Reflector, Resource, Signals, Topic,
     View,
 };
-use crate::json::{items, string};
+
 use crate::task::lock;
 
 /// First parts are small, since a restart lists them all.
@@ -26,7 +27,7 @@ const HEAD_BYTES: usize = 32 << 10;
 const CHUNK_BYTES: usize = 768 << 10;
 const STATE_FORMAT: u32 = 1;
 
-type Data = BTreeMap<String, Vec<u8>>;
+pub type SecretData = BTreeMap<String, Vec<u8>>;
 
 /// The BundleDeployment that a state belongs to.
 #[derive(Clone, Copy)]
@@ -42,7 +43,7 @@ pub struct Store {
     secrets: Reflector<Secrets>,
     cache: Mutex<Cache>,
     /// Read by [`Store::preload`], and handed out once.
-    preloaded: Mutex<HashMap<String, Data>>,
+    preloaded: Mutex<HashMap<String, SecretData>>,
 }
 
 struct Secrets(Arc<Signals>);
@@ -52,17 +53,18 @@ struct Listed {
     /// The UID in the owner reference.
     owner: Box<str>,
     /// The content of a user's Secret, once it has been asked for. A change makes a new `Listed`.
-    data: OnceLock<Box<Data>>,
+    data: OnceLock<Box<SecretData>>,
 }
 
 impl EventHandler for Secrets {
     type Value = Listed;
 
     fn read(&self, json: &[u8]) -> Result<Listed, ApiError> {
-        let metadata = &cluster::parse::<Value>(json)?["metadata"];
-        let owner = items(&metadata["ownerReferences"]).next().map(|owner| string(&owner["uid"]));
+        let metadata = cluster::metadata_of(json)?;
+        let deployment = metadata.labels.and_then(|mut labels| labels.remove(DEPLOYMENT_LABEL));
+        let owner = metadata.owner_references.into_iter().flatten().next().map(|owner| owner.uid);
         Ok(Listed {
-            deployment: string(&metadata["labels"][DEPLOYMENT_LABEL]).into(),
+            deployment: deployment.unwrap_or_default().into(),
             owner: owner.unwrap_or_default().into(),
             data: OnceLock::new(),
         })
@@ -95,22 +97,32 @@ fn parts(wanted: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
         .take_while(move |(_, extent)| extent.start < wanted.end)
 }
 
-fn data_of(secret: Secret) -> Data {
+fn secret(name: &str, owner: &str, kind: &str, data: BTreeMap<String, ByteString>) -> Secret {
+    let labels = [(STORE_LABEL, kind), (DEPLOYMENT_LABEL, owner)].map(|(key, value)| (key.into(), value.into()));
+    Secret {
+        metadata: ObjectMeta { name: Some(name.into()), labels: Some(labels.into()), ..ObjectMeta::default() },
+        type_: Some(format!("{STORE_TYPE_PREFIX}{kind}")),
+        data: Some(data),
+        ..Secret::default()
+    }
+}
+
+fn data_of(secret: Secret) -> SecretData {
     secret.data.into_iter().flatten().map(|(name, value)| (name, value.0)).collect()
 }
 
-fn read_state(data: &Data) -> Result<Option<State>, ApiError> {
+fn read_state(data: &SecretData) -> Result<Option<State>, ApiError> {
     let Some(json) = data.get("state") else { return Ok(None) };
-    refuse_the_future(json)?;
+    check_format(json)?;
     let last_applied = LastApplied::decode(data.get("ledger").map_or(&[], Vec::as_slice));
     let Ok(mut state) = serde_json::from_slice::<State>(json) else { return Ok(None) };
     state.records.shrink_to_fit();
     Ok(Some(State { last_applied, ..state }))
 }
 
-fn refuse_the_future(json: &[u8]) -> Result<(), ApiError> {
+fn check_format(json: &[u8]) -> Result<(), ApiError> {
     if payload::is_from_the_future(json) {
-        return Err(ApiError::other("a newer davit wrote the stored revisions; run that version"));
+        return Err(ApiError::Store("a newer davit wrote the stored revisions; run that version".into()));
     }
     Ok(())
 }
@@ -141,7 +153,7 @@ impl Store {
     pub async fn preload(&self) -> Result<(), ApiError> {
         self.secrets.synced().await;
         if let Some(error) = self.secrets.state().error {
-            return Err(ApiError::other(error));
+            return Err(ApiError::Transport(error));
         }
         let (resource, mut live) = (Resource::secrets(), BTreeSet::new());
         for kind in ["state", "revision"] {
@@ -172,7 +184,7 @@ impl Store {
     }
 
     /// The content of a user's Secret in the system namespace.
-    pub async fn user_secret(&self, name: &str) -> Result<Option<Data>, ApiError> {
+    pub async fn user_secret(&self, name: &str) -> Result<Option<SecretData>, ApiError> {
         let listed = self.listed(name);
         if let Some(data) = listed.as_ref().and_then(|listed| listed.data.get()) {
             return Ok(Some((**data).clone()));
@@ -183,7 +195,7 @@ impl Store {
             .and_then(|secret| secret.type_.as_ref())
             .is_some_and(|kind| kind.starts_with(STORE_TYPE_PREFIX))
         {
-            return Err(ApiError::other("it is part of davit's own store"));
+            return Err(ApiError::Store("it is part of davit's own store".into()));
         }
         let data = secret.map(data_of);
         if let Some((listed, data)) = listed.zip(data.clone()) {
@@ -222,23 +234,26 @@ impl Store {
         let name = part_name(owner, id, 0);
         let Some(mut head) = self.read(&name).await? else { return Ok(None) };
         let header = head.remove("header").unwrap_or_default();
-        refuse_the_future(&header)?;
+        check_format(&header)?;
         let Ok(header) = serde_json::from_slice::<payload::Header>(&header) else { return Ok(None) };
         lock(&self.cache).put(name, head.remove("payload").unwrap_or_default().into());
         let index = self.bytes(owner, id, 0..header.index_size).await?;
-        Ok(index.and_then(|index| payload::open(owner, id, header, &index)).map(Arc::new))
+        Ok(index
+            .and_then(|index| payload::open(header, &index))
+            .map(|packed| Arc::new(Revision::of(owner, id.into(), packed))))
     }
 
     pub async fn body(&self, item: &Item) -> Result<Value, ApiError> {
-        let Revision { owner, id, layout, unstored, .. } = &*item.revision;
-        let unstored = lock(unstored).clone();
-        let block = match (layout.range(item), unstored) {
-            (Some(range), Some(payload)) => payload.get(range).map(Vec::from),
-            (Some(range), None) => self.bytes(owner, id, range).await?,
-            (None, _) => None,
+        if let Some(body) = item.unstored_body() {
+            return Ok(body);
+        }
+        let Revision { owner, id, layout, .. } = &*item.revision;
+        let block = match layout.range(item) {
+            Some(range) => self.bytes(owner, id, range).await?,
+            None => None,
         };
         block.and_then(|block| payload::object(item, &block)).ok_or_else(|| {
-            ApiError::other(format!("stored revision {id} is damaged; delete the Secrets labelled {REVISION_LABEL}={id} to have it pulled again"))
+            ApiError::Store(format!("stored revision {id} is damaged; delete the Secrets labelled {REVISION_LABEL}={id} to have it pulled again"))
         })
     }
 
@@ -255,13 +270,13 @@ impl Store {
                 None => lock(&self.cache).get(&name),
             };
             let Some(bytes) = bytes else { return Ok(false) };
-            let mut secret = self.secret(&name, owner, if part == 0 { "revision" } else { "chunk" });
-            secret["metadata"]["labels"][REVISION_LABEL] = id.as_str().into();
-            secret["immutable"] = true.into();
-            secret["data"] = json!({"payload": BASE64_STANDARD.encode(&bytes)});
+            let mut data = BTreeMap::from([("payload".into(), ByteString(bytes.to_vec()))]);
             if part == 0 {
-                secret["data"]["header"] = BASE64_STANDARD.encode(json!(layout.header).to_string()).into();
+                data.insert("header".into(), ByteString(json!(layout.header).to_string().into()));
             }
+            let mut secret = secret(&name, owner, if part == 0 { "revision" } else { "chunk" }, data);
+            secret.metadata.labels.get_or_insert_default().insert(REVISION_LABEL.into(), id.clone());
+            secret.immutable = Some(true);
             match self.create(&secret).await {
                 // Left by an attempt that was cut short.
                 Err(error) if error.is_conflict() => {
@@ -285,11 +300,11 @@ impl Store {
     pub async fn save_state(&self, owner: Owner<'_>, state: &State, due: &HashMap<u64, u64>) -> Result<(), ApiError> {
         let (name, mut json) = (state_name(owner.name), json!(state));
         json["format"] = STATE_FORMAT.into();
-        let data = json!({"state": BASE64_STANDARD.encode(json.to_string()), "ledger": BASE64_STANDARD.encode(state.last_applied.encode(due))});
+        let data = [("state", json.to_string().into()), ("ledger", state.last_applied.encode(due))];
+        let data = BTreeMap::from(data.map(|(key, bytes)| (key.to_owned(), ByteString(bytes))));
         if !self.has_state(owner.name) {
-            let mut secret = self.secret(&name, owner.name, "state");
-            secret["metadata"]["ownerReferences"] = owner.reference();
-            secret["data"] = data.clone();
+            let mut secret = secret(&name, owner.name, "state", data.clone());
+            secret.metadata.owner_references = Some(owner.reference());
             match self.create(&secret).await {
                 Err(error) if error.is_conflict() => {}
                 outcome => return outcome,
@@ -340,13 +355,8 @@ impl Store {
         self.secrets.get(&Name::new(&self.namespace, name))
     }
 
-    fn secret(&self, name: &str, owner: &str, kind: &str) -> Value {
-        let metadata = json!({"name": name, "labels": {STORE_LABEL: kind, DEPLOYMENT_LABEL: owner}});
-        json!({"apiVersion": "v1", "kind": "Secret", "type": format!("{STORE_TYPE_PREFIX}{kind}"), "metadata": metadata})
-    }
-
-    async fn create(&self, secret: &Value) -> Result<(), ApiError> {
-        let reply = self.writer.create(&Resource::secrets(), &self.namespace, secret, false).await?;
+    async fn create(&self, secret: &Secret) -> Result<(), ApiError> {
+        let reply = self.writer.create(&Resource::secrets(), &self.namespace, &json!(secret), false).await?;
         self.secrets.insert_reply(&reply.body).map(drop)
     }
 
@@ -356,7 +366,7 @@ impl Store {
         self.secrets.insert_reply(&reply.body).map(drop)
     }
 
-    async fn read(&self, name: &str) -> Result<Option<Data>, ApiError> {
+    async fn read(&self, name: &str) -> Result<Option<SecretData>, ApiError> {
         if let Some(data) = lock(&self.preloaded).remove(name) {
             return Ok(Some(data));
         }
@@ -383,9 +393,19 @@ impl Store {
     }
 }
 
-impl Owner<'_> {
-    fn reference(&self) -> Value {
-        json!([{"apiVersion": "core.rukpak.io/v1alpha2", "kind": "BundleDeployment", "name": self.name, "uid": self.uid}])
+impl<'a> Owner<'a> {
+    pub fn of(bd: &'a BundleDeployment) -> Self {
+        Self { name: &bd.name, uid: &bd.uid }
+    }
+
+    fn reference(&self) -> Vec<OwnerReference> {
+        vec![OwnerReference {
+            api_version: "core.rukpak.io/v1alpha2".into(),
+            kind: "BundleDeployment".into(),
+            name: self.name.into(),
+            uid: self.uid.into(),
+            ..OwnerReference::default()
+        }]
     }
 }
 

@@ -28,7 +28,8 @@ fn install_upgrade_and_repair_stay_within_their_budgets() {
     let upgrade = caused(&lab, || bd.unwrap().upgrade(&small_app("app", 2)));
     assert!(upgrade.len() <= 11, "{upgrade:#?}");
     let repair = caused(&lab, || lab.assert_repaired(&account("app")));
-    assert!(repair.len() <= 2, "{repair:#?}");
+    // The object, its new UID in the state, and the Event.
+    assert!(repair.len() <= 3, "{repair:#?}");
 
     let restart = caused(&lab, || lab.start_controller(&[]));
     let is_per_object = |request: &&String| !request.starts_with("list") && request.contains("/namespaces/");

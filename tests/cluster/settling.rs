@@ -120,7 +120,7 @@ fn of_duplicate_list_keys_the_last_wins_with_a_warning() {
     let container = lab.field(&app, "/spec/template/spec/containers/0");
     assert_eq!(container["env"], json!([{"name": "LEVEL", "value": "last"}]));
     assert_eq!(container["ports"], json!([{"name": "last", "containerPort": 80, "protocol": "TCP"}]));
-    assert_mentions(&bd.status()["warnings"].to_string(), &["LEVEL", "ports"]);
+    assert_mentions(&bd.status()["warnings"].to_string(), &["LEVEL", "port 80"]);
 }
 
 #[test]

@@ -56,7 +56,7 @@ fn an_account_that_was_deleted_or_replaced_while_davit_was_down_counts_too() {
 }
 
 #[test]
-fn without_replicas_the_repair_is_one_request_and_later_pods_are_left_alone() {
+fn without_replicas_the_repair_restarts_nothing_and_later_pods_are_left_alone() {
     let lab = Lab::private();
     let (app, idle) = (account("app"), running_as("Deployment", "idle", "app").with(json!({"spec": {"replicas": 0}})));
     lab.install_with([&app, &idle], json!({"drift": {"ignore": [{"paths": ["/spec/replicas"]}]}}));
@@ -68,7 +68,8 @@ fn without_replicas_the_repair_is_one_request_and_later_pods_are_left_alone() {
     let before = since(0).len();
     lab.assert_repaired(&app);
     let requests = since(before);
-    assert_eq!(requests.len(), 1, "{requests:?}");
+    // The account, and its new UID in the state.
+    assert_eq!(requests.len(), 2, "{requests:?}");
 
     lab.patch(&idle, json!({"spec": {"replicas": 1}}));
     lab.falls_silent();

@@ -1,165 +1,145 @@
-//! Keeps what has been applied as it was.
+//! Finds the objects that have drifted from what was applied to them.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::webhooks::unready_backend;
-use super::{Action, Rollout, RolloutInput, Survey};
+use super::survey::{Request, Survey};
 use crate::api::kinds::NAMESPACE;
 use crate::api::{DriftMode, reason};
 use crate::cluster::Topic;
+use crate::converge::causes::topics_of;
 use crate::converge::decide::{self, Sync};
 use crate::converge::live::Live;
+use crate::converge::outcome::Purpose;
 use crate::converge::plan::Desired;
-use crate::converge::{Purpose, topics_of};
+use crate::converge::progress::Unsaved;
 use crate::revision::{AppliedEntry, Item, Trust};
 
 const COMPARE_INTERVAL: Duration = Duration::from_secs(1);
 
-impl Rollout {
-    /// Repairs an object to the older entry that it was last brought to.
-    pub(super) fn keep_as_it_was(
-        &mut self,
-        input: &mut RolloutInput<'_>,
-        Desired { item, key_hash, .. }: &Desired,
-        survey: &mut Survey,
-    ) {
-        let Some(entry) = input.last_applied.get(*key_hash) else { return };
-        let Some(applied) = input.plan.applied(&item.key, entry.hash) else { return };
-        // A lifted webhook configuration comes back only as the current revision has it.
-        if self.failures.get(*key_hash).is_some() && applied.hash != item.hash
-            || applied.key.kind.is_webhook_configuration()
-                && !input.applied
-                && input.session.caches.get(&item.key).is_none()
-        {
+impl Survey<'_> {
+    /// Repairs an object to the manifest of an older revision, which is the last that was applied to it.
+    pub(super) fn keep_as_it_was(&mut self, Desired { item, key_hash, .. }: &Desired) {
+        let Some(entry) = self.last_applied.get(*key_hash) else { return };
+        let Some(applied) = self.goal.plan.applied(&item.key, entry.hash) else { return };
+        let live = self.cluster.live(&item.key);
+        let is_failing_to_upgrade = self.history.failures.get(*key_hash).is_some() && applied.hash != item.hash;
+        // A webhook configuration that was deleted comes back only as the current revision has it.
+        if is_failing_to_upgrade || (item.key.kind.is_webhook_configuration() && !self.goal.applied && live.is_none()) {
             return;
         }
         if entry.trust == Trust::Doubtful {
-            // It may have the newer content already, and repair must not take it back.
-            match input.session.caches.get(&item.key) {
-                Some(live)
-                    if (input.session.fingerprint(&item.key, &live), live.stamp) != (entry.fields, entry.stamp) =>
-                {
-                    return;
-                }
-                _ if applied.hash == item.hash
-                    && input.plan.obsolete.iter().all(|desired| desired.key_hash != *key_hash) =>
-                {
-                    return;
-                }
-                _ => input.last_applied.set(*key_hash, AppliedEntry { trust: Trust::Stored, ..entry }),
+            // An earlier process may have applied the newer manifest already, and repair must not undo that.
+            let has_changed = live.is_some_and(|live| {
+                (self.cluster.fingerprint(&item.key, &live), live.stamp) != (entry.fields, entry.stamp)
+            });
+            let is_obsolete = || self.goal.plan.obsolete.iter().any(|desired| desired.key_hash == *key_hash);
+            if has_changed || (applied.hash == item.hash && !is_obsolete()) {
+                return;
             }
+            self.last_applied.set(*key_hash, AppliedEntry { trust: Trust::Stored, ..entry });
         }
-        self.keep(input, *key_hash, &applied, survey);
+        self.keep(*key_hash, &applied);
     }
 
     /// Repairs an object that `item` has been applied to.
-    pub(super) fn keep(&mut self, input: &mut RolloutInput<'_>, key_hash: u64, item: &Item, survey: &mut Survey) {
-        let (session, key) = (input.session, &item.key);
-        let (Some(entry), live) = (input.last_applied.get(key_hash), session.caches.get(key)) else { return };
-        if session.skips(item) {
-            return;
+    pub(super) fn keep(&mut self, key_hash: u64, item: &Item) {
+        let Some(entry) = self.last_applied.get(key_hash).filter(|_| !self.cluster.skips(item)) else { return };
+        let (key, live) = (&item.key, self.cluster.live(&item.key));
+        let Some(sync) = self.sync(item, &entry, live.as_deref()) else { return };
+        let is_annotated = live.as_ref().is_some_and(|live| live.suspended);
+        if is_annotated {
+            self.findings.progress.suspended.push(key.clone());
         }
-        if key.is(NAMESPACE) && entry.uid == 0 {
-            survey.progress.topics.insert(Topic::Namespace(key.name.clone()));
-        }
-        let sync = match &live {
-            // It was left to its owner, and only has to exist.
-            _ if key.is(NAMESPACE) && entry.uid == 0 => {
-                let is_vacant = !item.if_absent && live.is_none() && session.caches.is_complete(&key.kind);
-                if session.shared.watches.has_namespace(&key.name) && !is_vacant { Sync::Yes } else { Sync::No }
-            }
-            Some(live) if live.terminating => return,
-            Some(live) if *live.owner != *session.owner() => Sync::No,
-            None if !session.caches.is_complete(&key.kind) => return,
-            live => decide::sync(&entry, live.as_ref().map(|live| (&**live, session.fingerprint(key, live)))),
-        };
-        let is_suspended = live.as_ref().is_some_and(|live| live.suspended);
-        if is_suspended {
-            survey.progress.suspended.push(key.clone());
-        }
+        let is_suspended = is_annotated || self.policy.suspended;
         // A certificate is renewed in mode Report too, since it would expire otherwise.
-        let is_outdated = session.keyring.digest(item).is_some_and(|digest| digest != entry.addition);
-        if is_outdated && live.is_some() && !is_suspended && !session.policy.suspended {
-            return self.repair(input, key_hash, item, live.as_deref(), survey);
+        let is_outdated = self.cluster.certificate_digest(item).is_some_and(|digest| digest != entry.addition);
+        if is_outdated && live.is_some() && !is_suspended {
+            return self.repair(key_hash, item, live.as_deref());
         }
         if sync == Sync::Yes {
             if let Some(live) = live.filter(|_| entry.trust == Trust::Stored && entry.uid != 0) {
-                input.last_applied.set(
-                    key_hash,
-                    AppliedEntry { stamp: live.stamp, uid: live.uid_hash(), trust: Trust::Fresh, ..entry },
-                );
+                let fresh = AppliedEntry { stamp: live.stamp, uid: live.uid_hash(), trust: Trust::Fresh, ..entry };
+                if fresh.uid != entry.uid {
+                    self.findings.progress.unsaved = Unsaved::Applies;
+                }
+                self.last_applied.set(key_hash, fresh);
             }
-            return self.failures.remove(key_hash);
+            return self.history.failures.remove(key_hash);
         }
-        let hands_off = if is_suspended || session.policy.suspended {
-            Some(reason::SUSPENDED)
-        } else {
-            // A new revision could not turn healthy with an object missing.
-            let is_needed = live.is_none() && !input.applied;
-            (session.policy.drift.mode == DriftMode::Report && !is_needed).then_some(reason::REPORT)
-        };
-        let must_know = sync == Sync::Unsure || (hands_off.is_some() && live.is_some());
-        if must_know && !self.differs(key_hash, item, &live, survey) {
+        // A new revision could not turn healthy with an object missing, so even mode Report creates it.
+        let only_reports = self.policy.drift.mode == DriftMode::Report && (live.is_some() || self.goal.applied);
+        let hands_off = if is_suspended { Some(reason::SUSPENDED) } else { only_reports.then_some(reason::REPORT) };
+        let needs_comparing = sync == Sync::Unsure || (hands_off.is_some() && live.is_some());
+        if needs_comparing && !self.differs(key_hash, item, &live) {
             return;
         }
         match hands_off {
             Some(reason) => {
-                survey.progress.drifted.push((reason, format!("{key} {}", describe_drift(live.as_deref()))))
+                self.findings.progress.drifted.push((reason, format!("{key} {}", describe_drift(live.as_deref()))))
             }
-            None => self.repair(input, key_hash, item, live.as_deref(), survey),
+            None => self.repair(key_hash, item, live.as_deref()),
         }
     }
 
-    /// Whether a dry run has found a difference. Asks for one if the last is out of date.
-    fn differs(&mut self, key_hash: u64, item: &Item, live: &Option<Arc<Live>>, survey: &mut Survey) -> bool {
-        let requeue = &mut survey.progress.requeue;
-        let last = self.differences.get(&key_hash);
-        // An edit of a field that is no longer davit's shows only in the version.
-        let is_current = last.is_some_and(|last| last.seen == *live);
-        let may_ask = !self.in_flight.is_busy(key_hash) && self.failures.may_try(key_hash, requeue);
-        if !is_current && may_ask && last.is_none_or(|last| requeue.due(last.at + COMPARE_INTERVAL)) {
-            survey.repairs.push((key_hash, Action::Write(item.clone(), Purpose::Compare)));
+    /// `None` while nothing can be said or done.
+    fn sync(&mut self, item: &Item, entry: &AppliedEntry, live: Option<&Live>) -> Option<Sync> {
+        let key = &item.key;
+        Some(match live {
+            // A Namespace that was left to its owner only has to exist.
+            _ if key.is(NAMESPACE) && entry.uid == 0 => {
+                self.findings.progress.topics.insert(Topic::Namespace(key.name.clone()));
+                let is_vacant = !item.if_absent && live.is_none() && self.cluster.is_listed(&key.kind);
+                if self.cluster.has_namespace(&key.name) && !is_vacant { Sync::Yes } else { Sync::No }
+            }
+            Some(live) if live.terminating => return None,
+            Some(live) if *live.owner != *self.policy.owner => Sync::No,
+            None if !self.cluster.is_listed(&key.kind) => return None,
+            live => decide::sync(entry, live.map(|live| (live, self.cluster.fingerprint(key, live)))),
+        })
+    }
+
+    /// Whether the last dry run found a difference. Asks for another if that one is out of date.
+    fn differs(&mut self, key_hash: u64, item: &Item, live: &Option<Arc<Live>>) -> bool {
+        let may_send = self.may_send(key_hash);
+        let (last, requeue) = (self.history.comparisons.get(&key_hash), &mut self.findings.progress.requeue);
+        // An edit of a field that is no longer davit's shows only in the resource version.
+        let is_current = last.is_some_and(|last| last.of == *live);
+        if !is_current
+            && may_send
+            && last.is_none_or(|last| requeue.unless_reached(last.at + COMPARE_INTERVAL, self.now))
+        {
+            self.findings.repairs.push((item.clone(), Request::Write(Purpose::Compare)));
         }
         last.is_some_and(|last| last.differs)
     }
 
-    fn repair(
-        &mut self,
-        input: &RolloutInput<'_>,
-        key_hash: u64,
-        item: &Item,
-        live: Option<&Live>,
-        survey: &mut Survey,
-    ) {
-        let (key, progress) = (&item.key, &mut survey.progress);
-        if let Some(other_manager) = self.conflicts.pause(key_hash, &mut progress.requeue) {
-            let other_manager = live
-                .and_then(|live| live.other_manager.as_deref())
-                .or(other_manager)
-                .map_or("something".into(), |name| format!("field manager \"{name}\""));
+    fn repair(&mut self, key_hash: u64, item: &Item, live: Option<&Live>) {
+        let (key, progress) = (&item.key, &mut self.findings.progress);
+        if let Some(conflict) = self.history.conflicts.paused(key_hash, self.now, &mut progress.requeue) {
+            let manager = live.and_then(|live| live.other_manager.as_deref()).or(conflict.manager.as_deref());
+            let manager = manager.map_or("something".into(), |name| format!("field manager \"{name}\""));
             let advice = "so davit repairs it less often; stop it, or list the field in spec.drift.ignore";
-            return progress.drifted.push((reason::FIGHT, format!("{other_manager} keeps changing {key}, {advice}")));
+            return progress.drifted.push((reason::FIGHT, format!("{manager} keeps changing {key}, {advice}")));
         }
-        if let Some(backoff) = self.failures.get(key_hash) {
-            progress.topics.extend(topics_of(key, &backoff.failure));
-            if !backoff.is_transient() {
-                progress
-                    .drifted
-                    .push((reason::REPAIR_FAILED, format!("{key} cannot be repaired: {}", backoff.failure)));
+        let failed = self.history.failures.get(key_hash);
+        let is_first_try = failed.is_none();
+        if let Some(failed) = failed {
+            progress.topics.extend(topics_of(key, &failed.failure));
+            if !failed.is_transient() {
+                progress.drifted.push((reason::REPAIR_FAILED, format!("{key} cannot be repaired: {}", failed.failure)));
             }
-            self.delete_webhook_if_blocking(input, key_hash, item, survey);
+            self.delete_webhook_if_blocking(key_hash, item);
         }
         // A webhook that is registered without a backend would refuse whatever it covers.
         let waits = live.is_none()
-            && item.key.kind.is_webhook_configuration()
-            && (unready_backend(input, item).is_some()
-                || self.failures.iter().any(|(key_hash, _)| self.is_blocked_by_own_webhook(input, key_hash)));
-        if self.in_flight.is_busy(key_hash) {
-            survey.progress.repairing |= self.failures.get(key_hash).is_none();
-        } else if !waits && self.failures.may_try(key_hash, &mut survey.progress.requeue) {
-            survey.progress.repairing |= self.failures.get(key_hash).is_none();
-            survey.repairs.push((key_hash, Action::Write(item.clone(), Purpose::Repair)));
+            && key.kind.is_webhook_configuration()
+            && (self.unready_backend(item).is_some()
+                || self.history.failures.keys().any(|key_hash| self.is_blocked_by_own_webhook(key_hash)));
+        let sends = !waits && self.may_send(key_hash);
+        self.findings.progress.repairing |= is_first_try && (sends || self.is_busy(key_hash));
+        if sends {
+            self.findings.repairs.push((item.clone(), Request::Write(Purpose::Repair)));
         }
     }
 }
@@ -168,6 +148,6 @@ fn describe_drift(live: Option<&Live>) -> String {
     match live.map(|live| live.other_manager.as_deref()) {
         None => "is missing or has lost its labels".into(),
         Some(None) => "differs from the bundle".into(),
-        Some(Some(other_manager)) => format!("differs from the bundle (last changed by \"{other_manager}\")"),
+        Some(Some(manager)) => format!("differs from the bundle (last changed by \"{manager}\")"),
     }
 }

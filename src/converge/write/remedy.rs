@@ -1,11 +1,12 @@
-//! What it takes when an apply is refused: mending stale entries, recreating, or removing what clashes.
+//! What it takes when an apply is refused: renewing stale managedFields, recreating, or removing what clashes.
 
 use serde_json::{Value, json};
 
-use super::{Effect, Failure, Write, Written};
+use super::requests::Write;
 use crate::cluster::{ApiError, Precondition};
 use crate::converge::clash::{Merged, Path};
 use crate::converge::live::Live;
+use crate::converge::outcome::{Effect, Failure, Written};
 use crate::converge::{fields, ignore, immutable};
 use crate::json::{self, members, string};
 
@@ -21,7 +22,7 @@ impl Write<'_> {
         body: &Value,
     ) -> Result<Option<Written>, Failure> {
         let would_work = |effect| Ok(Some(Written::of(effect)));
-        if let Some(entries) = self.without_stale_versions(object).await?.filter(|_| error.code >= 500) {
+        if let Some(entries) = self.without_stale_versions(object).await?.filter(|_| error.is_server_error()) {
             self.patch(&fields::patch(object, entries), self.is_dry()).await?;
             return if self.is_dry() { would_work(Effect::Changed) } else { Ok(None) };
         }
@@ -91,15 +92,15 @@ impl Write<'_> {
             }
             Value::from(patch)
         };
-        let (mut removed, mut faults) = (Vec::new(), error.causes.len());
+        let (mut removed, mut faults) = (Vec::new(), error.causes().len());
         // The first try removes nothing more: the clash may lie inside something that the manifest has dropped.
         for suspect in [Path::new()].into_iter().chain(merged.suspects(error)).take(MOST_SUSPECTS) {
             removed.push(suspect);
             let patch = patch_without(&removed);
             match self.patch(&patch, true).await {
                 Ok(_) => return Ok(Some(patch)),
-                Err(error) if error.is_invalid() && (1..faults).contains(&error.causes.len()) => {
-                    faults = error.causes.len()
+                Err(error) if error.is_invalid() && (1..faults).contains(&error.causes().len()) => {
+                    faults = error.causes().len()
                 }
                 Err(error) if error.is_invalid() => drop(removed.pop()),
                 Err(error) => return Err(error),

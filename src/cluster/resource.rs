@@ -1,0 +1,72 @@
+//! Where the API server serves a kind.
+
+use super::client::escape;
+use crate::api::kinds::Kind;
+use crate::api::{GroupKind, ObjectKey};
+
+/// One version of one kind.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Resource {
+    pub kind: GroupKind,
+    pub version: String,
+    pub plural: String,
+    pub namespaced: bool,
+    pub watchable: bool,
+}
+
+impl Resource {
+    /// For kinds that every cluster serves, and for those of a known CRD.
+    pub fn known(kind: impl Into<GroupKind>, version: &str, plural: &str, namespaced: bool) -> Self {
+        Self { kind: kind.into(), version: version.into(), plural: plural.into(), namespaced, watchable: true }
+    }
+
+    pub fn secrets() -> Self {
+        Self::known(crate::api::kinds::SECRET, "v1", "secrets", true)
+    }
+
+    pub fn claims() -> Self {
+        Self::known(crate::api::kinds::CLAIM, "v1", "persistentvolumeclaims", true)
+    }
+
+    pub fn crds() -> Self {
+        Self::known(crate::api::kinds::CRD, "v1", "customresourcedefinitions", false)
+    }
+
+    pub fn namespaces() -> Self {
+        Self::known(crate::api::kinds::NAMESPACE, "v1", "namespaces", false)
+    }
+
+    pub fn bundle_deployments() -> Self {
+        Self::known(crate::api::kinds::BUNDLE_DEPLOYMENT, "v1alpha2", "bundledeployments", false)
+    }
+
+    /// An empty namespace means all of them.
+    pub fn collection(&self, namespace: &str) -> String {
+        let base = base_path(&self.kind.group, &self.version);
+        if self.namespaced && !namespace.is_empty() {
+            format!("{base}/namespaces/{}/{}", escape(namespace), escape(&self.plural))
+        } else {
+            format!("{base}/{}", escape(&self.plural))
+        }
+    }
+
+    pub fn path(&self, key: &ObjectKey) -> String {
+        format!("{}/{}", self.collection(&key.namespace), escape(&key.name))
+    }
+
+    pub fn key(&self, namespace: &str, name: &str) -> ObjectKey {
+        ObjectKey::new(self.kind.pair(), if self.namespaced { namespace } else { "" }, name)
+    }
+
+    pub fn is(&self, kind: Kind) -> bool {
+        self.kind.pair() == kind
+    }
+}
+
+pub(super) fn base_path(group: &str, version: &str) -> String {
+    if group.is_empty() {
+        format!("/api/{}", escape(version))
+    } else {
+        format!("/apis/{}/{}", escape(group), escape(version))
+    }
+}

@@ -1,0 +1,144 @@
+//! Drives `converge` for one BundleDeployment, and keeps what that needs from one reconcile to the next.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::certificate::Keyring;
+use crate::converge::{
+    Activity, Caches, Certificates, Goal, Plan, Policy, Progress, Removal, Restarts, Rollout, Session, Teardown,
+};
+use crate::inventory::{Inventory, Stage};
+use crate::lifecycle::{Applied, Lifecycle, Scope};
+use crate::services::Services;
+use crate::task::Wake;
+
+/// A watch that hangs must not stop the repair of the other kinds.
+const WATCH_PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Applier {
+    wake: Wake,
+    /// The session, with the plan and the number of stray kinds that its watches were chosen for.
+    session: Option<(Arc<Session>, Arc<Plan>, usize)>,
+    keyring: Keyring,
+    certificates: Certificates,
+    rollout: Rollout,
+    restarts: Restarts,
+    teardown: Option<(Scope, Box<Teardown>)>,
+    /// What a teardown did before it was stopped.
+    leftover: Vec<Activity>,
+}
+
+impl Applier {
+    pub fn new(wake: &Wake) -> Self {
+        let (session, keyring, certificates, restarts, teardown, leftover) = Default::default();
+        let rollout = Rollout::new(wake);
+        Self { wake: wake.clone(), session, keyring, certificates, rollout, restarts, teardown, leftover }
+    }
+
+    /// The session for the present plan and policy.
+    pub async fn session(&mut self, services: &Services, policy: Policy, inventory: &Inventory) -> Arc<Session> {
+        let (plan, stray_kinds) = (&inventory.plan, &inventory.state.stray_kinds);
+        if let Some((session, planned, strays)) = &self.session
+            && (Arc::as_ptr(planned), &session.policy, *strays) == (Arc::as_ptr(plan), &policy, stray_kinds.len())
+        {
+            return session.clone();
+        }
+        let planned = plan.all().map(|desired| (&desired.item.key.kind, Some(desired.item.version.as_str())));
+        let caches = Caches::new(&services.shared.watches, planned.chain(stray_kinds.iter().map(|kind| (kind, None))));
+        let session = Arc::new(Session::new(&services.shared, policy, caches, self.keyring.clone()));
+        if let Some((_, before, _)) = self.session.replace((session.clone(), plan.clone(), stray_kinds.len())) {
+            let superseded = before.revisions.iter().filter(|old| inventory.revision(&old.id).is_none());
+            superseded.for_each(|old| services.shared.store.uncache(old));
+        }
+        self.rollout.reset();
+        self.teardown.iter_mut().for_each(|(_, teardown)| teardown.reset_backoff());
+        let _ = tokio::time::timeout(WATCH_PATIENCE, session.caches.synced()).await;
+        session
+    }
+
+    pub async fn apply(
+        &mut self,
+        services: &Services,
+        policy: Policy,
+        lifecycle: &mut Lifecycle,
+        is_cause_gone: bool,
+    ) -> Applied {
+        let inventory = lifecycle.inventory();
+        let session = self.session(services, policy, inventory).await;
+        let (plan, stage, lifetime) =
+            (inventory.plan.clone(), inventory.stage(), services.settings.certificate_lifetime);
+        let rollback = inventory.state.current().is_some_and(|record| record.rollback);
+        let strays = session.strays(&inventory.state.stray_kinds, &plan);
+        let mut progress = Progress::default();
+        self.certificates.load(&session, &plan, lifetime).await;
+        if stage != Stage::Empty {
+            let goal =
+                Goal { plan: &plan, applied: stage != Stage::Applying, pruning: stage == Stage::Pruning, rollback };
+            let last_applied = lifecycle.last_applied_mut();
+            if is_cause_gone {
+                self.rollout.reset_backoff();
+            }
+            self.restarts.notice(&session, &plan, last_applied);
+            progress = self.rollout.run(&session, goal, last_applied).await;
+            self.restarts.run(&session, &plan, last_applied, &self.wake, &mut progress);
+            self.certificates.rotate(&session, &plan, last_applied, lifetime, &mut progress);
+        }
+        progress.activities.append(&mut self.leftover);
+        Applied { progress, strays, watch_errors: session.caches.errors(), is_blind: session.caches.is_blind() }
+    }
+
+    /// `None` while a request is in flight that has to end first.
+    pub async fn remove(
+        &mut self,
+        session: &Arc<Session>,
+        lifecycle: &mut Lifecycle,
+        scope: Scope,
+        is_cause_gone: bool,
+    ) -> Option<Progress> {
+        if self.teardown.as_ref().is_none_or(|(running, _)| *running != scope) {
+            if !self.stop_removing(lifecycle) {
+                return None;
+            }
+            self.teardown = Some((scope, Box::new(self.begin_removing(lifecycle, scope)?)));
+        }
+        let (_, teardown) = self.teardown.as_mut()?;
+        if is_cause_gone {
+            teardown.reset_backoff();
+        }
+        let mut progress = teardown.run(session, lifecycle.last_applied_mut()).await;
+        progress.activities = std::mem::take(&mut self.leftover);
+        progress.activities.extend(teardown.take_activities());
+        if progress.complete {
+            self.teardown = None;
+            // The next reconcile stops the watches of the kinds that are no longer used.
+            self.wake.notify_one();
+        }
+        Some(progress)
+    }
+
+    /// `None` while a repair is in flight, which could create an object after its deletion.
+    fn begin_removing(&mut self, lifecycle: &mut Lifecycle, scope: Scope) -> Option<Teardown> {
+        let is_idle = self.rollout.drain(lifecycle.last_applied_mut());
+        let Inventory { plan, state, .. } = lifecycle.inventory();
+        match scope {
+            Scope::Everything(removal) => is_idle.then(|| Teardown::new(plan.all(), removal, Vec::new(), &self.wake)),
+            Scope::Obsolete => self.rollout.is_idle_on(&plan.obsolete).then(|| {
+                let desired = plan.wanted.iter().filter_map(|desired| state.last_applied.get(desired.key_hash));
+                let spared = desired.map(|entry| entry.uid).collect();
+                Teardown::new(plan.obsolete.iter(), Removal::default(), spared, &self.wake)
+            }),
+        }
+    }
+
+    /// False while a deletion is in flight.
+    pub fn stop_removing(&mut self, lifecycle: &mut Lifecycle) -> bool {
+        if let Some(((_, teardown), (session, ..))) = self.teardown.as_mut().zip(self.session.as_ref()) {
+            if !teardown.drain(session, lifecycle.last_applied_mut()) {
+                return false;
+            }
+            self.leftover.extend(teardown.take_activities());
+        }
+        self.teardown = None;
+        true
+    }
+}

@@ -1,0 +1,49 @@
+//! What to watch for the end of a failure.
+
+use super::outcome::Failure;
+use super::ownership::Ownership;
+use crate::api::ObjectKey;
+use crate::api::kinds::*;
+use crate::cluster::Topic;
+
+pub fn topics_of(key: &ObjectKey, failure: &Failure) -> Vec<Topic> {
+    let kinds = |kinds: &[Kind]| kinds.iter().map(|kind| Topic::Kind((*kind).into())).collect::<Vec<_>>();
+    match failure {
+        Failure::Unserved(api) => vec![Topic::Group(api.kind.group.clone())],
+        Failure::Foreign(installer) => vec![Topic::Object(key.clone()), Topic::Object(installer.key.clone())],
+        Failure::Conflict(Ownership::Other(owner)) => {
+            vec![Topic::Object(key.clone()), Topic::Deployment(owner.clone())]
+        }
+        Failure::Conflict(_) | Failure::Terminating(_) | Failure::Immutable(..) | Failure::Recreating => {
+            vec![Topic::Object(key.clone())]
+        }
+        Failure::Api(error) if error.is_forbidden() => kinds(&[ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING]),
+        Failure::Api(error) if error.unreachable_webhook().or(error.refusing_webhook()).is_some() => {
+            kinds(&[VALIDATING_WEBHOOKS, MUTATING_WEBHOOKS])
+        }
+        Failure::Api(error) if error.is_transient() => Vec::new(),
+        Failure::Api(error) => {
+            let causes: [(&str, &[Kind]); 6] = [
+                (
+                    "ValidatingAdmissionPolicy",
+                    &[(ADMISSION, "ValidatingAdmissionPolicy"), (ADMISSION, "ValidatingAdmissionPolicyBinding")],
+                ),
+                ("quota", &[("", "ResourceQuota")]),
+                (" per ", &[("", "LimitRange")]),
+                ("PriorityClass", &[("scheduling.k8s.io", "PriorityClass")]),
+                ("serviceaccount", &[SERVICE_ACCOUNT]),
+                ("already allocated", &[SERVICE]),
+            ];
+            let named = causes
+                .iter()
+                .filter(|(word, _)| error.server_message().contains(word))
+                .flat_map(|(_, found)| kinds(found));
+            let own = [
+                Topic::Namespace(key.namespace.clone()),
+                Topic::Group(key.kind.group.clone()),
+                Topic::Object(key.clone()),
+            ];
+            named.chain(own).collect()
+        }
+    }
+}

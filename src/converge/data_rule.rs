@@ -1,0 +1,122 @@
+//! The data rule: which objects are released instead of deleted. It does no I/O.
+
+use std::fmt;
+
+use crate::api::kinds::{CRD, NAMESPACE, VOLUME};
+use crate::api::names::OWNER_KIND;
+use crate::api::{DeletionPolicy, ObjectKey, crd};
+
+/// Why an object is released.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Keep {
+    Orphaned,
+    Marked,
+    HandedOver(String),
+    HoldsData,
+    OwnCrd,
+    NoServedVersion,
+    HasResources { has_conversion_webhook: bool },
+    NotCreated,
+    NamespaceInUse(String),
+    ContentUnknown(String),
+    HoldsMarked,
+    ClaimStays,
+}
+
+/// What is known about an object without a request.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub key: &'a ObjectKey,
+    /// It is marked to be kept, in the bundle or on the live object.
+    pub is_marked: bool,
+    /// It is a Namespace that davit created, other than davit's own.
+    pub is_created: bool,
+    pub next_owner: Option<&'a str>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ruling {
+    Delete,
+    Keep(Keep),
+    /// It is deleted unless the cluster shows that it holds data.
+    Inspect(Inspection),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Inspection {
+    CustomResources,
+    NamespaceContent,
+    BoundClaim,
+}
+
+/// Pruning follows the policy `Delete`.
+pub fn rule(Subject { key, is_marked, is_created, next_owner }: Subject<'_>, policy: DeletionPolicy) -> Ruling {
+    let purges = policy == DeletionPolicy::Purge;
+    match key.kind.pair() {
+        _ if policy == DeletionPolicy::Orphan => Ruling::Keep(Keep::Orphaned),
+        _ if is_marked => Ruling::Keep(Keep::Marked),
+        _ if let Some(owner) = next_owner => Ruling::Keep(Keep::HandedOver(owner.into())),
+        CRD if key.name == crd::NAME => Ruling::Keep(Keep::OwnCrd),
+        CRD => Ruling::Inspect(Inspection::CustomResources),
+        NAMESPACE if purges && !is_created => Ruling::Keep(Keep::NotCreated),
+        NAMESPACE if purges => Ruling::Inspect(Inspection::NamespaceContent),
+        VOLUME if purges => Ruling::Inspect(Inspection::BoundClaim),
+        _ if key.kind.holds_data() && !purges => Ruling::Keep(Keep::HoldsData),
+        _ => Ruling::Delete,
+    }
+}
+
+impl fmt::Display for Keep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Orphaned => f.write_str("the deletion orphans"),
+            Self::Marked => f.write_str("it is marked to be kept"),
+            Self::HandedOver(owner) => write!(f, "{OWNER_KIND} {owner} waits for it"),
+            Self::HoldsData => f.write_str("it can hold data"),
+            Self::OwnCrd => f.write_str("davit needs it"),
+            Self::NoServedVersion => f.write_str("it serves no version, so its resources cannot be counted"),
+            Self::HasResources { has_conversion_webhook: false } => f.write_str("it still has resources"),
+            Self::HasResources { has_conversion_webhook: true } => f.write_str(
+                "it still has resources, and reading them may fail until its conversion webhook is installed again",
+            ),
+            Self::NotCreated => f.write_str("davit did not create it"),
+            Self::NamespaceInUse(owner) => write!(f, "{OWNER_KIND} {owner} uses it"),
+            Self::ContentUnknown(cause) => write!(f, "it may hold something that is marked to be kept: {cause}"),
+            Self::HoldsMarked => f.write_str("it holds an object that is marked to be kept"),
+            Self::ClaimStays => f.write_str("its claim stays"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::DeletionPolicy::{Delete, Orphan, Purge};
+    use crate::api::kinds::{CLAIM, CONFIG_MAP, Kind};
+
+    fn ruling(kind: Kind, policy: DeletionPolicy, change: impl FnOnce(&mut Subject<'_>)) -> Ruling {
+        let key = ObjectKey::new(kind, "", "a");
+        let mut subject = Subject { key: &key, is_marked: false, is_created: false, next_owner: None };
+        change(&mut subject);
+        rule(subject, policy)
+    }
+
+    #[test]
+    fn data_is_deleted_only_by_a_purge() {
+        for kind in [NAMESPACE, VOLUME, CLAIM] {
+            assert_eq!(ruling(kind, Delete, |it| it.is_created = true), Ruling::Keep(Keep::HoldsData));
+        }
+        assert_eq!(ruling(CLAIM, Purge, |_| ()), Ruling::Delete);
+        assert_eq!(ruling(VOLUME, Purge, |_| ()), Ruling::Inspect(Inspection::BoundClaim));
+        assert_eq!(ruling(CONFIG_MAP, Delete, |_| ()), Ruling::Delete);
+        assert_eq!(ruling(CONFIG_MAP, Orphan, |_| ()), Ruling::Keep(Keep::Orphaned));
+    }
+
+    #[test]
+    fn a_purge_spares_what_is_marked_handed_over_or_not_davits() {
+        assert_eq!(ruling(CLAIM, Purge, |it| it.is_marked = true), Ruling::Keep(Keep::Marked));
+        assert_eq!(ruling(CRD, Purge, |it| it.next_owner = Some("b")), Ruling::Keep(Keep::HandedOver("b".into())));
+        assert_eq!(ruling(NAMESPACE, Purge, |_| ()), Ruling::Keep(Keep::NotCreated));
+        assert_eq!(ruling(NAMESPACE, Purge, |it| it.is_created = true), Ruling::Inspect(Inspection::NamespaceContent));
+    }
+}

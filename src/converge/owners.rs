@@ -1,0 +1,35 @@
+//! What converging one owner's objects needs to know about everyone else.
+
+use std::time::Instant;
+
+use serde_json::Value;
+
+use crate::api::ObjectKey;
+
+/// Another tool's object that owns one of the bundle's for as long as it exists.
+#[derive(Clone, Debug)]
+pub struct Installer {
+    pub key: ObjectKey,
+    /// Why the owned object is not adopted, and what to do.
+    pub explanation: String,
+}
+
+/// `asker` is the owner that asks, and is never its own answer.
+pub trait Owners: Send + Sync {
+    fn exists(&self, owner: &str) -> bool;
+
+    /// The owner whose current revision lists the object.
+    fn owner_of(&self, asker: &str, key: &ObjectKey) -> Option<String>;
+
+    /// The owner that waits to take the object over.
+    fn next_owner(&self, asker: &str, key: &ObjectKey) -> Option<String>;
+
+    /// An owner that installs into the namespace, or has an object in it.
+    fn namespace_user(&self, asker: &str, namespace: &str) -> Option<String>;
+
+    /// Until when an owner that was just edited may yet turn out to want an object.
+    fn undecided_until(&self, asker: &str) -> Option<Instant>;
+
+    /// The other tools' objects that a live object names as its owners.
+    fn installers_of(&self, object: &Value) -> Vec<Installer>;
+}

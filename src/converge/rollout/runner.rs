@@ -1,0 +1,183 @@
+//! Sends the requests that a survey finds due, and records how they ended.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::survey::{Comparison, Findings, Goal, History, Request, Survey};
+use crate::api::kinds::JOB;
+use crate::converge::health::Health;
+use crate::converge::in_flight::InFlight;
+use crate::converge::live::Live;
+use crate::converge::outcome::{Effect, Failure, Purpose, Written};
+use crate::converge::plan::{Desired, Plan};
+use crate::converge::progress::{Activity, Progress, Unsaved};
+use crate::converge::session::Session;
+use crate::revision::{AppliedEntry, Item, LastApplied, Trust};
+use crate::task::Wake;
+
+/// A run hands back after this long, so that repairs, edits and status are not kept waiting.
+const SLICE: Duration = Duration::from_millis(200);
+const WIDTH: usize = 16;
+
+struct Done {
+    session: Arc<Session>,
+    item: Item,
+    before: Option<Arc<Live>>,
+    /// `None` for a deleted webhook configuration.
+    outcome: Result<Option<Written>, Failure>,
+}
+
+pub struct Rollout {
+    in_flight: InFlight<Done>,
+    history: History,
+    activities: Vec<Activity>,
+    unsaved: Unsaved,
+}
+
+impl Rollout {
+    pub fn new(wake: &Wake) -> Self {
+        let (history, activities, unsaved) = Default::default();
+        Self { in_flight: InFlight::new(wake), history, activities, unsaved }
+    }
+
+    /// Forgets failures and comparisons, since the plan or the policy has changed.
+    pub fn reset(&mut self) {
+        self.history = History { in_flight: std::mem::take(&mut self.history.in_flight), ..History::default() };
+    }
+
+    pub fn reset_backoff(&mut self) {
+        self.history.failures.reset_backoff(Instant::now());
+        self.history.failures.forget_unserved();
+    }
+
+    pub fn is_idle_on(&self, objects: &[Desired]) -> bool {
+        !objects.iter().any(|desired| self.in_flight.is_busy(desired.key_hash))
+    }
+
+    /// Records the requests that have finished, and tells whether none is left in flight.
+    pub fn drain(&mut self, last_applied: &mut LastApplied) -> bool {
+        while let Some((key_hash, done)) = self.in_flight.finished() {
+            let request = self.history.in_flight.remove(&key_hash);
+            match done {
+                Ok(done) => self.record(key_hash, request, done, last_applied),
+                Err(panicked) => self.history.failures.add(key_hash, Failure::Api(panicked.into()), Instant::now()),
+            }
+        }
+        if self.in_flight.is_idle() {
+            self.history.in_flight.shrink_to_fit();
+        }
+        self.in_flight.is_idle()
+    }
+
+    pub async fn run(&mut self, session: &Arc<Session>, goal: Goal<'_>, last_applied: &mut LastApplied) -> Progress {
+        let deadline = Instant::now() + SLICE;
+        let progress = loop {
+            self.drain(last_applied);
+            self.record_ended_jobs(session, goal.plan, last_applied);
+            let (policy, cluster, history) = (&session.policy, &**session, &mut self.history);
+            let (now, findings) = (Instant::now(), Findings::default());
+            let Findings { mut progress, repairs, upgrades } =
+                Survey { goal, policy, cluster, last_applied, history, now, findings }.run();
+            self.unsaved = self.unsaved.max(progress.unsaved);
+            if repairs.is_empty() && upgrades.is_empty() {
+                break progress;
+            }
+            // Repairs have room of their own, which upgrades that hang cannot fill.
+            let due =
+                repairs.into_iter().map(|due| (due, 2 * WIDTH)).chain(upgrades.into_iter().map(|due| (due, WIDTH)));
+            let mut in_time = true;
+            for ((item, request), room) in due.collect::<Vec<_>>() {
+                in_time = self.in_flight.room(room, deadline).await;
+                if !in_time {
+                    progress.requeue.at(Instant::now());
+                    break;
+                }
+                self.send(session, item, request, last_applied);
+            }
+            if !in_time || !self.in_flight.room(0, deadline).await {
+                break progress;
+            }
+        };
+        let (activities, unsaved) = (std::mem::take(&mut self.activities), std::mem::take(&mut self.unsaved));
+        Progress { activities, unsaved, ..progress }
+    }
+
+    fn send(&mut self, session: &Arc<Session>, item: Item, request: Request, last_applied: &LastApplied) {
+        let (session, key_hash) = (session.clone(), LastApplied::key_hash(&item.key));
+        let known_uid = last_applied.get(key_hash).map(|entry| entry.uid);
+        self.history.in_flight.insert(key_hash, request);
+        self.in_flight.spawn(key_hash, async move {
+            let before = session.caches.get(&item.key);
+            let outcome = match request {
+                Request::Write(purpose) => session.write(&item, known_uid, purpose).await.map(Some),
+                Request::DeleteWebhook => session.delete_webhook(&item).await.map(|()| None),
+            };
+            Done { session, item, before, outcome }
+        });
+    }
+
+    fn record(&mut self, key_hash: u64, request: Option<Request>, done: Done, last_applied: &mut LastApplied) {
+        let Done { session, item, before, outcome } = done;
+        let (key, now) = (&item.key, Instant::now());
+        let written = match outcome {
+            Ok(Some(written)) => written,
+            Ok(None) => return self.activities.push(Activity::WebhookDeleted(key.clone())),
+            Err(failure) => {
+                tracing::debug!(owner = session.owner(), object = %key, %failure, "write failed");
+                if matches!(failure, Failure::Unserved(_)) && !item.optional {
+                    session.shared.cluster.discovery.forget(&key.kind.group);
+                }
+                return self.history.failures.add(key_hash, failure, now);
+            }
+        };
+        self.history.failures.remove(key_hash);
+        let old = last_applied.get(key_hash);
+        let mut entry = AppliedEntry { hash: item.hash, addition: written.addition, ..AppliedEntry::default() };
+        if let Some(live) = &written.live {
+            (entry.fields, entry.stamp, entry.uid) = (session.fingerprint(key, live), live.stamp, live.uid_hash());
+        }
+        let differs = !matches!(written.effect, Effect::Unchanged | Effect::LeftAlone);
+        if request == Some(Request::Write(Purpose::Compare)) {
+            self.history.comparisons.insert(key_hash, Comparison { of: before.clone(), differs, at: now });
+            // Fields that another manager has taken are still to be taken back, even with the right values.
+            if differs || old.is_some_and(|old| (old.fields, old.addition) != (entry.fields, entry.addition)) {
+                return;
+            }
+        } else {
+            self.history.comparisons.remove(&key_hash);
+        }
+        last_applied.set(key_hash, entry);
+        // The UID is what tells an object whose labels were stripped from a stranger's, so a new one is stored too.
+        let stored = |entry: AppliedEntry| (entry.hash, entry.fields, entry.addition, entry.uid);
+        if old.is_none_or(|old| stored(old) != stored(entry) || old.trust == Trust::Doubtful) {
+            self.unsaved = self.unsaved.max(Unsaved::Applies);
+        }
+        self.activities.extend(written.warnings.into_iter().map(|warning| Activity::Warning(key.clone(), warning)));
+        if written.effect == Effect::Recreated {
+            self.activities.push(Activity::Recreated(key.clone()));
+        }
+        let is_rotation = old.is_none_or(|old| old.addition != entry.addition);
+        if request == Some(Request::Write(Purpose::Repair)) && differs && !is_rotation {
+            let manager = before.and_then(|live| live.other_manager.clone());
+            let by_hand = manager.as_ref().is_none_or(|manager| session.shared.watches.managers().is_manual(manager));
+            self.history.conflicts.repaired(key_hash, manager, by_hand, now);
+            self.activities.push(Activity::Repaired(key.clone()));
+        }
+    }
+
+    fn record_ended_jobs(&mut self, session: &Session, plan: &Plan, last_applied: &mut LastApplied) {
+        let jobs = plan.all().map(|desired| &desired.item).filter(|item| item.key.is(JOB) || item.runs());
+        let present = jobs.filter_map(|item| Some((item.key.clone(), session.caches.get(&item.key)?)));
+        for (key, live) in present.chain(session.shared.watches.take_ended(session.owner())) {
+            let key_hash = LastApplied::key_hash(&key);
+            let is_the_applied_one = |entry: &AppliedEntry| entry.uid == live.uid_hash() || entry.trust != Trust::Fresh;
+            if let Some(entry) =
+                last_applied.get(key_hash).filter(|entry| live.ended && !entry.finished && is_the_applied_one(entry))
+            {
+                let failed = matches!(live.health, Health::Failed(_));
+                last_applied.set(key_hash, AppliedEntry { finished: true, failed, ..entry });
+                self.unsaved = Unsaved::Facts;
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! What a survey reads, and what it produces.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::api::{GroupKind, ObjectKey};
+use crate::converge::live::Live;
+use crate::converge::outcome::Purpose;
+use crate::converge::plan::Plan;
+use crate::converge::progress::Progress;
+use crate::converge::retries::{Conflicts, Failures};
+use crate::converge::session::{Policy, Session};
+use crate::revision::{Entry, Item, LastApplied};
+
+/// What to apply, and how far that has got.
+#[derive(Clone, Copy)]
+pub struct Goal<'a> {
+    pub plan: &'a Plan,
+    /// The plan has been applied in full before.
+    pub applied: bool,
+    /// The obsolete objects are being removed, and so are no longer repaired.
+    pub pruning: bool,
+    /// It is a rollback, in which an object that cannot go back must not keep the others from it.
+    pub rollback: bool,
+}
+
+/// The cluster as the watches show it.
+pub trait Watched {
+    fn live(&self, key: &ObjectKey) -> Option<Arc<Live>>;
+    /// Whether an object that [`Watched::live`] lacks is really absent, or unlabelled.
+    fn is_listed(&self, kind: &GroupKind) -> bool;
+    fn skips(&self, entry: &Entry) -> bool;
+    fn has_namespace(&self, name: &str) -> bool;
+    fn fingerprint(&self, key: &ObjectKey, live: &Live) -> u64;
+    fn certificate_digest(&self, item: &Item) -> Option<u32>;
+}
+
+impl Watched for Session {
+    fn live(&self, key: &ObjectKey) -> Option<Arc<Live>> {
+        self.caches.get(key)
+    }
+
+    fn is_listed(&self, kind: &GroupKind) -> bool {
+        self.caches.is_complete(kind)
+    }
+
+    fn skips(&self, entry: &Entry) -> bool {
+        self.skips(entry)
+    }
+
+    fn has_namespace(&self, name: &str) -> bool {
+        self.shared.watches.has_namespace(name)
+    }
+
+    fn fingerprint(&self, key: &ObjectKey, live: &Live) -> u64 {
+        self.fingerprint(key, live)
+    }
+
+    fn certificate_digest(&self, item: &Item) -> Option<u32> {
+        self.keyring.digest(item)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Request {
+    Write(Purpose),
+    DeleteWebhook,
+}
+
+/// The result of a dry run that compared an object with its manifest.
+pub struct Comparison {
+    /// The state of the object that the result holds for.
+    pub of: Option<Arc<Live>>,
+    pub differs: bool,
+    pub at: Instant,
+}
+
+/// What earlier requests have left behind, by key hash.
+#[derive(Default)]
+pub struct History {
+    pub in_flight: HashMap<u64, Request>,
+    pub failures: Failures,
+    pub conflicts: Conflicts,
+    pub comparisons: HashMap<u64, Comparison>,
+}
+
+pub struct Survey<'a> {
+    pub goal: Goal<'a>,
+    pub policy: &'a Policy,
+    pub cluster: &'a dyn Watched,
+    pub last_applied: &'a mut LastApplied,
+    pub history: &'a mut History,
+    pub now: Instant,
+    pub findings: Findings,
+}
+
+#[derive(Default)]
+pub struct Findings {
+    pub progress: Progress,
+    /// These are sent first.
+    pub repairs: Vec<(Item, Request)>,
+    pub upgrades: Vec<(Item, Request)>,
+}
+
+impl Survey<'_> {
+    pub fn is_busy(&self, key_hash: u64) -> bool {
+        self.history.in_flight.contains_key(&key_hash)
+    }
+
+    /// Whether the object has no request in flight, and no backoff to sit out.
+    pub fn may_send(&mut self, key_hash: u64) -> bool {
+        !self.is_busy(key_hash) && self.history.failures.is_due(key_hash, self.now, &mut self.findings.progress.requeue)
+    }
+}

@@ -1,0 +1,89 @@
+//! Brings one object to its manifest, or finds out whether that would work.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::requests::{NO_VERSION, Write};
+use crate::api::kinds::SECRET;
+use crate::cluster::{ApiError, Apply, Resource, View};
+use crate::converge::lenient;
+use crate::converge::outcome::{self, Effect, Failure, Purpose, Written};
+use crate::converge::session::Session;
+use crate::json;
+use crate::revision::{Api, Item};
+
+const MOST_DROPPED: usize = 100;
+
+impl Session {
+    /// `known_uid` is that of the object last applied under the item's key.
+    pub async fn write(&self, item: &Item, known_uid: Option<u64>, purpose: Purpose) -> Result<Written, Failure> {
+        let (resource, mut body) = self.manifest(item).await?;
+        let addition = self.keyring.add_to(&mut body, item).or((purpose == Purpose::Check).then_some(0));
+        let addition = addition.ok_or_else(|| ApiError::NotYet("its certificate cannot be loaded".into()))?;
+        let client = if matches!(purpose, Purpose::Repair | Purpose::Compare) { &self.urgent } else { &self.client };
+        let mut write = Write { session: self, client, item, resource, purpose, body };
+        let (mut outcome, mut dropped) = (write.run(known_uid).await, Vec::new());
+        // An integration is written for some version of another project's CRD, and not always for this cluster's.
+        while item.optional
+            && dropped.len() < MOST_DROPPED
+            && let Err(Failure::Api(error)) = &outcome
+        {
+            match lenient::drop_undeclared(&mut write.body, error) {
+                fields if fields.is_empty() => break,
+                fields => {
+                    dropped.extend(fields.iter().map(|field| format!("{field} is left out, since its CRD lacks it")))
+                }
+            }
+            outcome = write.run(known_uid).await;
+        }
+        let outcome = outcome::without_secrets(outcome, item);
+        match outcome.map(|written| Written { addition, warnings: [dropped, written.warnings].concat(), ..written }) {
+            // It only has to exist, which takes no rights.
+            Err(Failure::Api(error))
+                if error.is_forbidden() && item.if_absent && self.shared.watches.has_namespace(&item.key.name) =>
+            {
+                Ok(Written::of(Effect::LeftAlone))
+            }
+            Err(Failure::Api(error)) if item.key.is(SECRET) => Err(error.without_values_of(&write.body).into()),
+            outcome => outcome,
+        }
+    }
+
+    /// What the API server would make of the live object on an upgrade.
+    pub async fn dry_run_write(&self, item: &Item, object: &Value) -> Result<Value, Failure> {
+        let (resource, mut body) = self.manifest(item).await?;
+        self.keyring.add_to(&mut body, item);
+        let write = Write { session: self, client: &self.client, item, resource, purpose: Purpose::Check, body };
+        let body = write.body_for(object, &self.read(&item.key.kind, object.to_string().as_bytes())?, false);
+        Ok(self.client.apply(&write.resource, &item.key, &body, Apply::dry_run(View::Full)).await?.parse()?)
+    }
+
+    async fn manifest(&self, item: &Item) -> Result<(Arc<Resource>, Value), Failure> {
+        let (resource, mut body) = (self.resource(&item.api()).await?, self.shared.store.body(item).await?);
+        if item.key.namespace.is_empty() {
+            json::remove(&mut body, &["metadata", "namespace"]);
+        }
+        Ok((resource, body))
+    }
+
+    pub async fn resource(&self, api: &Api) -> Result<Arc<Resource>, Failure> {
+        self.shared
+            .cluster
+            .discovery
+            .resolve(&api.kind, &api.version)
+            .await?
+            .ok_or_else(|| Failure::Unserved(api.clone()))
+    }
+
+    /// Dry-runs the creation of an object in a namespace that stands in for its own.
+    pub async fn check_in(&self, item: &Item, namespace: &str) -> Result<(), Failure> {
+        let (resource, mut body) = self.manifest(item).await?;
+        self.keyring.add_to(&mut body, item);
+        json::set(&mut body, &["metadata", "namespace"], namespace.into());
+        json::set(&mut body, &["metadata", "resourceVersion"], NO_VERSION.into());
+        let key = resource.key(namespace, &item.key.name);
+        let reply = self.client.apply(&resource, &key, &body, Apply::dry_run(View::Metadata)).await;
+        outcome::without_secrets(reply.map(|_| Written::of(Effect::Created)).map_err(Failure::from), item).map(drop)
+    }
+}

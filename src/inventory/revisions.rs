@@ -1,0 +1,224 @@
+//! The state and the live revisions in memory, and the changes that can be made to them. It does no I/O.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::api::kinds::CRD;
+use crate::api::{ObjectKey, Spec};
+use crate::converge::Plan;
+use crate::fleet::{Claim, Release};
+
+use crate::revision::{LastApplied, Listing, Origin, Record, Revision, RolledBack, SpecHash, State};
+
+#[derive(Clone, Default)]
+pub struct Inventory {
+    pub state: State,
+    /// The live revisions, but for those that are lost.
+    loaded: BTreeMap<String, Arc<Revision>>,
+    pub plan: Arc<Plan>,
+    /// The current revision as other BundleDeployments see it. It is replaced whenever they should look again.
+    pub release: Option<Arc<Release>>,
+    /// The state in the store; `None` if that is missing or in doubt.
+    saved: Option<Arc<State>>,
+    /// Something was lost, so there may be objects that no revision lists.
+    pub has_lost: bool,
+}
+
+/// How far the current revision has got.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    /// There is no current revision, or it is lost.
+    Empty,
+    Applying,
+    AwaitingHealth,
+    /// What only older revisions list is due to go.
+    Pruning,
+    Settled,
+}
+
+/// A revision that is to become the current one, by an upgrade or a rollback.
+pub struct Start {
+    pub revision: Arc<Revision>,
+    pub record: Record,
+    pub claim: Claim,
+    /// For a rollback: the revision that it leaves.
+    pub rolled_back: Option<RolledBack>,
+}
+
+/// The state without its last-applied record, which has its own rules for saving.
+fn snapshot(State { records, installed, rolled_back, stray_kinds, last_applied: _ }: &State) -> Arc<State> {
+    let (records, installed, rolled_back, stray_kinds) =
+        (records.clone(), installed.clone(), rolled_back.clone(), stray_kinds.clone());
+    Arc::new(State { records, installed, rolled_back, stray_kinds, last_applied: LastApplied::default() })
+}
+
+/// That the current revision has turned healthy needs no save, since status records it.
+fn is_same(saved: &State, State { records, installed, rolled_back, stray_kinds, last_applied: _ }: &State) -> bool {
+    let has_same_records = match (saved.records.split_last(), records.split_last()) {
+        (Some((was, older_were)), Some((is, older))) if (was.healthy, was.proven) != (is.healthy, is.proven) => {
+            older_were == older && *is == Record { healthy: is.healthy, proven: is.proven, ..was.clone() }
+        }
+        _ => saved.records == *records,
+    };
+    has_same_records
+        && (&saved.installed, &saved.rolled_back, &saved.stray_kinds) == (installed, rolled_back, stray_kinds)
+}
+
+impl Inventory {
+    pub fn stored(state: State) -> Self {
+        Self { saved: Some(snapshot(&state)), state, ..Self::default() }
+    }
+
+    pub fn unstored(state: State) -> Self {
+        Self { has_lost: state.current().is_some(), state, ..Self::default() }
+    }
+
+    pub fn live_ids(&self) -> impl Iterator<Item = &str> {
+        self.state.records.iter().map(|record| record.id.as_str()).filter(|id| self.state.is_live(id))
+    }
+
+    pub fn with_revisions(mut self, loaded: BTreeMap<String, Arc<Revision>>) -> Self {
+        self.loaded = loaded;
+        self.replan();
+        self
+    }
+
+    pub fn revisions(&self) -> impl Iterator<Item = &Arc<Revision>> {
+        self.loaded.values()
+    }
+
+    pub fn revision(&self, id: &str) -> Option<&Arc<Revision>> {
+        self.loaded.get(id)
+    }
+
+    pub fn current(&self) -> Option<&Arc<Revision>> {
+        self.revision(&self.state.current()?.id)
+    }
+
+    pub fn stage(&self) -> Stage {
+        match self.current().and(self.state.current()) {
+            None => Stage::Empty,
+            Some(record) if !record.applied => Stage::Applying,
+            Some(record) if (record.healthy || record.pruning) && self.has_unpruned() => Stage::Pruning,
+            Some(record) if !record.healthy => Stage::AwaitingHealth,
+            Some(_) => Stage::Settled,
+        }
+    }
+
+    /// Whether the current revision is at hand, and is made from what the spec asks for.
+    pub fn satisfies(&self, spec_hash: &SpecHash) -> bool {
+        self.current().is_some() && self.state.current().is_some_and(|record| spec_hash.is_met_by(&record.origin))
+    }
+
+    /// What it requires of others is told by the current revision and, if it follows a catalog, by its listing there.
+    pub fn knows_requirements(&self, spec: &Spec) -> bool {
+        let is_listed = |record: &Record| spec.source.catalog.is_none() || record.origin.listing.is_some();
+        self.state.current().is_none_or(|record| self.current().is_some() && is_listed(record))
+    }
+
+    pub fn has_unpruned(&self) -> bool {
+        self.state.records.iter().rev().skip(1).any(|record| !record.pruned)
+    }
+
+    pub fn is_saved(&self) -> bool {
+        self.state.records.is_empty() || self.saved.as_ref().is_some_and(|saved| is_same(saved, &self.state))
+    }
+
+    pub fn mark_saved(&mut self) {
+        self.saved = Some(snapshot(&self.state));
+    }
+
+    pub fn mark_unsaved(&mut self) {
+        self.saved = None;
+    }
+
+    /// To be called after any change to which revisions are live.
+    fn replan(&mut self) {
+        let current = self.state.current().map(|record| record.id.clone());
+        let is_lost = |record: &Record| {
+            !record.pruned && !self.loaded.contains_key(&record.id) && Some(&record.id) != current.as_ref()
+        };
+        for record in self.state.records.iter_mut().filter(|record| is_lost(record)) {
+            (record.pruned, record.proven, self.has_lost) = (true, false, true);
+        }
+        self.loaded.retain(|id, _| self.state.is_live(id));
+        self.plan = Arc::new(Plan::new(&self.state, &self.loaded));
+        self.renew_release();
+    }
+
+    fn renew_release(&mut self) {
+        let current = self.current().zip(self.state.current());
+        self.release = current.map(|(revision, record)| self.release_of(revision, record));
+    }
+
+    pub fn release_of(&self, revision: &Arc<Revision>, record: &Record) -> Arc<Release> {
+        let kept = record.newer_crds.iter().filter_map(|(crd, id)| Some((crd, &self.loaded.get(id)?.facts)));
+        let apis = kept.flat_map(|(crd, facts)| {
+            facts.provides.iter().filter(|api| facts.crds.iter().any(|(kind, name)| (kind, name) == (&api.kind, &*crd)))
+        });
+        Release::keeping(revision, &record.origin, apis.cloned().collect())
+    }
+
+    /// A revision has gone from the store, and too little of it is in memory to store it again.
+    pub fn lose(&mut self, id: &str) {
+        self.loaded.remove(id);
+        let older = self.state.records.iter_mut().rev().skip(1);
+        older.filter(|record| record.id == id).for_each(|record| record.proven = false);
+        self.replan();
+    }
+
+    /// Takes in a catalog's listing of the current revision, unless it has one.
+    pub fn relist(&mut self, listing: Listing) {
+        if let Some(record) = self.state.current_mut().filter(|record| record.origin.listing.is_none()) {
+            record.origin.listing = Some(listing);
+            self.renew_release();
+        }
+    }
+
+    /// The current revision has been pulled again after its loss.
+    pub fn restore(&mut self, revision: Arc<Revision>) {
+        self.loaded.insert(revision.id.clone(), revision);
+        self.replan();
+    }
+
+    /// The spec asks for the current revision, perhaps by another way than before.
+    pub fn confirm(&mut self, origin: Origin) {
+        self.state.rolled_back = None;
+        if let Some(record) = self.state.current_mut().filter(|record| record.origin != origin) {
+            record.origin = origin;
+            self.renew_release();
+        }
+    }
+
+    /// The inventory as it will be once the start is stored, and the ids that leave its history.
+    pub fn after(&self, Start { revision, record, rolled_back, .. }: &Start) -> (Self, Vec<String>) {
+        let mut next = self.clone();
+        if self.stage() == Stage::Pruning {
+            // An earlier process may have deleted some of these since the last save, and repair must not undo that.
+            self.plan.obsolete.iter().for_each(|desired| next.state.last_applied.abandon(desired.key_hash));
+        }
+        next.state.start(record.clone());
+        next.state.rolled_back.clone_from(rolled_back);
+        next.restore(revision.clone());
+        let dropped = next.state.trim();
+        (next, dropped)
+    }
+
+    /// The CRDs of a rollback's target that stay as a newer revision has them, since resources may be stored under that.
+    pub fn newer_crds(&self, target: &Revision) -> BTreeMap<String, String> {
+        let applied =
+            |key: &ObjectKey| self.plan.applied(key, self.state.last_applied.get(LastApplied::key_hash(key))?.hash);
+        let crds = target.entries.iter().filter(|entry| entry.key.is(CRD));
+        let newer = crds.filter_map(|entry| applied(&entry.key).filter(|newer| newer.hash != entry.hash));
+        newer.map(|item| (item.key.name.clone(), item.revision.id.clone())).collect()
+    }
+
+    /// Nothing is left that only an older revision lists.
+    pub fn mark_pruned(&mut self) {
+        if let Some((current, older)) = self.state.records.split_last_mut() {
+            current.pruning = false;
+            older.iter_mut().for_each(|record| record.pruned = true);
+        }
+        self.replan();
+    }
+}

@@ -1,0 +1,30 @@
+//! Decides each step in the life of a BundleDeployment. It has no client and no clock.
+//!
+//! A reconcile gives [`Lifecycle`] an [`Input`], carries out each [`Action`] that it decides on and hands back the
+//! [`Outcome`], and at the end asks it for the status.
+
+mod action;
+mod candidate;
+mod context;
+mod deletion;
+mod events;
+mod machine;
+mod result;
+mod retry;
+mod rollout;
+mod source;
+mod status;
+mod storage;
+mod strays;
+#[cfg(test)]
+mod tests;
+mod values;
+
+pub use action::{
+    Action, Announcement, Applied, Job, Obstacles, Outcome, Scope, StartError, Started, Step, WantedJobs,
+};
+pub use context::{Input, ReconcileContext, Stored, Takeover};
+pub use events::{Event, of_status as events_of_status};
+pub use machine::Lifecycle;
+pub use retry::Retry;
+pub use status::of_breakdown as status_of_breakdown;

@@ -1,0 +1,3 @@
+//! Taking over from other installers.
+
+pub mod rukpak;

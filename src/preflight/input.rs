@@ -1,0 +1,24 @@
+//! What a preflight check is given.
+
+use std::sync::Arc;
+
+use crate::api::Spec;
+use crate::converge::{Plan, Session};
+use crate::fleet::{Fleet, Release};
+use crate::revision::{LastApplied, Origin, Revision, RolledBack};
+
+/// A candidate, and everything that it is judged against.
+pub struct Input {
+    /// Watches the kinds of the candidate too.
+    pub session: Arc<Session>,
+    pub fleet: Arc<Fleet>,
+    pub spec: Arc<Spec>,
+    pub revision: Arc<Revision>,
+    pub release: Arc<Release>,
+    pub origin: Origin,
+    pub installed_version: Option<String>,
+    /// What runs now.
+    pub plan: Arc<Plan>,
+    pub last_applied: LastApplied,
+    pub rolled_back: Option<RolledBack>,
+}

@@ -1,0 +1,314 @@
+//! What the controller would do, worked out by its own code through a client that cannot write.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+
+use crate::api::kinds::{NAMESPACE, RBAC};
+use crate::api::{BundleDeployment, DeletionPolicy, Hold, ObjectKey, Spec};
+use crate::cluster::{self, ApiError, Client, List, Resource, View};
+use crate::converge::{self, Caches, PlannedAction, Policy, Session};
+use crate::diff::Sides;
+use crate::fleet::Summary;
+use crate::inventory::Inventory;
+use crate::json::string;
+use crate::preflight::least::Shipped;
+use crate::preflight::{self, Diff, Input, PreflightResult};
+use crate::resolve::{Content, Request, Resolver, Target};
+use crate::revision::{Entry, Facts, Item, LastApplied, Origin, Revision, SpecHash};
+use crate::services::Services;
+use crate::settings::Settings;
+
+type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+const WATCH_PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Preview {
+    services: Services,
+    /// Keeps the watches running from one look at the objects to the next.
+    caches: Caches,
+    knows_the_fleet: bool,
+}
+
+/// The revision that a BundleDeployment asks for.
+pub struct Proposal {
+    pub id: String,
+    pub version: String,
+    /// The version that runs, if one does.
+    pub running: Option<String>,
+    pub is_current: bool,
+    pub result: PreflightResult,
+    pub sides: Sides,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Shape {
+    Healthy,
+    Missing,
+    Troubled(String),
+    /// Neither good nor bad.
+    Aside(String),
+}
+
+/// Renders BundleDeployments as the controller would. Without a client, a source that needs a cluster is refused.
+pub struct Renderer(Resolver);
+
+impl Renderer {
+    pub fn new(settings: Settings, client: Option<&Client>) -> Self {
+        Self(match client {
+            Some(client) => Services::start(settings, client.read_only()).resolver,
+            None => Resolver::new(Arc::new(settings), None),
+        })
+    }
+
+    /// The objects of a BundleDeployment's bundle in the order of their phases, and what is known of the bundle.
+    pub async fn render(&self, manifest: &Value) -> Fallible<(Vec<Shipped>, Facts)> {
+        let (bd, spec) = read(manifest)?;
+        let (revision, _) = resolve(&self.0, request(&self.0, &bd, &spec).await).await?;
+        let mut items: Vec<_> = revision.items().collect();
+        items.sort_by_key(|item| item.phase);
+        let mut objects = Vec::new();
+        for item in items {
+            objects.push(Shipped { key: item.key.clone(), body: self.0.body(&item).await?, if_absent: item.if_absent });
+        }
+        Ok((objects, revision.facts.clone()))
+    }
+}
+
+impl Preview {
+    pub fn start(settings: Settings, client: &Client) -> Self {
+        let services = Services::start(settings, client.read_only());
+        Self { services, caches: Caches::default(), knows_the_fleet: false }
+    }
+
+    /// `manifest` has the spec to judge, and the live status if there is one. `pending` is the revision to prefer.
+    pub async fn propose(&mut self, manifest: &Value, pending: bool) -> Fallible<Proposal> {
+        let (bd, spec) = read(manifest)?;
+        self.learn_the_fleet().await?;
+        let mut inventory = self.inventory(&bd).await?;
+        inventory.state.forget_rollback_unless(&bd.refresh);
+        let Services { resolver, fleet, .. } = &self.services;
+        fleet.describe(&bd.name, Summary::of(&bd));
+        let asked = async || request(resolver, &bd, &spec).await.after(&inventory, fleet);
+        let (mut revision, mut origin) = resolve(resolver, asked().await).await?;
+        // A tag may have moved since the controller last polled it.
+        if let Some(held) = bd.status.pending.as_ref().filter(|held| pending && held.revision.revision != revision.id)
+            && let Some(pinned) = held.revision.source.clone()
+        {
+            let chosen = Some(Target { pinned, ..Target::default() });
+            (revision, origin) = resolve(resolver, Request { chosen, ..asked().await }).await?;
+        }
+        let mut input = self.services.preflight_input(&spec, &revision, &origin, &inventory);
+        self.caches.keep(&input.session.caches);
+        let _ = tokio::time::timeout(WATCH_PATIENCE, input.session.caches.synced()).await;
+        let current = inventory.state.current();
+        let is_current = current.is_some_and(|record| record.id == revision.id);
+        let mut result = PreflightResult::default();
+        if !is_current {
+            result = Box::pin(preflight::check(&mut input)).await?;
+            result.warnings.extend(revision.facts.warnings.iter().cloned());
+        }
+        // With the user's rights, so that the changes show even while the service account lacks its own.
+        let sides = self.compare(&input, &self.as_user(&bd, &spec, &input.session.caches)).await?;
+        let running = current.map(|record| record.origin.version.clone());
+        Ok(Proposal { id: revision.id.clone(), version: origin.version, running, is_current, result, sides })
+    }
+
+    /// What deleting the BundleDeployment would do to each object, and what would hold that.
+    pub async fn uninstall(&mut self, manifest: &Value) -> Fallible<(BTreeMap<ObjectKey, PlannedAction>, Vec<Hold>)> {
+        let (bd, spec) = read(manifest)?;
+        self.learn_the_fleet().await?;
+        let (Inventory { plan, state, .. }, policy) = (self.inventory(&bd).await?, spec.deletion_policy);
+        let items: Vec<_> = plan.all().map(|desired| desired.item.clone()).collect();
+        let caches = self.watch(items.iter().map(|item| &**item)).await;
+        let actions = self.as_user(&bd, &spec, &caches).dry_run_removal(&items, &state.last_applied, policy).await?;
+        if state.current().is_none() || policy == DeletionPolicy::Orphan {
+            return Ok((actions, Vec::new()));
+        }
+        let session = self.services.session(self.services.policy(&bd.name, &spec), caches);
+        let result = preflight::check_uninstall(&session, &self.services.fleet, &spec, (&state, &plan), policy).await?;
+        Ok((actions, result.holds))
+    }
+
+    /// The objects of the current revision, and those that await pruning.
+    pub async fn objects(&mut self, manifest: &Value) -> Fallible<Vec<(ObjectKey, Shape)>> {
+        let (bd, spec) = read(manifest)?;
+        self.open_store().await?;
+        let Inventory { plan, state, .. } = self.inventory(&bd).await?;
+        self.caches = self.watch(plan.all().map(|desired| &*desired.item)).await;
+        let session = self.as_user(&bd, &spec, &self.caches);
+        let shape = |item: &Item| match self.caches.get(&item.key) {
+            Some(live) if live.terminating => Shape::Troubled(live.lingering()),
+            Some(live) => match live.health.trouble() {
+                Some(trouble) if item.ignore_health => Shape::Aside(format!("{trouble} (ignored)")),
+                Some(trouble) => Shape::Troubled(trouble.into()),
+                None if live.suspended => Shape::Aside("healthy; its repair is suspended".into()),
+                None => Shape::Healthy,
+            },
+            None if session.skips(item) => Shape::Aside("skipped, since the cluster lacks its kind".into()),
+            None if !self.caches.is_complete(&item.key.kind) => {
+                Shape::Aside("unknown, since it cannot be listed".into())
+            }
+            None if item.key.is(NAMESPACE) && self.services.shared.watches.has_namespace(&item.key.name) => {
+                Shape::Aside("shared".into())
+            }
+            None => Shape::Missing,
+        };
+        let wanted = plan.wanted.iter().map(|desired| match shape(&desired.item) {
+            Shape::Missing if state.last_applied.get(desired.key_hash).is_some_and(|entry| entry.finished) => {
+                (desired.item.key.clone(), Shape::Aside("finished and removed".into()))
+            }
+            shape => (desired.item.key.clone(), shape),
+        });
+        let obsolete = plan.obsolete.iter().filter(|desired| self.caches.get(&desired.item.key).is_some());
+        Ok(wanted
+            .chain(obsolete.map(|desired| (desired.item.key.clone(), Shape::Aside("awaits pruning".into()))))
+            .collect())
+    }
+
+    async fn open_store(&self) -> Fallible<()> {
+        let shared = &self.services.shared;
+        let store = &shared.store;
+        let unreadable = |cause: &str| format!("cannot read the stored revisions in {}: {cause}", store.namespace());
+        if !store.watch_state().listed {
+            let preloaded = tokio::time::timeout(6 * WATCH_PATIENCE, store.preload()).await;
+            preloaded.map_err(|_| unreadable("no answer"))?.map_err(|error| unreadable(&error.to_string()))?;
+        }
+        let _ = tokio::time::timeout(WATCH_PATIENCE, shared.watches.synced()).await;
+        Ok(())
+    }
+
+    /// Only once, or a file of many BundleDeployments would read every revision again for each.
+    async fn learn_the_fleet(&mut self) -> Fallible<()> {
+        if self.knows_the_fleet {
+            return Ok(());
+        }
+        self.open_store().await?;
+        let (services, resource) = (&self.services, Resource::bundle_deployments());
+        let (client, mut list) = (&services.shared.cluster.client, List::new(&resource, View::Full, 100));
+        let unlisted = |error| format!("cannot list the BundleDeployments: {error}");
+        while let Some(page) = list.page(client, cluster::read_bundle_deployment).await.map_err(unlisted)? {
+            for bd in page.into_iter().flatten() {
+                services.fleet.describe(&bd.name, Summary::of(&bd));
+                if bd.needs_worker() {
+                    // The controller, too, goes on without an inventory that it cannot read.
+                    let _ = services.open(&bd).await;
+                }
+            }
+        }
+        services.shared.store.end_preload();
+        self.knows_the_fleet = true;
+        Ok(())
+    }
+
+    async fn inventory(&self, bd: &BundleDeployment) -> Fallible<Inventory> {
+        let inventory = self.services.open(bd).await?;
+        if bd.status.current.is_some() && inventory.current().is_none() {
+            let (name, namespace) = (&bd.name, self.services.shared.store.namespace());
+            let remedy = "name the controller's namespace with --system-namespace";
+            return Err(format!("the current revision of {name} is not stored in {namespace}; {remedy}").into());
+        }
+        Ok(inventory)
+    }
+
+    async fn watch<'a>(&self, entries: impl Iterator<Item = &'a Entry>) -> Caches {
+        let caches = self.services.watch(entries);
+        let _ = tokio::time::timeout(WATCH_PATIENCE, caches.synced()).await;
+        caches
+    }
+
+    /// A session with the rights of whoever runs the command.
+    fn as_user(&self, bd: &BundleDeployment, spec: &Spec, caches: &Caches) -> Arc<Session> {
+        self.services.session(Policy { user: None, ..self.services.policy(&bd.name, spec) }, caches.clone())
+    }
+
+    async fn compare(&self, input: &Input, session: &Session) -> Result<Sides, ApiError> {
+        let (diff, mut sides) = (Diff::new(input), Sides::default());
+        let revisions = input.plan.revisions.iter().chain([&input.revision]);
+        sides.secrets = revisions.flat_map(|revision| revision.facts.secrets.clone()).collect();
+        converge::load_certificates(session, &input.plan, self.services.settings.certificate_lifetime).await?;
+        let mut written = stream::iter(diff.items()).map(|item| dry_run(input, session, item)).buffered(16);
+        while let Some(one) = written.try_next().await? {
+            sides.extend(one);
+        }
+        let actions = session.dry_run_removal(&diff.dropped, &input.last_applied, DeletionPolicy::Delete).await?;
+        for item in &diff.dropped {
+            match actions.get(&item.key) {
+                Some(PlannedAction::Kept(why)) => {
+                    sides.note(&item.key, format!("leaves the bundle and is kept, since {why}"))
+                }
+                Some(_) => _ = sides.old.insert(item.key.clone(), session.shared.store.body(item).await?),
+                None => {}
+            }
+        }
+        // Who gains a right depends on the roles and bindings that do not change, too.
+        for item in input.revision.items().filter(|item| item.key.kind.group == RBAC && !diff.touches(&item.key)) {
+            let body = session.shared.store.body(&item).await?;
+            sides.old.insert(item.key.clone(), body.clone());
+            sides.new.insert(item.key.clone(), body);
+        }
+        Ok(sides)
+    }
+}
+
+/// One object as it is, and as it would be.
+async fn dry_run(input: &Input, session: &Session, item: &Item) -> Result<Sides, ApiError> {
+    let (key, store, mut sides) = (&item.key, &session.shared.store, Sides::default());
+    let live = match session.shared.cluster.discovery.resolve_any(&key.kind, Some(&item.version)).await? {
+        Some(resource) => match session.client.get_value(&resource, key).await {
+            Err(error) if error.is_conversion_failure() => None,
+            live => live?,
+        },
+        None => None,
+    };
+    let Some(live) = live else {
+        sides.new.insert(key.clone(), store.body(item).await?);
+        return Ok(sides);
+    };
+    let owner = string(&live["metadata"]["labels"][crate::api::names::OWNER_NAME_LABEL]);
+    if key.is(NAMESPACE) && owner != session.owner() && (item.if_absent || !owner.is_empty()) {
+        return Ok(sides);
+    }
+    let (old, new) = match session.dry_run_write(item, &live).await {
+        Ok(new) => (live, new),
+        // The live object is full of defaults, which a manifest would seem to remove.
+        Err(_) => {
+            sides.note(key, "the API server does not take this as an update now, so the manifests are compared".into());
+            let applied = input
+                .last_applied
+                .get(LastApplied::key_hash(key))
+                .and_then(|entry| input.plan.applied(key, entry.hash));
+            let old = if let Some(applied) = applied { store.body(&applied).await? } else { live };
+            (old, store.body(item).await?)
+        }
+    };
+    sides.old.insert(key.clone(), old);
+    sides.new.insert(key.clone(), new);
+    Ok(sides)
+}
+
+/// Resolving reports a Secret of `valuesFrom` that cannot be read.
+async fn request(resolver: &Resolver, bd: &BundleDeployment, spec: &Arc<Spec>) -> Request {
+    let values = resolver.values_digest(spec).await.ok();
+    Request::new(&bd.name, spec, SpecHash::of(spec, values.as_deref()))
+}
+
+async fn resolve(resolver: &Resolver, request: Request) -> Fallible<(Arc<Revision>, Origin)> {
+    match resolver.resolve(&request).await.result?.content {
+        Content::Revision(revision, origin) => Ok((revision, *origin)),
+        Content::Flawed(flaw) => Err(flaw.into()),
+        Content::Known => Err("the source gave no content".into()),
+    }
+}
+
+fn read(manifest: &Value) -> Fallible<(BundleDeployment, Arc<Spec>)> {
+    let bd = cluster::read_bundle_deployment(manifest.to_string().as_bytes())?;
+    let spec = bd.spec.clone()?;
+    if !spec.is_ours() {
+        return Err(format!("{} has a provisionerClassName that davit leaves alone", bd.name).into());
+    }
+    Ok((bd, spec))
+}

@@ -1,0 +1,17 @@
+//! Turns a spec into a revision, for the controller and the CLI alike.
+
+mod channel;
+mod config_maps;
+mod credentials;
+mod pin;
+mod request;
+mod resolver;
+mod revision;
+mod target;
+mod values;
+
+pub use channel::{Position, sought};
+pub use request::{Basis, Content, Flaw, Request, Resolution, Resolved};
+pub use resolver::Resolver;
+pub use target::{Target, can_move, reached_by};
+pub use values::ValuesError;

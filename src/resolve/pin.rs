@@ -1,0 +1,167 @@
+//! Finds out where a source points now, and fetches what is there. Each kind of source has its branch here.
+
+use std::sync::Arc;
+
+use super::request::Request;
+use super::resolver::{Resolver, failure};
+use super::target::{Target, for_bundle, reached_by};
+use super::{channel, config_maps, credentials};
+use crate::api::{CatalogSource, GitRef, GitSource, HttpSource, ImageSource, Source, SourceType, public_address};
+use crate::catalog::Catalog;
+use crate::revision::Listing;
+use crate::source::{self, Access, Download, Files, Remote, Retry, Wanted};
+
+#[derive(Default)]
+pub struct Pinned {
+    pub target: Target,
+    pub notes: Vec<String>,
+    /// The catalog's record of the current revision.
+    pub running: Option<Listing>,
+    /// The content, if it took that to pin it.
+    pub files: Option<Files>,
+}
+
+impl Pinned {
+    fn at(pinned: Source, files: Option<Files>) -> Self {
+        Self { target: Target { pinned, listing: None }, files, ..Self::default() }
+    }
+}
+
+/// `read` receives the catalog, if one is read.
+pub async fn pin(
+    resolver: &Resolver,
+    request: &Request,
+    read: &mut Option<Arc<Catalog>>,
+) -> Result<Pinned, source::Error> {
+    let asked = &request.spec.source;
+    let mut found = if let Some(maps) = &asked.config_maps {
+        let pinned = Source { kind: Some(SourceType::ConfigMaps), ..asked.clone() };
+        Pinned::at(pinned, Some(config_maps::read(resolver, maps).await?))
+    } else if let Some(chosen) = &request.chosen {
+        Pinned { target: chosen.clone(), ..Pinned::default() }
+    } else if let Some(image) = &asked.image {
+        Pinned::at(pin_image(resolver, image).await?, None)
+    } else if let Some(git) = &asked.git {
+        Pinned::at(pin_commit(resolver, git).await?, None)
+    } else if let Some(http) = &asked.http {
+        at_url(resolver, http).await?
+    } else if let Some(catalog) = &asked.catalog {
+        in_catalog(resolver, request, catalog, read).await?
+    } else {
+        return Err(failure("spec.source has no member that this davit supports".into(), Retry::Never));
+    };
+    found.target.pinned = reached_by(asked, &found.target.pinned);
+    // Here and not with the download, which a stored revision makes unnecessary.
+    if let Some((secret, image)) = asked.keys().zip(found.target.pinned.image.as_ref()) {
+        let keys = &credentials::public_keys(resolver, secret).await?;
+        credentials::registry(resolver, &image.registry, &image.reference, |reference, access| async move {
+            resolver.sources.verify_image(&reference, keys, &access).await
+        })
+        .await?;
+    }
+    Ok(found)
+}
+
+/// Addresses come from `asked`, since those of `pinned` lack their credentials.
+pub async fn download(
+    resolver: &Resolver,
+    asked: &Source,
+    pinned: &Source,
+    at_hand: Option<Files>,
+) -> Result<Files, source::Error> {
+    let commit = pinned.git.as_ref().and_then(|git| git.reference.commit.as_deref());
+    let sha256 = pinned.http.as_ref().and_then(|http| http.sha256.as_deref());
+    let files = if let Some(files) = at_hand {
+        files
+    } else if let Some(image) = &pinned.image {
+        credentials::registry(resolver, &image.registry, &image.reference, |reference, access| async move {
+            resolver.sources.pull_image(&reference, &access).await
+        })
+        .await?
+    } else if let Some((git, commit)) = asked.git.as_ref().zip(commit) {
+        let (remote, credentials) =
+            (Remote::parse(&git.repository)?, credentials::credentials(resolver, &git.auth).await?);
+        resolver.sources.fetch_commit(&remote, commit, &git.directory, &credentials).await?
+    } else if let Some((http, sha256)) = asked.http.as_ref().zip(sha256) {
+        let (download, credentials) =
+            (Download::parse(&http.url)?, credentials::credentials(resolver, &http.auth).await?);
+        resolver.sources.fetch_archive(&download, sha256, &credentials).await?
+    } else {
+        return Err(failure("the source is not pinned".into(), Retry::Never));
+    };
+    files.within(pinned.directory())
+}
+
+async fn pin_image(resolver: &Resolver, image: &ImageSource) -> Result<Source, source::Error> {
+    let range = image.version.as_deref();
+    let reference = if source::is_pinned(&image.reference) && range.is_none() {
+        // A stored revision must be usable when its pull Secret is gone.
+        resolver.sources.resolve_image(&image.reference, &Access::default()).await?
+    } else {
+        credentials::registry(resolver, &image.registry, &image.reference, |reference, access| async move {
+            resolver.sources.resolve_as(&image.reference, &reference, range, &access).await
+        })
+        .await?
+    };
+    Ok(Source::of_image(ImageSource { reference, version: None, ..image.clone() }))
+}
+
+async fn pin_commit(resolver: &Resolver, git: &GitSource) -> Result<Source, source::Error> {
+    let remote = Remote::parse(&git.repository)?;
+    let GitRef { branch, tag, commit } = &git.reference;
+    let commit = match Wanted::parse(branch.as_deref(), tag.as_deref(), commit.as_deref())? {
+        Wanted::Commit(commit) => commit,
+        Wanted::Ref(name) => {
+            resolver.sources.resolve_ref(&remote, &name, &credentials::credentials(resolver, &git.auth).await?).await?
+        }
+    };
+    let reference = GitRef { commit: Some(commit), ..GitRef::default() };
+    let git = GitSource { repository: public_address(&git.repository), reference, ..git.clone() };
+    Ok(Source { kind: Some(SourceType::Git), git: Some(git.into()), ..Source::default() })
+}
+
+async fn at_url(resolver: &Resolver, http: &HttpSource) -> Result<Pinned, source::Error> {
+    let download = Download::parse(&http.url)?;
+    let (sha256, files) = match &http.sha256 {
+        Some(sha256) => (sha256.clone(), None),
+        None => {
+            resolver.sources.poll_archive(&download, &credentials::credentials(resolver, &http.auth).await?).await?
+        }
+    };
+    let http = HttpSource { url: public_address(&http.url), sha256: Some(sha256), ..http.clone() };
+    Ok(Pinned::at(Source { kind: Some(SourceType::Http), http: Some(http.into()), ..Source::default() }, files))
+}
+
+async fn in_catalog(
+    resolver: &Resolver,
+    request: &Request,
+    source: &CatalogSource,
+    read: &mut Option<Arc<Catalog>>,
+) -> Result<Pinned, source::Error> {
+    let catalog =
+        credentials::registry(resolver, &source.registry, &source.reference, |reference, access| async move {
+            resolver.sources.catalog(&resolver.sources.resolve_catalog(&reference, &access).await?, &access).await
+        })
+        .await?;
+    // From here on a failure still keeps the index, or each retry would pull it again.
+    *read = Some(catalog.clone());
+    let [demands, coming] = &request.demands;
+    let choice = channel::choose(&catalog, source, &request.position, demands, coming)
+        .map_err(|cause| failure(cause, Retry::Never))?;
+    let target = match choice.next {
+        None => {
+            let running = request.running.clone().unwrap_or_default();
+            Target { listing: running.listing.or(choice.running.clone()), ..running }
+        }
+        // The bundle's tag is resolved on each poll until it has started, so that pushing the tag again can fix it.
+        Some(listing) => {
+            let image = ImageSource {
+                reference: listing.image.clone(),
+                registry: for_bundle(source, &listing.image),
+                ..ImageSource::default()
+            };
+            Target { pinned: pin_image(resolver, &image).await?, listing: Some(listing) }
+        }
+    };
+    Ok(Pinned { target, notes: choice.notes, running: choice.running, files: None })
+}

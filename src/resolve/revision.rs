@@ -1,0 +1,120 @@
+//! From a request to a revision: pin the source, then find the revision in the store or download and render it.
+
+use std::sync::Arc;
+
+use super::pin::{self, Pinned};
+use super::request::{Content, Flaw, Request, Resolution, Resolved};
+use super::resolver::{Resolver, failure};
+use super::target::{self, Target};
+use crate::cluster::{ApiError, Cluster};
+use crate::render::{self, Capabilities, Format, Options, SecretValues};
+use crate::revision::{self, Origin, Revision, render_options};
+use crate::source::{self, Files, Retry};
+use crate::text;
+
+type Built = Result<Arc<Revision>, Flaw>;
+
+impl Resolver {
+    pub async fn resolve(&self, request: &Request) -> Resolution {
+        let mut catalog = None;
+        let result = Box::pin(async {
+            let values =
+                self.values(&request.spec).await.map_err(|error| failure(error.to_string(), Retry::Backoff))?;
+            let Pinned { target, notes, running, files } = pin::pin(self, request, &mut catalog).await?;
+            let content = if request.known.as_ref().is_some_and(|known| known.is_same(&target)) {
+                Content::Known
+            } else {
+                match self.revision_of(request, &target, files, values).await? {
+                    Ok(revision) => Content::Revision(revision.clone(), origin(request, &revision, &target).into()),
+                    Err(flaw) => Content::Flawed(flaw),
+                }
+            };
+            Ok(Resolved { target, notes, running, content })
+        })
+        .await;
+        Resolution { catalog, result }
+    }
+
+    async fn revision_of(
+        &self,
+        request: &Request,
+        target: &Target,
+        at_hand: Option<Files>,
+        values: Vec<SecretValues>,
+    ) -> Result<Built, source::Error> {
+        if let Some((_, id)) = request.stored.iter().find(|(other, _)| target.has_content_of(other))
+            && let Some(revision) = self.stored(request, id).await?
+        {
+            return Ok(Ok(revision));
+        }
+        match pin::download(self, &request.spec.source, &target.pinned, at_hand).await {
+            Ok(files) => self.build(request, files, values).await,
+            Err(error) if error.retry == Retry::Never => Ok(Err(Flaw::Unreadable(error.message))),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn stored(&self, request: &Request, id: &str) -> Result<Option<Arc<Revision>>, source::Error> {
+        if let Some(current) = request.current.as_ref().filter(|current| current.id == id) {
+            return Ok(Some(current.clone()));
+        }
+        let Some((_, store)) = &self.cluster else { return Ok(None) };
+        let unreadable = |error| failure(format!("cannot read revision {id}: {error}"), Retry::Backoff);
+        Ok(store.revision(&request.name, id).await.map_err(unreadable)?.filter(|revision| store.has_whole(revision)))
+    }
+
+    async fn build(&self, request: &Request, files: Files, values: Vec<SecretValues>) -> Result<Built, source::Error> {
+        let (name, limits) = (request.name.clone(), self.settings.limits);
+        let options = Options { secret_values: values, ..render_options(&name, &request.spec) };
+        let identified = blocking(move || {
+            let format = options.format.unwrap_or_else(|| Format::detect(&files));
+            let id = revision::id(&render::digest(&files, format, &limits)?, format, &options);
+            Ok((id, Options { format: Some(format), ..options }, files))
+        });
+        let (id, mut options, files) = match identified.await {
+            Ok(identified) => identified,
+            Err(flaw) => return Ok(Err(flaw)),
+        };
+        // A newer davit might render it differently, and an approved id must keep its meaning.
+        if let Some(revision) = self.stored(request, &id).await? {
+            return Ok(Ok(revision));
+        }
+        let cluster = self.cluster.as_ref().map(|(cluster, _)| cluster);
+        if let Some(cluster) = cluster.filter(|_| options.format == Some(Format::Helm)) {
+            let unknown = |error| failure(format!("cannot tell Helm the cluster's APIs: {error}"), Retry::Backoff);
+            options.cluster = capabilities(cluster).await.map_err(unknown)?;
+        }
+        let render =
+            move || Revision::new(&name, id, render::render(&files, &options, &limits)?).map_err(Flaw::Invalid);
+        Ok(match (blocking(render).await.map(Arc::new), cluster) {
+            // Preflight reports objects that collide once they are in their true scope.
+            (Ok(revision), Some(cluster)) => {
+                Ok(revision.in_cluster_scope(&cluster.discovery).await.unwrap_or(revision))
+            }
+            (built, _) => built,
+        })
+    }
+}
+
+/// The version is the one that the bundle declares, or else its catalog's, its source's, or the revision's id.
+fn origin(request: &Request, revision: &Revision, Target { pinned, listing }: &Target) -> Origin {
+    let declared = revision.facts.version.as_deref().or(listing.as_ref().map(|listing| listing.version.as_str()));
+    let version = declared.or(target::label(&request.spec.source, pinned)).unwrap_or(&revision.id);
+    Origin { listing: listing.clone(), ..request.spec_hash.origin(text::bounded(version, 128), pinned.brief()) }
+}
+
+async fn capabilities(cluster: &Cluster) -> Result<Capabilities, ApiError> {
+    let info: serde_json::Value = cluster.client.get_path("/version".into()).await?.unwrap_or_default();
+    Ok(Capabilities { version: info["gitVersion"].as_str().map(String::from), apis: cluster.discovery.apis().await? })
+}
+
+impl From<render::Error> for Flaw {
+    fn from(error: render::Error) -> Self {
+        if error.may_pass { Self::Unrendered(error.to_string()) } else { Self::Invalid(error.to_string()) }
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Flaw> + Send + 'static) -> Result<T, Flaw> {
+    let crashed = |_| Err(Flaw::Invalid("davit failed while rendering; see its log".into()));
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(crashed)
+}
