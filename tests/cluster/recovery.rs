@@ -131,3 +131,58 @@ fn removing_the_namespace_and_the_crd_in_any_order_deletes_nothing() {
         lab.start_controller(&[]);
     }
 }
+
+/// Deletes the BundleDeployments and loses their store while davit is down, and starts it again.
+fn delete_without_the_store(lab: &Lab, all: &[&BundleDeployment]) {
+    lab.kill_controller();
+    for bd in all {
+        bd.stored("davit.").iter().for_each(|secret| lab.delete(secret));
+        lab.delete(&bd.manifest);
+    }
+    lab.start_controller(&[]);
+}
+
+#[test]
+fn an_uninstall_without_the_store_pulls_what_was_installed_and_removes_it() {
+    let lab = Lab::private();
+    let (objects, disk) =
+        ([settings("1"), lab.cluster_role("reader")], claim("disk").annotated("davit.dev/ignore-health", "true"));
+    let (tag, _) = lab.move_tag(objects.iter().chain([&disk]));
+    let bd = lab.deploy_with(&tag, json!({"pollInterval": "1h"}));
+    bd.ready();
+    lab.falls_silent();
+    let uid = lab.uid(&disk);
+    lab.move_tag([&marker("newer")]);
+
+    delete_without_the_store(&lab, &[&bd]);
+    lab.wait_gone(&bd.manifest);
+    assert!(objects.iter().all(|object| !lab.exists(object)), "its objects are left behind");
+    assert_eq!((lab.uid(&disk), lab.writes_to(&marker("newer"))), (uid, 0));
+    eventually_eq(|| bd.stored("davit.").len(), 0);
+}
+
+#[test]
+fn an_uninstall_without_the_store_or_the_registry_is_held_until_the_pull_works_or_it_orphans() {
+    let lab = Lab::private();
+    let front = Front::of(lab.registry);
+    let [patient, orphaning] = ["removed", "left"].map(|name| lab.deploy(&front.route(&lab.push([&marker(name)]))));
+    patient.ready();
+    orphaning.ready();
+    front.set_rule(|_| Reply::Status(503, "Content-Type", "text/plain".into()));
+
+    delete_without_the_store(&lab, &[&patient, &orphaning]);
+    for bd in [&patient, &orphaning] {
+        eventually("it is held", || {
+            assert!(lab.exists(&bd.manifest), "it is gone, and its objects are left behind");
+            bd.is("Held")
+        });
+        assert_mentions(&bd.wait("Held", true, "RequirementsNotMet"), &["503", "deletionPolicy", "Orphan"]);
+    }
+    orphaning.edit(json!({"deletionPolicy": "Orphan"}));
+    lab.wait_gone(&orphaning.manifest);
+    assert!(lab.exists(&patient.manifest) && lab.exists(&marker("removed")));
+
+    front.set_rule(|_| Reply::Forward);
+    lab.wait_gone(&patient.manifest);
+    assert!(!lab.exists(&marker("removed")) && lab.exists(&marker("left")));
+}

@@ -1,5 +1,7 @@
 //! A revision that does not turn healthy in time, and the history that a rollback draws on.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use crate::lab::*;
 
 fn app(image: &str) -> Value {
@@ -180,4 +182,117 @@ fn an_object_that_cannot_go_back_keeps_no_other_from_it() {
     time_out(&bd, "Rollback");
     eventually_eq(|| lab.image(&app("")), "app:1");
     bd.wait_for_message("Ready", "shipped");
+}
+
+/// Makes the stored revisions a day older, as if davit had been down for that long.
+fn backdate(lab: &Lab, bd: &BundleDeployment) {
+    let secret = &bd.stored("davit.state.")[0];
+    let json = BASE64_STANDARD.decode(lab.field(secret, "/data/state").as_str().unwrap()).unwrap();
+    let mut state: Value = serde_json::from_slice(&json).unwrap();
+    for record in state["records"].as_array_mut().unwrap() {
+        record["started"] = (record["started"].as_i64().unwrap() - 24 * 3600 * 1000).into();
+    }
+    lab.patch(secret, json!({"data": {"state": BASE64_STANDARD.encode(state.to_string())}}));
+}
+
+#[test]
+fn the_time_in_which_davit_was_down_does_not_count() {
+    let lab = Lab::private();
+    let bd = lab.install_with([&settings("1")], json!({"upgrade": {"onTimeout": "Rollback", "timeout": "1h"}}));
+    bd.change_to([&settings("2"), &app("broken:2")]);
+    bd.installed();
+    lab.falls_silent();
+    lab.kill_controller();
+    backdate(&lab, &bd);
+
+    lab.start_controller(&[]);
+    lab.assert_repaired(&settings(""));
+    lab.falls_silent();
+    assert_eq!(lab.version(), "2", "it is rolled back");
+    bd.wait("Ready", false, "Unhealthy");
+    lab.set_pods_ready(&app(""), true);
+    bd.ready();
+}
+
+#[test]
+fn a_revision_does_not_time_out_while_a_watch_of_its_kinds_has_not_listed() {
+    let lab = Lab::private_behind_gateway(&[]);
+    let bd = lab.install([&settings("1")]);
+    lab.gateway().delay(|_, uri| uri.starts_with("/apis/apps/v1/deployments?"));
+    bd.change_to([&settings("2"), &app("app:2")]);
+    eventually_eq(|| lab.field(&app(""), "/status/availableReplicas"), 1);
+
+    time_out(&bd, "Rollback");
+    eventually("the edit is seen", || !bd.condition("Ready").is_null());
+    // The silence outlasts the timeout.
+    lab.falls_silent();
+    lab.assert_repaired(&settings(""));
+    assert!(lab.gateway().disturbed("deployments") > 0);
+    assert_eq!(lab.version(), "2", "it is rolled back");
+    assert_ne!(bd.condition("Ready")["reason"], "TimedOut");
+
+    lab.gateway().restore();
+    bd.ready();
+    assert_eq!(lab.version(), "2");
+}
+
+/// Times the provider out, and returns the id that its held rollback would return to.
+#[track_caller]
+fn assert_rollback_is_held(provider: &BundleDeployment, user: &BundleDeployment) -> Value {
+    let (current, target) = (provider.status()["current"].clone(), history(provider)[1].clone());
+    time_out(provider, "Rollback");
+    eventually("it is held", || provider.is("Held"));
+    assert_eq!(provider.status()["current"], current, "it is rolled back");
+    assert_mentions(&provider.wait("Held", true, "RequiredByOthers"), &[&user.name]);
+    provider.wait("Ready", false, "TimedOut");
+    assert_eq!(provider.status()["pending"]["revision"], target);
+    target
+}
+
+#[test]
+fn a_rollback_waits_while_another_operator_requires_the_newer_version() {
+    let lab = Lab::shared();
+    let old = lab.operator("provider", "1.0.0");
+    let provider = lab.install_operator(&old);
+    provider.pin(&lab.push_operator(&lab.operator("provider", "2.0.0").broken()));
+    provider.installed();
+    let user = lab.install_operator(&lab.operator("consumer", "1.0.0").requiring_package(&old, ">=2.0.0"));
+
+    assert_rollback_is_held(&provider, &user);
+    lab.assert_repaired(&old.deployment());
+    assert_eq!(lab.image(&old.deployment()), "broken:1");
+
+    user.uninstall();
+    provider.held("RolledBack");
+    eventually_eq(|| lab.image(&old.deployment()), "operator:1.0.0");
+}
+
+#[test]
+fn a_rollback_that_drops_an_api_in_use_can_be_waived() {
+    let lab = Lab::shared();
+    let provider = lab.install([&app("app:1")]);
+    provider.change_to([&app("broken:2"), &lab.widgets()]);
+    provider.installed();
+    let user = lab.install([&lab.widget("needy")]);
+    let uid = lab.uid(&lab.widget("needy"));
+
+    let target = assert_rollback_is_held(&provider, &user);
+    provider.set_upgrade(json!({"waive": [{"reason": "RequiredByOthers", "revision": target}]}));
+    assert_rolled_back(&lab, &provider, "app:1");
+    lab.falls_silent();
+    assert_eq!(lab.uid(&lab.widget("needy")), uid);
+}
+
+#[test]
+fn a_rollback_is_not_held_for_a_version_that_the_newer_crd_goes_on_serving() {
+    let lab = Lab::shared();
+    let provider = lab.install([&app("app:1"), &lab.widgets()]);
+    provider.change_to([&app("broken:2"), &lab.widgets_in(&["v1", "v2"])]);
+    provider.installed();
+    let modern = lab.widget_in("v2", "modern");
+    lab.install([&modern]);
+
+    time_out(&provider, "Rollback");
+    assert_rolled_back(&lab, &provider, "app:1");
+    lab.assert_repaired(&modern);
 }

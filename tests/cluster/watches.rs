@@ -93,3 +93,23 @@ fn a_dead_api_service_stops_only_its_own_group_and_never_counts_as_gone() {
     user.ready();
     assert!(!lab.exists(&widget));
 }
+
+#[test]
+fn a_watch_that_an_overloaded_server_refuses_resumes_without_a_list() {
+    let lab = Lab::private_behind_gateway(&["--watch-timeout=2s"]);
+    lab.install([&settings("1")]);
+    lab.falls_silent();
+    let lists = || lab.requests().into_iter().filter(|request| request.verb == "list").map(|request| request.uri);
+    let relisted = [429, 503].map(|code| {
+        let before = lists().count();
+        lab.gateway().refuse(code, |_, uri| uri.contains("watch=true"));
+        // The client itself repeats a request a few times after a 429.
+        eventually("the watch is refused again and again", || lab.gateway().disturbed("/api/v1/configmaps?") > 3);
+        lab.patch(&settings(""), json!({"data": {"version": "unseen"}}));
+        lab.gateway().restore();
+        eventually_eq(|| lab.version(), "1");
+        lab.falls_silent();
+        (code, lists().skip(before).count())
+    });
+    assert_eq!(relisted, [(429, 0), (503, 0)]);
+}

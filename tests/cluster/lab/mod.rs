@@ -16,6 +16,7 @@ mod bundle_deployment;
 mod cluster;
 mod controller;
 mod front;
+mod gateway;
 mod layer;
 mod link;
 mod manifests;
@@ -55,6 +56,7 @@ pub use wait::{eventually, eventually_eq, eventually_some, steadily};
 
 use cluster::Cluster;
 use controller::Controller;
+use gateway::Gateway;
 use link::Link;
 
 /// One test's share of a cluster. If the test fails, it prints the BundleDeployments and the controller's log.
@@ -68,6 +70,7 @@ pub struct Lab {
     controller: RefCell<Option<Arc<Controller>>>,
     /// Only a private lab has one.
     link: Option<Link>,
+    gateway: Option<Gateway>,
     reusable: Cell<bool>,
     audit_start: u64,
     deployed: RefCell<Vec<String>>,
@@ -108,6 +111,15 @@ impl Lab {
         lab
     }
 
+    /// Like [`Lab::private_with`], with a [`Gateway`] between the link and the API server.
+    pub fn private_behind_gateway(flags: &[&str]) -> Self {
+        let mut lab = Self::private_named(&next_name());
+        let gateway = Gateway::to(&lab.cluster);
+        (lab.link, lab.gateway) = (Some(Link::to(gateway.listener.address)), Some(gateway));
+        lab.start_controller(flags);
+        lab
+    }
+
     /// A whole cluster whose controller is not started yet. No other test may use the name.
     pub fn private_named(name: &str) -> Self {
         let lab = Self::new(name.into(), cluster::borrow(), None);
@@ -121,6 +133,7 @@ impl Lab {
             namespace: name,
             registry: &REGISTRY,
             link: shared.is_none().then(|| Link::to(cluster.api.address())),
+            gateway: None,
             controller: RefCell::new(shared),
             reusable: Cell::new(true),
             audit_start: cluster.audit_length(),
@@ -197,6 +210,10 @@ impl Lab {
     /// What lies between a private lab's controller and its API server.
     pub fn link(&self) -> &Link {
         self.link.as_ref().expect("only Lab::private() may do this")
+    }
+
+    pub fn gateway(&self) -> &Gateway {
+        self.gateway.as_ref().expect("only Lab::private_behind_gateway() may do this")
     }
 
     /// Starts it as a new pod would start, with nothing on disk.

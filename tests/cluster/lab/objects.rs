@@ -183,7 +183,8 @@ impl Lab {
     pub fn deny(&self, operation: &str, target: &Value) -> Value {
         let name = self.unique(&format!("deny-{}", target.name()));
         let policy = |kind| object("admissionregistration.k8s.io/v1", kind, &name);
-        let probe = super::config("denial-probe", json!({}));
+        let home = target["metadata"]["namespace"].as_str().unwrap_or(&self.namespace);
+        let probe = super::config("denial-probe", json!({})).in_namespace(home);
         let allowed = format!(
             "request.name != '{}' && (request.dryRun || request.name != '{}' || request.operation != '{operation}')",
             probe.name(),
@@ -191,7 +192,7 @@ impl Lab {
         );
         self.apply(&policy("ValidatingAdmissionPolicy").with(json!({"spec": {
             "matchConstraints": {
-                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.namespace}},
+                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": home}},
                 "resourceRules": [{"apiGroups": ["", self.group()], "apiVersions": ["*"], "resources": ["configmaps", "widgets"], "operations": ["*"]}],
             },
             "validations": [{"expression": allowed, "message": "denied by the lab"}],

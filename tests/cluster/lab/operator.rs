@@ -75,6 +75,11 @@ impl Operator {
         self.spec(json!({"customresourcedefinitions": {"required": [describe(crd)]}}))
     }
 
+    pub fn requiring_package(self, other: &Operator, range: &str) -> Self {
+        let package = json!({"type": "olm.package", "value": {"packageName": other.package, "version": range}});
+        self.file("metadata/dependencies.yaml", &json!({"dependencies": [package]}))
+    }
+
     /// Its pods are not marked ready.
     pub fn broken(mut self) -> Self {
         let pod = &mut self.csv["spec"]["install"]["spec"]["deployments"][0]["spec"]["template"]["spec"];
