@@ -541,7 +541,7 @@ spec:
                     - Prune
                     type: string
                   recreate:
-                    description: "What may be deleted and created again when an immutable field changes. Safe, the default: bindings, Jobs, ConfigMaps and Secrets. Workloads: also workloads and Services. Data never is."
+                    description: "What may be deleted and created again when an immutable field changes. Safe, the default: bindings, Jobs, ConfigMaps, Secrets and classes. Workloads: also workloads, Services, and a dropped object that is in the way of its successor. Data never is."
                     enum:
                     - Safe
                     - Workloads
@@ -565,8 +565,9 @@ spec:
                     items:
                       properties:
                         reason:
-                          description: The hold. Forbidden, Rejected, OwnershipConflict and ApprovalRequired cannot be waived.
+                          description: The hold. Forbidden, OwnershipConflict and ApprovalRequired cannot be waived.
                           enum:
+                          - Rejected
                           - UnsafeCRDChange
                           - RequirementsNotMet
                           - RequiredByOthers

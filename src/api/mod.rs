@@ -1,6 +1,7 @@
 //! The `BundleDeployment` API and the names that davit puts on objects.
 
 pub mod crd;
+mod duration;
 mod edits;
 mod key;
 pub mod kinds;
@@ -8,6 +9,7 @@ pub mod names;
 mod source;
 mod spec;
 mod status;
+mod upgrade;
 mod watched;
 
 pub use edits::*;
@@ -15,6 +17,7 @@ pub use key::{GroupKind, ObjectKey};
 pub use source::*;
 pub use spec::*;
 pub use status::*;
+pub use upgrade::*;
 pub use watched::BundleDeployment;
 
 /// Keeps defaults out of stored objects and out of the schema.

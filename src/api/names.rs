@@ -1,6 +1,8 @@
 //! Labels, annotations and other names that users and stored objects depend on.
 
 pub const FIELD_MANAGER: &str = "davit";
+/// Owns the match conditions that let a blocked write past one of the bundle's own webhooks.
+pub const EXEMPTION_MANAGER: &str = "davit-exemption";
 pub const FINALIZER: &str = "davit.dev/uninstall";
 
 pub const OWNER_KIND_LABEL: &str = "core.rukpak.io/owner-kind";

@@ -8,15 +8,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::duration::{DURATION, duration};
 use super::edits::{DNS_SUBDOMAIN, any_value};
-use super::{ImageRule, Patch, Source, Status, Target, ValuesFrom, is_default};
+use super::{ImageRule, Patch, Source, Status, Target, Upgrade, ValuesFrom, is_default};
 
 pub const PLAIN_CLASS: &str = "core-rukpak-io-plain";
 pub const REGISTRY_CLASS: &str = "core-rukpak-io-registry";
 pub const HELM_CLASS: &str = "core-rukpak-io-helm";
 
 const DNS_LABEL: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
-const DURATION: &str = r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$";
 
 /// The bundle to run, and how to treat it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
@@ -177,78 +177,6 @@ pub struct IgnoreRule {
     pub paths: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Upgrade {
-    /// Automatic, the default, starts any revision. With Manual only approvedRevisions start, the first one too.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub approval: Approval,
-    /// Ids of revisions that may start, as shown in status.pending.revision. An id is the same on every cluster.
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(length(max = 1000), inner(length(min = 1, max = 128)), extend("x-kubernetes-list-type" = "atomic"))]
-    pub approved_revisions: Vec<String>,
-    /// Holds to overrule, each for one revision.
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(length(max = 100), extend("x-kubernetes-list-type" = "atomic"))]
-    pub waive: Vec<Waiver>,
-    /// What may be deleted and created again when an immutable field changes. Safe, the default: bindings, Jobs,
-    /// ConfigMaps and Secrets. Workloads: also workloads and Services. Data never is.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub recreate: Recreate,
-    /// What to do when a new CRD drops a version in which resources are stored. Manual, the default, holds the
-    /// revision. Automatic rewrites every resource in a version that stays.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub storage_migration: StorageMigration,
-    /// What to do when a new revision is not healthy in time. Wait, the default, reports it. Rollback returns to the
-    /// last healthy revision. Prune removes the old objects regardless.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub on_timeout: OnTimeout,
-    /// How long a new revision has to turn healthy, such as 90s. At least 1s; 10m if left out.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 32), regex(pattern = DURATION))]
-    #[x_kube(validation = Rule::new("duration(self) >= duration('1s')").message("must be at least 1s"))]
-    pub timeout: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum Approval {
-    #[default]
-    Automatic,
-    Manual,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Waiver {
-    /// The hold. Forbidden, Rejected, OwnershipConflict and ApprovalRequired cannot be waived.
-    #[schemars(extend("enum" = ["UnsafeCRDChange", "RequirementsNotMet", "RequiredByOthers", "RolledBack", "NotUpgradeable", "PackageChanged"]))]
-    pub reason: String,
-    /// The id in status.pending.revision. For a held deletion, that of the current revision.
-    #[schemars(length(min = 1, max = 128))]
-    pub revision: String,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum Recreate {
-    #[default]
-    Safe,
-    Workloads,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum StorageMigration {
-    #[default]
-    Manual,
-    Automatic,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum OnTimeout {
-    #[default]
-    Wait,
-    Rollback,
-    Prune,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Preflight {
@@ -281,23 +209,4 @@ impl Spec {
         let account = self.service_account_name.as_ref()?;
         Some(format!("system:serviceaccount:{}:{account}", self.install_namespace))
     }
-}
-
-impl Upgrade {
-    pub fn timeout(&self) -> Duration {
-        duration(self.timeout.as_deref(), 600)
-    }
-
-    pub fn waives(&self, reason: super::HoldReason, revision: &str) -> bool {
-        reason.can_be_waived()
-            && self.waive.iter().any(|waiver| waiver.reason == reason.as_str() && waiver.revision == revision)
-    }
-}
-
-/// The schema has checked the text. The ceiling keeps arithmetic on instants from overflowing.
-fn duration(text: Option<&str>, default_seconds: u64) -> Duration {
-    const TEN_YEARS: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-    text.and_then(|text| text.parse::<kube::core::Duration>().ok())
-        .map_or(Duration::from_secs(default_seconds), Duration::from)
-        .clamp(Duration::from_secs(1), TEN_YEARS)
 }

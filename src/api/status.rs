@@ -177,7 +177,7 @@ impl HoldReason {
     }
 
     pub fn can_be_waived(self) -> bool {
-        !matches!(self, Self::Forbidden | Self::Rejected | Self::OwnershipConflict | Self::ApprovalRequired)
+        !matches!(self, Self::Forbidden | Self::OwnershipConflict | Self::ApprovalRequired)
     }
 }
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::fields::Managers;
 use super::health::{self, Health};
 use super::pods::Pods;
-use crate::api::kinds::{CRD, JOB, POD, SECRET};
+use crate::api::kinds::{CLUSTER_ROLE, CRD, JOB, POD, SECRET};
 use crate::api::{GroupKind, names};
 use crate::cluster::{ApiError, parse};
 use crate::hash;
@@ -32,6 +32,10 @@ pub struct Live {
     /// davit has written to it other than by apply, and has yet to tidy up.
     pub patched: bool,
     pub owns_replicas: bool,
+    /// A ClusterRole with an aggregation rule.
+    pub aggregates: bool,
+    /// A webhook configuration in which davit has exempted some requests.
+    pub has_exemptions: bool,
     pub terminating: bool,
     pub finalizers: Box<[Box<str>]>,
     pub suspended: bool,
@@ -118,6 +122,10 @@ impl Live {
             stamp,
             other_manager: others().max_by_key(|entry| entry.time).map(|entry| entry.manager.as_ref().into()),
             patched: own("Update").is_some(),
+            aggregates: kind.pair() == CLUSTER_ROLE
+                && entries().any(|entry| entry.fields().contains("\"f:aggregationRule\"")),
+            has_exemptions: others()
+                .any(|entry| entry.manager == names::EXEMPTION_MANAGER && entry.fields().contains("f:matchConditions")),
             owns_replicas: applied
                 .is_some_and(|entry| entry.fields().contains("\"f:replicas\"") && owns_replicas(entry)),
             terminating: metadata.deletion_timestamp.is_some(),

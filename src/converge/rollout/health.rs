@@ -1,7 +1,7 @@
 //! Collects what is unhealthy among the desired objects.
 
 use super::survey::Survey;
-use crate::api::DriftMode;
+
 use crate::api::kinds::NAMESPACE;
 use crate::converge::health::Health;
 use crate::converge::live::Live;
@@ -17,15 +17,7 @@ impl Survey<'_> {
             Some(live) => {
                 let Some(trouble) = live.health.trouble() else { return };
                 self.findings.progress.failed |= is_reached && matches!(live.health, Health::Failed(_));
-                // A webhook can block the pods of its own backend.
-                let webhook = trouble
-                    .split_once("failed calling webhook \"")
-                    .and_then(|(_, rest)| self.goal.plan.webhook(rest.split('"').next()?));
-                let may_write =
-                    !self.policy.suspended && (!self.goal.applied || self.policy.drift.mode != DriftMode::Report);
-                if let Some(webhook) = webhook.filter(|webhook| may_write && webhook.awaits.contains(&item.key)) {
-                    self.delete_webhook(webhook);
-                }
+                self.unblock_pods(item, trouble);
                 trouble.into()
             }
             None if !is_reached || (entry.finished && !entry.failed) || is_shared_namespace => return,

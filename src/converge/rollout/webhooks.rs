@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::survey::{Request, Survey};
-use crate::api::ObjectKey;
 use crate::api::kinds::SERVICE;
+use crate::api::{DriftMode, ObjectKey};
 use crate::converge::decide;
 use crate::converge::health::Health;
 use crate::converge::outcome::Failure;
@@ -41,6 +41,17 @@ impl Survey<'_> {
             && failed.tries() >= TRIES_BEFORE_DELETING;
         let is_earlier = blocked.phase < webhook.phase || successor.is_none();
         if (is_backend && (unreachable || !self.goal.applied)) || (is_outdated && is_earlier) || may_be_needed {
+            self.delete_webhook(webhook);
+        }
+    }
+
+    pub(super) fn unblock_pods(&mut self, item: &Item, trouble: &str) {
+        // A webhook can block the pods of its own backend.
+        let webhook = trouble
+            .split_once("failed calling webhook \"")
+            .and_then(|(_, rest)| self.goal.plan.webhook(rest.split('"').next()?));
+        let may_write = !self.policy.suspended && (!self.goal.applied || self.policy.drift.mode != DriftMode::Report);
+        if let Some(webhook) = webhook.filter(|webhook| may_write && webhook.awaits.contains(&item.key)) {
             self.delete_webhook(webhook);
         }
     }
