@@ -335,6 +335,51 @@ spec:
                         maxLength: 128
                         minLength: 1
                         type: string
+                      verify:
+                        description: Use the catalog only if it has a cosign signature by one of these signers.
+                        properties:
+                          keyless:
+                            description: Signatures made with a short-lived certificate from Sigstore, as cosign sign makes without --key.
+                            properties:
+                              identities:
+                                description: Who may have signed. Any one will do.
+                                items:
+                                  properties:
+                                    issuer:
+                                      description: The OIDC issuer, exactly, such as `https://token.actions.githubusercontent.com`.
+                                      maxLength: 1024
+                                      minLength: 1
+                                      type: string
+                                    subject:
+                                      description: A regular expression that must match the whole of the signer's email address or workflow URL.
+                                      maxLength: 1024
+                                      minLength: 1
+                                      type: string
+                                  required:
+                                  - issuer
+                                  - subject
+                                  type: object
+                                maxItems: 32
+                                minItems: 1
+                                type: array
+                              trustedRootSecret:
+                                description: The name of a Secret in davit's own namespace with a trusted_root.json; Sigstore's public root if left out.
+                                maxLength: 253
+                                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                                type: string
+                            required:
+                            - identities
+                            type: object
+                          publicKeySecret:
+                            description: The name of a Secret in davit's own namespace. Any PEM public key in it will do.
+                            maxLength: 253
+                            minLength: 1
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set exactly one of publicKeySecret and keyless
+                          rule: has(self.publicKeySecret) != has(self.keyless)
                       version:
                         description: A range that every installed version must be in, such as ^1.2 or ">=1.2 <2".
                         maxLength: 256
@@ -418,7 +463,7 @@ spec:
                     - repository
                     type: object
                   http:
-                    description: A tar archive at a URL.
+                    description: A tar archive or a YAML file at a URL.
                     properties:
                       auth:
                         description: How to log in, and whom to trust.
@@ -437,11 +482,11 @@ spec:
                             type: object
                         type: object
                       sha256:
-                        description: The SHA-256 that the archive must have, in hexadecimal.
+                        description: The SHA-256 that the download must have, in hexadecimal.
                         pattern: ^[0-9a-f]{64}$
                         type: string
                       url:
-                        description: The https:// or http:// URL of a tar.gz. It is polled, unless sha256 is set.
+                        description: The https:// or http:// URL of a tar archive or of a YAML file. It is polled, unless sha256 is set.
                         maxLength: 8192
                         type: string
                     required:
@@ -476,17 +521,50 @@ spec:
                         pattern: ^\S+$
                         type: string
                       verify:
-                        description: Use the image only if it has a cosign signature by one of these keys.
+                        description: Use the image only if it has a cosign signature by one of these signers.
                         properties:
+                          keyless:
+                            description: Signatures made with a short-lived certificate from Sigstore, as cosign sign makes without --key.
+                            properties:
+                              identities:
+                                description: Who may have signed. Any one will do.
+                                items:
+                                  properties:
+                                    issuer:
+                                      description: The OIDC issuer, exactly, such as `https://token.actions.githubusercontent.com`.
+                                      maxLength: 1024
+                                      minLength: 1
+                                      type: string
+                                    subject:
+                                      description: A regular expression that must match the whole of the signer's email address or workflow URL.
+                                      maxLength: 1024
+                                      minLength: 1
+                                      type: string
+                                  required:
+                                  - issuer
+                                  - subject
+                                  type: object
+                                maxItems: 32
+                                minItems: 1
+                                type: array
+                              trustedRootSecret:
+                                description: The name of a Secret in davit's own namespace with a trusted_root.json; Sigstore's public root if left out.
+                                maxLength: 253
+                                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                                type: string
+                            required:
+                            - identities
+                            type: object
                           publicKeySecret:
                             description: The name of a Secret in davit's own namespace. Any PEM public key in it will do.
                             maxLength: 253
                             minLength: 1
                             pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                             type: string
-                        required:
-                        - publicKeySecret
                         type: object
+                        x-kubernetes-validations:
+                        - message: set exactly one of publicKeySecret and keyless
+                          rule: has(self.publicKeySecret) != has(self.keyless)
                       version:
                         description: Follow the highest tag in this range, such as ^1.2 or ">=1.2 <2". Then ref has no tag or digest.
                         maxLength: 256
@@ -681,6 +759,46 @@ spec:
                             maxLength: 128
                             minLength: 1
                             type: string
+                          verify:
+                            description: Use the catalog only if it has a cosign signature by one of these signers.
+                            properties:
+                              keyless:
+                                description: Signatures made with a short-lived certificate from Sigstore, as cosign sign makes without --key.
+                                properties:
+                                  identities:
+                                    description: Who may have signed. Any one will do.
+                                    items:
+                                      properties:
+                                        issuer:
+                                          description: The OIDC issuer, exactly, such as `https://token.actions.githubusercontent.com`.
+                                          maxLength: 1024
+                                          minLength: 1
+                                          type: string
+                                        subject:
+                                          description: A regular expression that must match the whole of the signer's email address or workflow URL.
+                                          maxLength: 1024
+                                          minLength: 1
+                                          type: string
+                                      required:
+                                      - issuer
+                                      - subject
+                                      type: object
+                                    maxItems: 32
+                                    minItems: 1
+                                    type: array
+                                  trustedRootSecret:
+                                    description: The name of a Secret in davit's own namespace with a trusted_root.json; Sigstore's public root if left out.
+                                    maxLength: 253
+                                    type: string
+                                required:
+                                - identities
+                                type: object
+                              publicKeySecret:
+                                description: The name of a Secret in davit's own namespace. Any PEM public key in it will do.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            type: object
                           version:
                             description: A range that every installed version must be in, such as ^1.2 or ">=1.2 <2".
                             maxLength: 256
@@ -759,7 +877,7 @@ spec:
                         - repository
                         type: object
                       http:
-                        description: A tar archive at a URL.
+                        description: A tar archive or a YAML file at a URL.
                         properties:
                           auth:
                             description: How to log in, and whom to trust.
@@ -777,10 +895,10 @@ spec:
                                 type: object
                             type: object
                           sha256:
-                            description: The SHA-256 that the archive must have, in hexadecimal.
+                            description: The SHA-256 that the download must have, in hexadecimal.
                             type: string
                           url:
-                            description: The https:// or http:// URL of a tar.gz. It is polled, unless sha256 is set.
+                            description: The https:// or http:// URL of a tar archive or of a YAML file. It is polled, unless sha256 is set.
                             maxLength: 8192
                             type: string
                         required:
@@ -813,15 +931,44 @@ spec:
                             minLength: 1
                             type: string
                           verify:
-                            description: Use the image only if it has a cosign signature by one of these keys.
+                            description: Use the image only if it has a cosign signature by one of these signers.
                             properties:
+                              keyless:
+                                description: Signatures made with a short-lived certificate from Sigstore, as cosign sign makes without --key.
+                                properties:
+                                  identities:
+                                    description: Who may have signed. Any one will do.
+                                    items:
+                                      properties:
+                                        issuer:
+                                          description: The OIDC issuer, exactly, such as `https://token.actions.githubusercontent.com`.
+                                          maxLength: 1024
+                                          minLength: 1
+                                          type: string
+                                        subject:
+                                          description: A regular expression that must match the whole of the signer's email address or workflow URL.
+                                          maxLength: 1024
+                                          minLength: 1
+                                          type: string
+                                      required:
+                                      - issuer
+                                      - subject
+                                      type: object
+                                    maxItems: 32
+                                    minItems: 1
+                                    type: array
+                                  trustedRootSecret:
+                                    description: The name of a Secret in davit's own namespace with a trusted_root.json; Sigstore's public root if left out.
+                                    maxLength: 253
+                                    type: string
+                                required:
+                                - identities
+                                type: object
                               publicKeySecret:
                                 description: The name of a Secret in davit's own namespace. Any PEM public key in it will do.
                                 maxLength: 253
                                 minLength: 1
                                 type: string
-                            required:
-                            - publicKeySecret
                             type: object
                           version:
                             description: Follow the highest tag in this range, such as ^1.2 or ">=1.2 <2". Then ref has no tag or digest.
@@ -898,6 +1045,46 @@ spec:
                               maxLength: 128
                               minLength: 1
                               type: string
+                            verify:
+                              description: Use the catalog only if it has a cosign signature by one of these signers.
+                              properties:
+                                keyless:
+                                  description: Signatures made with a short-lived certificate from Sigstore, as cosign sign makes without --key.
+                                  properties:
+                                    identities:
+                                      description: Who may have signed. Any one will do.
+                                      items:
+                                        properties:
+                                          issuer:
+                                            description: The OIDC issuer, exactly, such as `https://token.actions.githubusercontent.com`.
+                                            maxLength: 1024
+                                            minLength: 1
+                                            type: string
+                                          subject:
+                                            description: A regular expression that must match the whole of the signer's email address or workflow URL.
+                                            maxLength: 1024
+                                            minLength: 1
+                                            type: string
+                                        required:
+                                        - issuer
+                                        - subject
+                                        type: object
+                                      maxItems: 32
+                                      minItems: 1
+                                      type: array
+                                    trustedRootSecret:
+                                      description: The name of a Secret in davit's own namespace with a trusted_root.json; Sigstore's public root if left out.
+                                      maxLength: 253
+                                      type: string
+                                  required:
+                                  - identities
+                                  type: object
+                                publicKeySecret:
+                                  description: The name of a Secret in davit's own namespace. Any PEM public key in it will do.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                              type: object
                             version:
                               description: A range that every installed version must be in, such as ^1.2 or ">=1.2 <2".
                               maxLength: 256
@@ -976,7 +1163,7 @@ spec:
                           - repository
                           type: object
                         http:
-                          description: A tar archive at a URL.
+                          description: A tar archive or a YAML file at a URL.
                           properties:
                             auth:
                               description: How to log in, and whom to trust.
@@ -994,10 +1181,10 @@ spec:
                                   type: object
                               type: object
                             sha256:
-                              description: The SHA-256 that the archive must have, in hexadecimal.
+                              description: The SHA-256 that the download must have, in hexadecimal.
                               type: string
                             url:
-                              description: The https:// or http:// URL of a tar.gz. It is polled, unless sha256 is set.
+                              description: The https:// or http:// URL of a tar archive or of a YAML file. It is polled, unless sha256 is set.
                               maxLength: 8192
                               type: string
                           required:
@@ -1030,15 +1217,44 @@ spec:
                               minLength: 1
                               type: string
                             verify:
-                              description: Use the image only if it has a cosign signature by one of these keys.
+                              description: Use the image only if it has a cosign signature by one of these signers.
                               properties:
+                                keyless:
+                                  description: Signatures made with a short-lived certificate from Sigstore, as cosign sign makes without --key.
+                                  properties:
+                                    identities:
+                                      description: Who may have signed. Any one will do.
+                                      items:
+                                        properties:
+                                          issuer:
+                                            description: The OIDC issuer, exactly, such as `https://token.actions.githubusercontent.com`.
+                                            maxLength: 1024
+                                            minLength: 1
+                                            type: string
+                                          subject:
+                                            description: A regular expression that must match the whole of the signer's email address or workflow URL.
+                                            maxLength: 1024
+                                            minLength: 1
+                                            type: string
+                                        required:
+                                        - issuer
+                                        - subject
+                                        type: object
+                                      maxItems: 32
+                                      minItems: 1
+                                      type: array
+                                    trustedRootSecret:
+                                      description: The name of a Secret in davit's own namespace with a trusted_root.json; Sigstore's public root if left out.
+                                      maxLength: 253
+                                      type: string
+                                  required:
+                                  - identities
+                                  type: object
                                 publicKeySecret:
                                   description: The name of a Secret in davit's own namespace. Any PEM public key in it will do.
                                   maxLength: 253
                                   minLength: 1
                                   type: string
-                              required:
-                              - publicKeySecret
                               type: object
                             version:
                               description: Follow the highest tag in this range, such as ^1.2 or ">=1.2 <2". Then ref has no tag or digest.
@@ -1120,6 +1336,46 @@ spec:
                             maxLength: 128
                             minLength: 1
                             type: string
+                          verify:
+                            description: Use the catalog only if it has a cosign signature by one of these signers.
+                            properties:
+                              keyless:
+                                description: Signatures made with a short-lived certificate from Sigstore, as cosign sign makes without --key.
+                                properties:
+                                  identities:
+                                    description: Who may have signed. Any one will do.
+                                    items:
+                                      properties:
+                                        issuer:
+                                          description: The OIDC issuer, exactly, such as `https://token.actions.githubusercontent.com`.
+                                          maxLength: 1024
+                                          minLength: 1
+                                          type: string
+                                        subject:
+                                          description: A regular expression that must match the whole of the signer's email address or workflow URL.
+                                          maxLength: 1024
+                                          minLength: 1
+                                          type: string
+                                      required:
+                                      - issuer
+                                      - subject
+                                      type: object
+                                    maxItems: 32
+                                    minItems: 1
+                                    type: array
+                                  trustedRootSecret:
+                                    description: The name of a Secret in davit's own namespace with a trusted_root.json; Sigstore's public root if left out.
+                                    maxLength: 253
+                                    type: string
+                                required:
+                                - identities
+                                type: object
+                              publicKeySecret:
+                                description: The name of a Secret in davit's own namespace. Any PEM public key in it will do.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            type: object
                           version:
                             description: A range that every installed version must be in, such as ^1.2 or ">=1.2 <2".
                             maxLength: 256
@@ -1198,7 +1454,7 @@ spec:
                         - repository
                         type: object
                       http:
-                        description: A tar archive at a URL.
+                        description: A tar archive or a YAML file at a URL.
                         properties:
                           auth:
                             description: How to log in, and whom to trust.
@@ -1216,10 +1472,10 @@ spec:
                                 type: object
                             type: object
                           sha256:
-                            description: The SHA-256 that the archive must have, in hexadecimal.
+                            description: The SHA-256 that the download must have, in hexadecimal.
                             type: string
                           url:
-                            description: The https:// or http:// URL of a tar.gz. It is polled, unless sha256 is set.
+                            description: The https:// or http:// URL of a tar archive or of a YAML file. It is polled, unless sha256 is set.
                             maxLength: 8192
                             type: string
                         required:
@@ -1252,15 +1508,44 @@ spec:
                             minLength: 1
                             type: string
                           verify:
-                            description: Use the image only if it has a cosign signature by one of these keys.
+                            description: Use the image only if it has a cosign signature by one of these signers.
                             properties:
+                              keyless:
+                                description: Signatures made with a short-lived certificate from Sigstore, as cosign sign makes without --key.
+                                properties:
+                                  identities:
+                                    description: Who may have signed. Any one will do.
+                                    items:
+                                      properties:
+                                        issuer:
+                                          description: The OIDC issuer, exactly, such as `https://token.actions.githubusercontent.com`.
+                                          maxLength: 1024
+                                          minLength: 1
+                                          type: string
+                                        subject:
+                                          description: A regular expression that must match the whole of the signer's email address or workflow URL.
+                                          maxLength: 1024
+                                          minLength: 1
+                                          type: string
+                                      required:
+                                      - issuer
+                                      - subject
+                                      type: object
+                                    maxItems: 32
+                                    minItems: 1
+                                    type: array
+                                  trustedRootSecret:
+                                    description: The name of a Secret in davit's own namespace with a trusted_root.json; Sigstore's public root if left out.
+                                    maxLength: 253
+                                    type: string
+                                required:
+                                - identities
+                                type: object
                               publicKeySecret:
                                 description: The name of a Secret in davit's own namespace. Any PEM public key in it will do.
                                 maxLength: 253
                                 minLength: 1
                                 type: string
-                            required:
-                            - publicKeySecret
                             type: object
                           version:
                             description: Follow the highest tag in this range, such as ^1.2 or ">=1.2 <2". Then ref has no tag or digest.
@@ -1385,6 +1670,46 @@ spec:
                             maxLength: 128
                             minLength: 1
                             type: string
+                          verify:
+                            description: Use the catalog only if it has a cosign signature by one of these signers.
+                            properties:
+                              keyless:
+                                description: Signatures made with a short-lived certificate from Sigstore, as cosign sign makes without --key.
+                                properties:
+                                  identities:
+                                    description: Who may have signed. Any one will do.
+                                    items:
+                                      properties:
+                                        issuer:
+                                          description: The OIDC issuer, exactly, such as `https://token.actions.githubusercontent.com`.
+                                          maxLength: 1024
+                                          minLength: 1
+                                          type: string
+                                        subject:
+                                          description: A regular expression that must match the whole of the signer's email address or workflow URL.
+                                          maxLength: 1024
+                                          minLength: 1
+                                          type: string
+                                      required:
+                                      - issuer
+                                      - subject
+                                      type: object
+                                    maxItems: 32
+                                    minItems: 1
+                                    type: array
+                                  trustedRootSecret:
+                                    description: The name of a Secret in davit's own namespace with a trusted_root.json; Sigstore's public root if left out.
+                                    maxLength: 253
+                                    type: string
+                                required:
+                                - identities
+                                type: object
+                              publicKeySecret:
+                                description: The name of a Secret in davit's own namespace. Any PEM public key in it will do.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                            type: object
                           version:
                             description: A range that every installed version must be in, such as ^1.2 or ">=1.2 <2".
                             maxLength: 256
@@ -1463,7 +1788,7 @@ spec:
                         - repository
                         type: object
                       http:
-                        description: A tar archive at a URL.
+                        description: A tar archive or a YAML file at a URL.
                         properties:
                           auth:
                             description: How to log in, and whom to trust.
@@ -1481,10 +1806,10 @@ spec:
                                 type: object
                             type: object
                           sha256:
-                            description: The SHA-256 that the archive must have, in hexadecimal.
+                            description: The SHA-256 that the download must have, in hexadecimal.
                             type: string
                           url:
-                            description: The https:// or http:// URL of a tar.gz. It is polled, unless sha256 is set.
+                            description: The https:// or http:// URL of a tar archive or of a YAML file. It is polled, unless sha256 is set.
                             maxLength: 8192
                             type: string
                         required:
@@ -1517,15 +1842,44 @@ spec:
                             minLength: 1
                             type: string
                           verify:
-                            description: Use the image only if it has a cosign signature by one of these keys.
+                            description: Use the image only if it has a cosign signature by one of these signers.
                             properties:
+                              keyless:
+                                description: Signatures made with a short-lived certificate from Sigstore, as cosign sign makes without --key.
+                                properties:
+                                  identities:
+                                    description: Who may have signed. Any one will do.
+                                    items:
+                                      properties:
+                                        issuer:
+                                          description: The OIDC issuer, exactly, such as `https://token.actions.githubusercontent.com`.
+                                          maxLength: 1024
+                                          minLength: 1
+                                          type: string
+                                        subject:
+                                          description: A regular expression that must match the whole of the signer's email address or workflow URL.
+                                          maxLength: 1024
+                                          minLength: 1
+                                          type: string
+                                      required:
+                                      - issuer
+                                      - subject
+                                      type: object
+                                    maxItems: 32
+                                    minItems: 1
+                                    type: array
+                                  trustedRootSecret:
+                                    description: The name of a Secret in davit's own namespace with a trusted_root.json; Sigstore's public root if left out.
+                                    maxLength: 253
+                                    type: string
+                                required:
+                                - identities
+                                type: object
                               publicKeySecret:
                                 description: The name of a Secret in davit's own namespace. Any PEM public key in it will do.
                                 maxLength: 253
                                 minLength: 1
                                 type: string
-                            required:
-                            - publicKeySecret
                             type: object
                           version:
                             description: Follow the highest tag in this range, such as ^1.2 or ">=1.2 <2". Then ref has no tag or digest.
@@ -1598,6 +1952,46 @@ spec:
                         maxLength: 128
                         minLength: 1
                         type: string
+                      verify:
+                        description: Use the catalog only if it has a cosign signature by one of these signers.
+                        properties:
+                          keyless:
+                            description: Signatures made with a short-lived certificate from Sigstore, as cosign sign makes without --key.
+                            properties:
+                              identities:
+                                description: Who may have signed. Any one will do.
+                                items:
+                                  properties:
+                                    issuer:
+                                      description: The OIDC issuer, exactly, such as `https://token.actions.githubusercontent.com`.
+                                      maxLength: 1024
+                                      minLength: 1
+                                      type: string
+                                    subject:
+                                      description: A regular expression that must match the whole of the signer's email address or workflow URL.
+                                      maxLength: 1024
+                                      minLength: 1
+                                      type: string
+                                  required:
+                                  - issuer
+                                  - subject
+                                  type: object
+                                maxItems: 32
+                                minItems: 1
+                                type: array
+                              trustedRootSecret:
+                                description: The name of a Secret in davit's own namespace with a trusted_root.json; Sigstore's public root if left out.
+                                maxLength: 253
+                                type: string
+                            required:
+                            - identities
+                            type: object
+                          publicKeySecret:
+                            description: The name of a Secret in davit's own namespace. Any PEM public key in it will do.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        type: object
                       version:
                         description: A range that every installed version must be in, such as ^1.2 or ">=1.2 <2".
                         maxLength: 256
@@ -1676,7 +2070,7 @@ spec:
                     - repository
                     type: object
                   http:
-                    description: A tar archive at a URL.
+                    description: A tar archive or a YAML file at a URL.
                     properties:
                       auth:
                         description: How to log in, and whom to trust.
@@ -1694,10 +2088,10 @@ spec:
                             type: object
                         type: object
                       sha256:
-                        description: The SHA-256 that the archive must have, in hexadecimal.
+                        description: The SHA-256 that the download must have, in hexadecimal.
                         type: string
                       url:
-                        description: The https:// or http:// URL of a tar.gz. It is polled, unless sha256 is set.
+                        description: The https:// or http:// URL of a tar archive or of a YAML file. It is polled, unless sha256 is set.
                         maxLength: 8192
                         type: string
                     required:
@@ -1730,15 +2124,44 @@ spec:
                         minLength: 1
                         type: string
                       verify:
-                        description: Use the image only if it has a cosign signature by one of these keys.
+                        description: Use the image only if it has a cosign signature by one of these signers.
                         properties:
+                          keyless:
+                            description: Signatures made with a short-lived certificate from Sigstore, as cosign sign makes without --key.
+                            properties:
+                              identities:
+                                description: Who may have signed. Any one will do.
+                                items:
+                                  properties:
+                                    issuer:
+                                      description: The OIDC issuer, exactly, such as `https://token.actions.githubusercontent.com`.
+                                      maxLength: 1024
+                                      minLength: 1
+                                      type: string
+                                    subject:
+                                      description: A regular expression that must match the whole of the signer's email address or workflow URL.
+                                      maxLength: 1024
+                                      minLength: 1
+                                      type: string
+                                  required:
+                                  - issuer
+                                  - subject
+                                  type: object
+                                maxItems: 32
+                                minItems: 1
+                                type: array
+                              trustedRootSecret:
+                                description: The name of a Secret in davit's own namespace with a trusted_root.json; Sigstore's public root if left out.
+                                maxLength: 253
+                                type: string
+                            required:
+                            - identities
+                            type: object
                           publicKeySecret:
                             description: The name of a Secret in davit's own namespace. Any PEM public key in it will do.
                             maxLength: 253
                             minLength: 1
                             type: string
-                        required:
-                        - publicKeySecret
                         type: object
                       version:
                         description: Follow the highest tag in this range, such as ^1.2 or ">=1.2 <2". Then ref has no tag or digest.

@@ -26,7 +26,7 @@ pub struct Source {
     /// A git repository.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub git: Option<Box<GitSource>>,
-    /// A tar archive at a URL.
+    /// A tar archive or a YAML file at a URL.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub http: Option<Box<HttpSource>>,
     /// ConfigMaps in davit's own namespace, whose keys are the files. They are watched.
@@ -63,19 +63,46 @@ pub struct ImageSource {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 1024))]
     pub directory: String,
-    /// Use the image only if it has a cosign signature by one of these keys.
+    /// Use the image only if it has a cosign signature by one of these signers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verify: Option<Verify>,
     #[serde(flatten)]
     pub registry: RegistryOptions,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
+#[x_kube(validation = Rule::new("has(self.publicKeySecret) != has(self.keyless)").message("set exactly one of publicKeySecret and keyless"))]
 pub struct Verify {
     /// The name of a Secret in davit's own namespace. Any PEM public key in it will do.
+    #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(min = 1, max = 253), regex(pattern = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
     pub public_key_secret: String,
+    /// Signatures made with a short-lived certificate from Sigstore, as cosign sign makes without --key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keyless: Option<Box<Keyless>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Keyless {
+    /// Who may have signed. Any one will do.
+    #[schemars(length(min = 1, max = 32))]
+    pub identities: Vec<SignerIdentity>,
+    /// The name of a Secret in davit's own namespace with a trusted_root.json; Sigstore's public root if left out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 253), regex(pattern = r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$"))]
+    pub trusted_root_secret: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SignerIdentity {
+    /// The OIDC issuer, exactly, such as `https://token.actions.githubusercontent.com`.
+    #[schemars(length(min = 1, max = 1024))]
+    pub issuer: String,
+    /// A regular expression that must match the whole of the signer's email address or workflow URL.
+    #[schemars(length(min = 1, max = 1024))]
+    pub subject: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -114,10 +141,10 @@ pub struct GitRef {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HttpSource {
-    /// The https:// or http:// URL of a tar.gz. It is polled, unless sha256 is set.
+    /// The https:// or http:// URL of a tar archive or of a YAML file. It is polled, unless sha256 is set.
     #[schemars(length(max = 8192))]
     pub url: String,
-    /// The SHA-256 that the archive must have, in hexadecimal.
+    /// The SHA-256 that the download must have, in hexadecimal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = r"^[0-9a-f]{64}$"))]
     pub sha256: Option<String>,
@@ -181,6 +208,9 @@ pub struct CatalogSource {
     /// Create a BundleDeployment for each provider that the package requires and the cluster lacks.
     #[serde(default, skip_serializing_if = "is_default")]
     pub install_dependencies: bool,
+    /// Use the catalog only if it has a cosign signature by one of these signers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verify: Option<Verify>,
     #[serde(flatten)]
     pub registry: RegistryOptions,
 }
@@ -204,6 +234,18 @@ pub struct RegistryOptions {
     pub plain_http: bool,
 }
 
+impl Verify {
+    /// The Secret with the keys or the trusted root. Sigstore's public root has none.
+    pub fn secret(&self) -> Option<&str> {
+        let name = self.keyless.as_ref().map_or(&self.public_key_secret, |keyless| &keyless.trusted_root_secret);
+        Some(name.as_str()).filter(|name| !name.is_empty())
+    }
+
+    fn identity(&self) -> serde_json::Value {
+        self.keyless.as_ref().map_or_else(|| json!(self.public_key_secret), |keyless| json!(keyless))
+    }
+}
+
 impl Source {
     pub fn of_image(image: ImageSource) -> Self {
         Self { kind: Some(SourceType::Image), image: Some(image.into()), ..Self::default() }
@@ -212,14 +254,16 @@ impl Source {
     /// What is asked for, apart from how it is reached: a new login or certificate selects no other content.
     /// Its hash is stored, so a later field joins it only when it is set.
     pub fn identity(&self) -> String {
-        if let Some(ImageSource { reference, version, directory, verify, .. }) = self.image.as_deref() {
+        let verify = self.verify().map(Verify::identity);
+        if let Some(ImageSource { reference, version, directory, .. }) = self.image.as_deref() {
             let is_bare = version.is_none() && directory.is_empty() && verify.is_none();
-            let rest = if is_bare { String::new() } else { format!(" {}", json!([version, directory, self.keys()])) };
+            let rest = if is_bare { String::new() } else { format!(" {}", json!([version, directory, verify])) };
             format!("image {reference}{rest}")
         } else if let Some(CatalogSource { reference, package, channel, version, starting_version, .. }) =
             self.catalog.as_deref()
         {
-            format!("catalog {}", json!([reference, package, channel, version, starting_version]))
+            let verify = verify.map(|verify| format!(" {verify}")).unwrap_or_default();
+            format!("catalog {}{verify}", json!([reference, package, channel, version, starting_version]))
         } else if let Some(GitSource { repository, directory, reference: GitRef { branch, tag, commit }, .. }) =
             self.git.as_deref()
         {
@@ -242,9 +286,14 @@ impl Source {
         of_image.or(self.git.as_ref().map(|git| git.directory.as_str())).unwrap_or_default()
     }
 
-    /// The Secret with the keys that must have signed it.
+    /// Who must have signed the image or catalog.
+    pub fn verify(&self) -> Option<&Verify> {
+        self.image.as_ref().and_then(|image| image.verify.as_ref()).or_else(|| self.catalog.as_ref()?.verify.as_ref())
+    }
+
+    /// Set whenever a signature is required: the Secret that decides on it, or an empty name if none does.
     pub fn keys(&self) -> Option<&str> {
-        Some(&self.image.as_ref()?.verify.as_ref()?.public_key_secret)
+        Some(self.verify()?.secret().unwrap_or_default())
     }
 
     /// The Secrets in the system namespace that it names.
@@ -255,7 +304,12 @@ impl Source {
             self.git.as_ref().map(|git| &git.auth.secret.name),
             self.http.as_ref().map(|http| &http.auth.secret.name),
         ];
-        names.into_iter().flatten().map(String::as_str).chain(self.keys()).filter(|name| !name.is_empty())
+        names
+            .into_iter()
+            .flatten()
+            .map(String::as_str)
+            .chain(self.verify().and_then(Verify::secret))
+            .filter(|name| !name.is_empty())
     }
 
     /// The same source without its certificates, which are too large to repeat for every revision.
@@ -298,6 +352,13 @@ mod tests {
         assert_eq!(
             identity(json!({"image": {"ref": "a", "verify": {"publicKeySecret": "k"}}})),
             r#"image a [null,"","k"]"#
+        );
+        let catalog = json!({"ref": "c", "package": "p"});
+        assert_eq!(identity(json!({"catalog": catalog})), r#"catalog ["c","p",null,null,null]"#);
+        let keyless = json!({"keyless": {"identities": [{"issuer": "i", "subject": "s"}]}});
+        assert_eq!(
+            identity(json!({"catalog": {"ref": "c", "package": "p", "verify": keyless}})),
+            r#"catalog ["c","p",null,null,null] {"identities":[{"issuer":"i","subject":"s"}]}"#
         );
         assert_eq!(
             identity(json!({"http": {"url": "https://me:pw@h.example/a?v=2"}})),

@@ -14,11 +14,10 @@ use kube::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
+use super::error::ApiError;
 use super::term::Term;
 use super::traffic::{Lane, Traffic};
 use super::unreachable::unreachable;
-use super::{ApiError, proxy};
-use crate::text;
 
 /// A little over the 30 s that the slowest admission webhook may take.
 pub(super) const DEADLINE: Duration = Duration::from_secs(35);
@@ -156,24 +155,9 @@ fn nests_at_most(json: &[u8], levels: usize) -> bool {
 }
 
 impl Client {
-    /// Follows the usual rules: `KUBECONFIG`, `~/.kube/config`, then the pod's service account.
-    pub async fn infer() -> Result<Self, ApiError> {
-        Self::new(kube::Config::infer().await.map_err(|error| unusable(&error))?)
-    }
-
-    pub fn new(mut config: kube::Config) -> Result<Self, ApiError> {
-        if config.proxy_url.is_none() {
-            config.proxy_url = proxy::in_cluster(&config.cluster_url, |name| std::env::var(name).ok())?;
-        }
-        // kube's own retries can stall one request for minutes.
-        config.default_retry = false;
-        config.connect_timeout = Some(Duration::from_secs(8));
-        config
-            .headers
-            .push((header::USER_AGENT, http::HeaderValue::from_static(concat!("davit/", env!("CARGO_PKG_VERSION")))));
-        let inner = kube::Client::try_from(config).map_err(|error| unusable(&error))?;
+    pub(super) fn over(inner: kube::Client) -> Self {
         let (traffic, lane) = (Traffic::new().into(), Lane::Rollouts);
-        Ok(Self { inner, impersonated: None, traffic, lane, term: None, is_read_only: false })
+        Self { inner, impersonated: None, traffic, lane, term: None, is_read_only: false }
     }
 
     /// A client that sends only reads and dry runs.
@@ -249,10 +233,6 @@ impl Client {
         };
         built.map_err(|error| ApiError::Internal(format!("cannot form the request: {error}")))
     }
-}
-
-fn unusable(error: &dyn std::error::Error) -> ApiError {
-    ApiError::Internal(format!("no usable cluster configuration; set KUBECONFIG: {}", text::with_causes(error)))
 }
 
 pub(super) fn no_answer() -> ApiError {

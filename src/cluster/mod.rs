@@ -2,12 +2,12 @@
 
 mod bundle_deployments;
 mod client;
+mod connect;
 mod crd;
 mod discovery;
 mod election;
 mod error;
 mod name;
-mod proxy;
 mod reflector;
 mod resource;
 mod signals;

@@ -34,6 +34,11 @@ pub fn provider() -> Arc<CryptoProvider> {
     PROVIDER.clone()
 }
 
+/// kube can use only the process's default provider, so this must run before its first client is built.
+pub fn install() {
+    let _ = CryptoProvider::clone(&PROVIDER).install_default();
+}
+
 #[derive(Debug)]
 struct EcdsaP521(&'static digest::Algorithm, AlgorithmIdentifier);
 

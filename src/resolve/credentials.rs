@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::resolver::{Resolver, failure};
-use crate::api::{Auth, RegistryOptions};
-use crate::source::{Access, Credentials, Error, Login, PublicKeys, Retry};
+use crate::api::{Auth, RegistryOptions, Verify};
+use crate::source::{Access, Credentials, Error, KeylessSigners, Login, PublicKeys, Retry, Root, Signers};
 
 type Data = BTreeMap<String, Vec<u8>>;
 
@@ -19,18 +19,31 @@ pub async fn registry<T, F: Future<Output = Result<T, Error>>>(
     for (mirrored, plain_http) in resolver.sources.defaults.mirrors_of(reference) {
         // Trust in the registry is no reason to drop the checks for its mirror.
         let options = RegistryOptions { plain_http, insecure_skip_tls_verify: false, ..options.clone() };
-        let access = log_in(resolver, &options, &mirrored).await?;
-        match attempt(mirrored, access).await {
+        let outcome = match access(resolver, &options, &mirrored).await {
+            Ok(access) => attempt(mirrored, access).await,
+            Err(error) => Err(error),
+        };
+        match outcome {
             Ok(done) => return Ok(done),
             Err(error) if error.retry == Retry::Never => return Err(error),
             Err(error) => failures.push(format!("mirror: {error}; then ")),
         }
     }
-    let outcome = attempt(reference.into(), log_in(resolver, options, reference).await?).await;
+    let outcome = attempt(reference.into(), access(resolver, options, reference).await?).await;
     outcome.map_err(|error| failure(failures.concat() + &error.message, error.retry))
 }
 
-async fn log_in(resolver: &Resolver, options: &RegistryOptions, reference: &str) -> Result<Access, Error> {
+async fn access(resolver: &Resolver, options: &RegistryOptions, reference: &str) -> Result<Access, Error> {
+    let login = stored_login(resolver, options, reference).await?;
+    Ok(Access {
+        login,
+        certificate_data: resolver.sources.defaults.certificates_with(&options.certificate_data)?,
+        insecure_skip_tls_verify: options.insecure_skip_tls_verify,
+        plain_http: options.plain_http,
+    })
+}
+
+async fn stored_login(resolver: &Resolver, options: &RegistryOptions, reference: &str) -> Result<Option<Login>, Error> {
     let mut login = None;
     let find = |data: Data| Login::from_pull_secret(&data, reference);
     if !options.pull_secret.is_empty() {
@@ -45,12 +58,7 @@ async fn log_in(resolver: &Resolver, options: &RegistryOptions, reference: &str)
     if let Some(name) = resolver.sources.defaults.pull_secret.as_ref().filter(|_| login.is_none()) {
         login = secret(resolver, "cluster-wide pull Secret", name, |data| data.map_or(Ok(None), find)).await?;
     }
-    Ok(Access {
-        login,
-        certificate_data: resolver.sources.defaults.certificates_with(&options.certificate_data)?,
-        insecure_skip_tls_verify: options.insecure_skip_tls_verify,
-        plain_http: options.plain_http,
-    })
+    Ok(login)
 }
 
 pub async fn credentials(resolver: &Resolver, auth: &Auth) -> Result<Credentials, Error> {
@@ -65,8 +73,16 @@ pub async fn credentials(resolver: &Resolver, auth: &Auth) -> Result<Credentials
     Ok(credentials)
 }
 
-pub async fn public_keys(resolver: &Resolver, name: &str) -> Result<PublicKeys, Error> {
-    secret(resolver, "public key Secret", name, |data| PublicKeys::from_secret(&required(data)?)).await
+pub async fn signers(resolver: &Resolver, verify: &Verify) -> Result<Signers, Error> {
+    let Some(keyless) = &verify.keyless else {
+        let read = |data| PublicKeys::from_secret(&required(data)?);
+        return secret(resolver, "public key Secret", &verify.public_key_secret, read).await.map(Signers::Keys);
+    };
+    let root = match verify.secret() {
+        Some(name) => secret(resolver, "trusted root Secret", name, |data| Root::from_secret(&required(data)?)).await?,
+        None => Root::of_sigstore()?,
+    };
+    Ok(Signers::Keyless(KeylessSigners::new(&keyless.identities, root)?.into()))
 }
 
 fn required(data: Option<Data>) -> Result<Data, Error> {

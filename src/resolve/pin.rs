@@ -6,7 +6,7 @@ use super::request::Request;
 use super::resolver::{Resolver, failure};
 use super::target::{Target, for_bundle, reached_by};
 use super::{channel, config_maps, credentials};
-use crate::api::{CatalogSource, GitRef, GitSource, HttpSource, ImageSource, Source, SourceType, public_address};
+use crate::api::{CatalogSource, GitRef, GitSource, HttpSource, ImageSource, Source, SourceType, Spec, public_address};
 use crate::catalog::Catalog;
 use crate::revision::Listing;
 use crate::source::{self, Access, Download, Files, Remote, Retry, Wanted};
@@ -33,7 +33,7 @@ pub async fn pin(
     request: &Request,
     read: &mut Option<Arc<Catalog>>,
 ) -> Result<Pinned, source::Error> {
-    let asked = &request.spec.source;
+    let (spec, asked) = (&*request.spec, &request.spec.source);
     let mut found = if let Some(maps) = &asked.config_maps {
         let pinned = Source { kind: Some(SourceType::ConfigMaps), ..asked.clone() };
         Pinned::at(pinned, Some(config_maps::read(resolver, maps).await?))
@@ -51,15 +51,21 @@ pub async fn pin(
         return Err(failure("spec.source has no member that this davit supports".into(), Retry::Never));
     };
     found.target.pinned = reached_by(asked, &found.target.pinned);
-    // Here and not with the download, which a stored revision makes unnecessary.
-    if let Some((secret, image)) = asked.keys().zip(found.target.pinned.image.as_ref()) {
-        let keys = &credentials::public_keys(resolver, secret).await?;
-        credentials::registry(resolver, &image.registry, &image.reference, |reference, access| async move {
-            resolver.sources.verify_image(&reference, keys, &access).await
-        })
-        .await?;
+    // The check is here and not with the download, since a stored revision is not downloaded again.
+    if let Some(image) = found.target.pinned.image.as_ref().filter(|_| asked.image.is_some()) {
+        verify(resolver, spec, image).await?;
     }
     Ok(found)
+}
+
+/// Checks the signature of a pinned image, if the spec asks for one.
+async fn verify(resolver: &Resolver, spec: &Spec, image: &ImageSource) -> Result<(), source::Error> {
+    let Some(verify) = spec.source.verify() else { return Ok(()) };
+    let signers = &credentials::signers(resolver, verify).await?;
+    credentials::registry(resolver, &image.registry, &image.reference, |reference, access| async move {
+        resolver.sources.verify_image(&reference, signers, &access).await
+    })
+    .await
 }
 
 /// Addresses come from `asked`, since those of `pinned` lack their credentials.
@@ -75,7 +81,7 @@ pub async fn download(
         files
     } else if let Some(image) = &pinned.image {
         credentials::registry(resolver, &image.registry, &image.reference, |reference, access| async move {
-            resolver.sources.pull_image(&reference, &access).await
+            resolver.sources.pull_directory(&reference, &image.directory, &access).await
         })
         .await?
     } else if let Some((git, commit)) = asked.git.as_ref().zip(commit) {
@@ -138,11 +144,19 @@ async fn in_catalog(
     source: &CatalogSource,
     read: &mut Option<Arc<Catalog>>,
 ) -> Result<Pinned, source::Error> {
-    let catalog =
-        credentials::registry(resolver, &source.registry, &source.reference, |reference, access| async move {
-            resolver.sources.catalog(&resolver.sources.resolve_catalog(&reference, &access).await?, &access).await
-        })
-        .await?;
+    let spec = &*request.spec;
+    let signers = &match &source.verify {
+        Some(verify) => Some(credentials::signers(resolver, verify).await?),
+        None => None,
+    };
+    let read_at = |reference: String, access: Access| async move {
+        let pinned = resolver.sources.resolve_catalog(&reference, &access).await?;
+        if let Some(signers) = signers {
+            resolver.sources.verify_image(&pinned, signers, &access).await?;
+        }
+        resolver.sources.catalog(&pinned, &access).await
+    };
+    let catalog = credentials::registry(resolver, &source.registry, &source.reference, read_at).await?;
     // From here on a failure still keeps the index, or each retry would pull it again.
     *read = Some(catalog.clone());
     let [demands, coming] = &request.demands;
@@ -155,13 +169,24 @@ async fn in_catalog(
         }
         // The bundle's tag is resolved on each poll until it has started, so that pushing the tag again can fix it.
         Some(listing) => {
-            let image = ImageSource {
-                reference: listing.image.clone(),
-                registry: for_bundle(source, &listing.image),
-                ..ImageSource::default()
-            };
-            Target { pinned: pin_image(resolver, &image).await?, listing: Some(listing) }
+            Target { pinned: pin_bundle(resolver, spec, source, &listing.image).await?, listing: Some(listing) }
         }
     };
     Ok(Pinned { target, notes: choice.notes, running: choice.running, files: None })
+}
+
+async fn pin_bundle(
+    resolver: &Resolver,
+    spec: &Spec,
+    catalog: &CatalogSource,
+    image: &str,
+) -> Result<Source, source::Error> {
+    let bundle =
+        ImageSource { reference: image.into(), registry: for_bundle(catalog, image), ..ImageSource::default() };
+    let pinned = pin_image(resolver, &bundle).await?;
+    // The catalog's signature vouches for a digest that it lists, but not for whatever a tag points to now.
+    if let Some(bundle) = pinned.image.as_ref().filter(|_| !source::is_pinned(image)) {
+        verify(resolver, spec, bundle).await?;
+    }
+    Ok(pinned)
 }

@@ -70,7 +70,7 @@ impl Defaults {
         if let Some(path) = &self.ca_file {
             let unusable = |cause: &str| Error::transient(format!("cannot use --ca-file {}: {cause}", path.display()));
             let shared = read_certificates(path).map_err(|cause| unusable(&cause))?;
-            // The TLS setup would report a bad file as a fault of the spec, which is not retried.
+            // The TLS setup would report a bad file without its name.
             if !shared.trim().is_empty() && CertificateDer::from_pem_slice(shared.as_bytes()).is_err() {
                 return Err(unusable("it holds no PEM certificate"));
             }

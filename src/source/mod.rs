@@ -15,6 +15,7 @@ mod image;
 mod reference;
 mod registry;
 mod shared;
+mod signature;
 mod spool;
 #[cfg(test)]
 mod tests;
@@ -28,7 +29,7 @@ pub use error::{Error, Retry};
 pub use files::{Files, folder_prefix};
 pub use folder::read_folder;
 pub use git::{Remote, Wanted};
-pub use image::PublicKeys;
 pub use reference::{is_pinned, reference_parts};
 pub use registry::{Access, Login};
 pub use shared::Sources;
+pub use signature::{KeylessSigners, PublicKeys, Root, Signers};

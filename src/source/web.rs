@@ -19,7 +19,7 @@ use super::validators::Validator;
 use crate::hash;
 
 /// The name that a single file gets. It is not taken from the URL, so that the same content is the same revision.
-const SINGLE_FILE: &str = "manifest.yaml";
+const SINGLE_FILE: &str = "manifests.yaml";
 const TAR_BLOCK: usize = 512;
 
 type Condition = (HeaderName, HeaderValue);

@@ -1,20 +1,19 @@
-//! The proxy variables.
+//! Proxies, and the other ways in which a kubeconfig reaches a cluster.
 
 use crate::lab::*;
 
 #[test]
-fn the_api_server_and_registries_are_reached_through_a_proxy_unless_exempt() {
+fn a_registry_is_reached_through_a_proxy_and_loopback_is_not() {
     let lab = Lab::private();
     let proxy = Proxy::to(lab.link().address, lab.registry.host.parse().unwrap());
-    let (secure, plain) = (format!("HTTPS_PROXY={}", proxy.url), format!("HTTP_PROXY={}", proxy.url));
-
-    lab.start_controller(&[&secure, &plain, "NO_PROXY=127.0.0.0/8"]);
+    let address = proxy.url.trim_start_matches("http://");
+    lab.start_controller(&[
+        &format!("HTTPS_PROXY={address}"),
+        &format!("HTTP_PROXY={address}"),
+        "NO_PROXY=corp.invalid,",
+    ]);
     // Only the proxy knows this name.
     let image = lab.push([&marker("settings")]).replacen(&lab.registry.host, "registry.invalid", 1);
     lab.deploy_with(&image, json!({"source": {"image": {"plainHTTP": true}}})).ready();
     assert!(proxy.has_seen("GET http://registry.invalid/v2/") && !proxy.has_seen("CONNECT 127."));
-
-    lab.start_controller(&[&secure]);
-    lab.assert_repaired(&marker("settings"));
-    assert!(proxy.has_seen(&format!("CONNECT {}", lab.link().address)));
 }

@@ -35,8 +35,10 @@ spec:
         [
           variables.spec.?source.?image.?pullSecret.orValue(''),
           variables.spec.?source.?image.?verify.?publicKeySecret.orValue(''),
+          variables.spec.?source.?image.?verify.?keyless.?trustedRootSecret.orValue(''),
           variables.spec.?source.?catalog.?pullSecret.orValue(''),
           variables.spec.?source.?catalog.?verify.?publicKeySecret.orValue(''),
+          variables.spec.?source.?catalog.?verify.?keyless.?trustedRootSecret.orValue(''),
           variables.spec.?source.?git.?auth.?secret.?name.orValue(''),
           variables.spec.?source.?http.?auth.?secret.?name.orValue('')
         ] + variables.spec.?config.?valuesFrom.orValue([]).map(one, one.?secret.?name.orValue(''))

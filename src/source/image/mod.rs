@@ -5,10 +5,8 @@ mod manifest;
 mod pull;
 mod push;
 mod selection;
-mod signature;
 mod tags;
 
 #[cfg(test)]
 pub use layers::unpack;
 pub use manifest::{Descriptor, find_image};
-pub use signature::PublicKeys;

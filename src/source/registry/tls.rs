@@ -45,8 +45,9 @@ fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, Error> {
     }
 }
 
+/// Not permanent, which would be held against the image, and outlast an edit that mends the certificates.
 fn not_certificates() -> Error {
-    Error::permanent(
+    Error::transient(
         "certificateData (or --ca-file) is not valid PEM; give the text from -----BEGIN CERTIFICATE----- on, \
          without encoding it again",
     )

@@ -20,7 +20,7 @@ async fn a_single_file_of_any_length_or_encoding_is_the_bundle() {
         for served in [gzip(&content), content.clone()] {
             assert_eq!(
                 fetch(served).await.unwrap().digest(),
-                Files::from_iter([("manifest.yaml", content.clone())]).digest()
+                Files::from_iter([("manifests.yaml", content.clone())]).digest()
             );
         }
     }

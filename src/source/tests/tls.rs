@@ -86,7 +86,7 @@ async fn a_self_signed_certificate_marked_as_a_ca_can_be_trusted_while_it_is_cur
 async fn certificate_data_that_is_no_pem_is_refused() {
     let pinned = Mock::start().await.image(&[one_file("a", "1")]);
     for data in ["LS0tLS1CRUdJTg==", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"] {
-        assert_fails(sources().pull_image(&pinned, &trusting(data)).await, Retry::Never, &["certificateData"]);
+        assert_fails(sources().pull_image(&pinned, &trusting(data)).await, Retry::Backoff, &["certificateData"]);
     }
 }
 

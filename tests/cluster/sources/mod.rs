@@ -4,8 +4,10 @@ mod artifacts;
 mod config_maps;
 mod git;
 mod http;
+mod keyless;
 mod mirrors;
 mod signatures;
+mod sigstore;
 
 use std::path::Path;
 use std::process::Command;

@@ -2,6 +2,7 @@ use super::*;
 
 const BUNDLE: &str = "--new-bundle-format=true";
 const TAG: &str = "--new-bundle-format=false";
+const AS_REFERRER: &str = "--new-bundle-format=false --registry-referrers-mode=oci-1-1";
 
 struct Signer(Scratch);
 
@@ -14,7 +15,7 @@ impl Signer {
 
     fn cosign(&self) -> Command {
         let mut cosign = command(tool("cosign"), &self.0);
-        cosign.env("COSIGN_PASSWORD", "");
+        cosign.env("COSIGN_PASSWORD", "").env("COSIGN_EXPERIMENTAL", "1");
         cosign
     }
 
@@ -22,7 +23,8 @@ impl Signer {
         let offline = ["--use-signing-config=false", "--tlog-upload=false"];
         let mut cosign = self.cosign();
         cosign.env("TUF_MIRROR", format!("http://{}", image.split('/').next().unwrap()));
-        Run::of(cosign.args(["sign", "--yes", "--key=cosign.key", format]).args(offline).arg(image)).output();
+        Run::of(cosign.args(["sign", "--yes", "--key=cosign.key"]).args(format.split(' ')).args(offline).arg(image))
+            .output();
     }
 
     fn public_key(&self) -> String {
@@ -93,7 +95,7 @@ fn what_is_installed_or_stored_is_checked_too() {
     bd.ready();
 
     bd.edit(verify(&lab, json!({"key": "no key"})));
-    bd.wait_for_message("Unpacked", "no ECDSA P-256 public key");
+    bd.wait_for_message("Unpacked", "no ECDSA, RSA or Ed25519 public key");
     verify(&lab, json!({"key": signer.public_key()}));
     bd.wait_for_message("Unpacked", "no signature");
     assert!(!bd.is("Ready"));
@@ -104,4 +106,38 @@ fn what_is_installed_or_stored_is_checked_too() {
     bd.pin(&stored);
     bd.wait_for_message("Unpacked", "no signature");
     assert_eq!(lab.version(), "2");
+}
+
+#[test]
+fn every_type_of_key_that_cosign_imports_is_checked() {
+    let lab = Lab::shared();
+    let kinds = [
+        "RSA -pkeyopt rsa_keygen_bits:2048",
+        "ED25519",
+        "EC -pkeyopt ec_paramgen_curve:P-384",
+        "EC -pkeyopt ec_paramgen_curve:P-521",
+    ];
+    for kind in kinds {
+        let signer = Signer(Scratch::new());
+        Run::of(command("openssl", &signer.0).args(format!("genpkey -out own.key -algorithm {kind}").split(' ')))
+            .output();
+        Run::of(signer.cosign().args(["import-key-pair", "--key=own.key", "--output-key-prefix=cosign"])).output();
+        let verify = &verify(&lab, json!({"key": signer.public_key()}))["source"]["image"]["verify"];
+        for format in [BUNDLE, TAG] {
+            let image = lab.push([&settings(&format!("{kind}{format}"))]);
+            signer.sign(&image, format);
+            assert_mentions(&keyless::render(&lab, &image, verify).output(), &[kind]);
+        }
+    }
+}
+
+#[test]
+fn a_signature_in_the_older_format_is_found_among_the_referrers() {
+    let (lab, ours, theirs) = (Lab::shared(), Signer::new(), Signer::new());
+    let image = lab.push([&settings("1")]);
+    let verify = &verify(&lab, json!({"key": ours.public_key()}))["source"]["image"]["verify"];
+    theirs.sign(&image, AS_REFERRER);
+    assert_mentions(&keyless::render(&lab, &image, verify).error(), &["none of the keys"]);
+    ours.sign(&image, AS_REFERRER);
+    keyless::render(&lab, &image, verify).output();
 }
