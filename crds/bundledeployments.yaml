@@ -319,6 +319,13 @@ spec:
                       plainHTTP:
                         description: Reach the registry over HTTP. A registry on loopback is tried over HTTP without this.
                         type: boolean
+                      provider:
+                        description: Log in to this cloud's registry with the workload identity of serviceAccountName, or else of the controller.
+                        enum:
+                        - aws
+                        - gcp
+                        - azure
+                        type: string
                       pullSecret:
                         description: The name of an image pull Secret in davit's own namespace.
                         maxLength: 253
@@ -509,6 +516,13 @@ spec:
                       plainHTTP:
                         description: Reach the registry over HTTP. A registry on loopback is tried over HTTP without this.
                         type: boolean
+                      provider:
+                        description: Log in to this cloud's registry with the workload identity of serviceAccountName, or else of the controller.
+                        enum:
+                        - aws
+                        - gcp
+                        - azure
+                        type: string
                       pullSecret:
                         description: The name of an image pull Secret in davit's own namespace.
                         maxLength: 253
@@ -745,6 +759,13 @@ spec:
                           plainHTTP:
                             description: Reach the registry over HTTP. A registry on loopback is tried over HTTP without this.
                             type: boolean
+                          provider:
+                            description: Log in to this cloud's registry with the workload identity of serviceAccountName, or else of the controller.
+                            enum:
+                            - aws
+                            - gcp
+                            - azure
+                            type: string
                           pullSecret:
                             description: The name of an image pull Secret in davit's own namespace.
                             maxLength: 253
@@ -921,6 +942,13 @@ spec:
                           plainHTTP:
                             description: Reach the registry over HTTP. A registry on loopback is tried over HTTP without this.
                             type: boolean
+                          provider:
+                            description: Log in to this cloud's registry with the workload identity of serviceAccountName, or else of the controller.
+                            enum:
+                            - aws
+                            - gcp
+                            - azure
+                            type: string
                           pullSecret:
                             description: The name of an image pull Secret in davit's own namespace.
                             maxLength: 253
@@ -1031,6 +1059,13 @@ spec:
                             plainHTTP:
                               description: Reach the registry over HTTP. A registry on loopback is tried over HTTP without this.
                               type: boolean
+                            provider:
+                              description: Log in to this cloud's registry with the workload identity of serviceAccountName, or else of the controller.
+                              enum:
+                              - aws
+                              - gcp
+                              - azure
+                              type: string
                             pullSecret:
                               description: The name of an image pull Secret in davit's own namespace.
                               maxLength: 253
@@ -1207,6 +1242,13 @@ spec:
                             plainHTTP:
                               description: Reach the registry over HTTP. A registry on loopback is tried over HTTP without this.
                               type: boolean
+                            provider:
+                              description: Log in to this cloud's registry with the workload identity of serviceAccountName, or else of the controller.
+                              enum:
+                              - aws
+                              - gcp
+                              - azure
+                              type: string
                             pullSecret:
                               description: The name of an image pull Secret in davit's own namespace.
                               maxLength: 253
@@ -1322,6 +1364,13 @@ spec:
                           plainHTTP:
                             description: Reach the registry over HTTP. A registry on loopback is tried over HTTP without this.
                             type: boolean
+                          provider:
+                            description: Log in to this cloud's registry with the workload identity of serviceAccountName, or else of the controller.
+                            enum:
+                            - aws
+                            - gcp
+                            - azure
+                            type: string
                           pullSecret:
                             description: The name of an image pull Secret in davit's own namespace.
                             maxLength: 253
@@ -1498,6 +1547,13 @@ spec:
                           plainHTTP:
                             description: Reach the registry over HTTP. A registry on loopback is tried over HTTP without this.
                             type: boolean
+                          provider:
+                            description: Log in to this cloud's registry with the workload identity of serviceAccountName, or else of the controller.
+                            enum:
+                            - aws
+                            - gcp
+                            - azure
+                            type: string
                           pullSecret:
                             description: The name of an image pull Secret in davit's own namespace.
                             maxLength: 253
@@ -1656,6 +1712,13 @@ spec:
                           plainHTTP:
                             description: Reach the registry over HTTP. A registry on loopback is tried over HTTP without this.
                             type: boolean
+                          provider:
+                            description: Log in to this cloud's registry with the workload identity of serviceAccountName, or else of the controller.
+                            enum:
+                            - aws
+                            - gcp
+                            - azure
+                            type: string
                           pullSecret:
                             description: The name of an image pull Secret in davit's own namespace.
                             maxLength: 253
@@ -1832,6 +1895,13 @@ spec:
                           plainHTTP:
                             description: Reach the registry over HTTP. A registry on loopback is tried over HTTP without this.
                             type: boolean
+                          provider:
+                            description: Log in to this cloud's registry with the workload identity of serviceAccountName, or else of the controller.
+                            enum:
+                            - aws
+                            - gcp
+                            - azure
+                            type: string
                           pullSecret:
                             description: The name of an image pull Secret in davit's own namespace.
                             maxLength: 253
@@ -1938,6 +2008,13 @@ spec:
                       plainHTTP:
                         description: Reach the registry over HTTP. A registry on loopback is tried over HTTP without this.
                         type: boolean
+                      provider:
+                        description: Log in to this cloud's registry with the workload identity of serviceAccountName, or else of the controller.
+                        enum:
+                        - aws
+                        - gcp
+                        - azure
+                        type: string
                       pullSecret:
                         description: The name of an image pull Secret in davit's own namespace.
                         maxLength: 253
@@ -2114,6 +2191,13 @@ spec:
                       plainHTTP:
                         description: Reach the registry over HTTP. A registry on loopback is tried over HTTP without this.
                         type: boolean
+                      provider:
+                        description: Log in to this cloud's registry with the workload identity of serviceAccountName, or else of the controller.
+                        enum:
+                        - aws
+                        - gcp
+                        - azure
+                        type: string
                       pullSecret:
                         description: The name of an image pull Secret in davit's own namespace.
                         maxLength: 253

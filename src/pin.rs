@@ -111,7 +111,7 @@ fn splice(text: &str, edits: impl Iterator<Item = (Range<usize>, String)>) -> St
 pub fn pinned(asked: &str, resolved: &str) -> String {
     let (repository, tag, digest) = reference_parts(asked);
     let tag = tag.or(digest.is_none().then_some("latest")).map(|tag| format!(":{tag}")).unwrap_or_default();
-    format!("{repository}{tag}@{}", resolved.rsplit('@').next().unwrap_or_default())
+    format!("{repository}{tag}@{}", reference_parts(resolved).2.unwrap_or_default())
 }
 
 /// The range of the versions that are compatible with a tag. A short tag such as 1.2 floats, and has none.

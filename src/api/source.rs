@@ -66,6 +66,9 @@ pub struct ImageSource {
     /// Use the image only if it has a cosign signature by one of these signers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verify: Option<Verify>,
+    /// Log in to this cloud's registry with the workload identity of serviceAccountName, or else of the controller.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider: Option<CloudProvider>,
     #[serde(flatten)]
     pub registry: RegistryOptions,
 }
@@ -211,6 +214,9 @@ pub struct CatalogSource {
     /// Use the catalog only if it has a cosign signature by one of these signers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verify: Option<Verify>,
+    /// Log in to this cloud's registry with the workload identity of serviceAccountName, or else of the controller.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider: Option<CloudProvider>,
     #[serde(flatten)]
     pub registry: RegistryOptions,
 }
@@ -232,6 +238,14 @@ pub struct RegistryOptions {
     /// Reach the registry over HTTP. A registry on loopback is tried over HTTP without this.
     #[serde(default, rename = "plainHTTP", skip_serializing_if = "is_default")]
     pub plain_http: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum CloudProvider {
+    Aws,
+    Gcp,
+    Azure,
 }
 
 impl Verify {
@@ -284,6 +298,11 @@ impl Source {
     pub fn directory(&self) -> &str {
         let of_image = self.image.as_ref().map(|image| image.directory.as_str());
         of_image.or(self.git.as_ref().map(|git| git.directory.as_str())).unwrap_or_default()
+    }
+
+    /// The cloud whose identity logs in for the image, or for the catalog and its bundles.
+    pub fn provider(&self) -> Option<CloudProvider> {
+        self.image.as_ref().and_then(|image| image.provider).or_else(|| self.catalog.as_ref()?.provider)
     }
 
     /// Who must have signed the image or catalog.
@@ -353,7 +372,7 @@ mod tests {
             identity(json!({"image": {"ref": "a", "verify": {"publicKeySecret": "k"}}})),
             r#"image a [null,"","k"]"#
         );
-        let catalog = json!({"ref": "c", "package": "p"});
+        let catalog = json!({"ref": "c", "package": "p", "provider": "aws"});
         assert_eq!(identity(json!({"catalog": catalog})), r#"catalog ["c","p",null,null,null]"#);
         let keyless = json!({"keyless": {"identities": [{"issuer": "i", "subject": "s"}]}});
         assert_eq!(

@@ -3,13 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 
 use super::console::{Fallible, Outcome};
 use crate::api::kinds::BUNDLE_DEPLOYMENT;
 use crate::api::{Condition, ObjectKey, Status};
-use crate::cluster::{ApiError, Apply, Client, List, Resource, View};
+use crate::cluster::{ApiError, Apply, Client, List, Resource, View, configuration};
 use crate::json::{items, string};
 use crate::limits::Limits;
 use crate::settings::Settings;
@@ -42,8 +41,8 @@ pub struct ClusterArgs {
 
 impl Connection {
     pub async fn connect(&self) -> Fallible<Client> {
-        let config = self.config().await.map_err(|error| {
-            let cause = text::with_causes(error.as_ref());
+        let config = configuration(self.kubeconfig.as_deref(), self.context.as_deref()).map_err(|error| {
+            let cause = text::with_causes(&error);
             format!("no usable kubeconfig ({cause}); check --kubeconfig, KUBECONFIG and --context")
         })?;
         let (server, client) = (config.cluster_url.to_string(), Client::new(config)?);
@@ -61,17 +60,6 @@ impl Connection {
             Err(_) => format!("no answer within {} s", FIRST_ANSWER.as_secs()),
         };
         Err(format!("{server}: {cause}; check that the cluster is up, and that the context is the right one").into())
-    }
-
-    async fn config(&self) -> Fallible<kube::Config> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        Ok(match &self.kubeconfig {
-            Some(path) => kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
-            None => match kube::Config::from_kubeconfig(&options).await {
-                Err(error) if self.context.is_none() => kube::Config::incluster().map_err(|_| error)?,
-                config => config?,
-            },
-        })
     }
 }
 

@@ -181,14 +181,14 @@ fn list<T: DeserializeOwned>(path: Option<&Path>, limits: &Limits) -> Fallible<V
     Ok(serde_json::from_value(settings(path, limits)?).map_err(|error| format!("{}: {error}", path.display()))?)
 }
 
-async fn fetch(bundle: &str, Rendering { registry, limits, .. }: &Rendering) -> Fallible<Files> {
+async fn fetch(bundle: &str, Rendering { registry, limits, directory, .. }: &Rendering) -> Fallible<Files> {
     let path = Path::new(bundle);
     if path.exists() || !looks_like_image(bundle) {
         return Ok(local::read(path, limits)?);
     }
     let (sources, access) = (Sources::new(*limits), registry.access(bundle)?);
     let pinned = sources.resolve_image(bundle, &access).await?;
-    Ok(sources.pull_image(&pinned, &access).await?)
+    Ok(sources.pull_directory(&pinned, directory.as_deref().unwrap_or_default(), &access).await?)
 }
 
 /// A mistyped folder such as `examples/shop` is a valid reference too, but must not be looked up on Docker Hub.

@@ -12,6 +12,7 @@ mod reflector;
 mod resource;
 mod signals;
 mod term;
+mod token;
 mod traffic;
 mod unreachable;
 mod verbs;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 
 pub use bundle_deployments::read_bundle_deployment;
 pub use client::{Client, Reply, View, metadata_of, parse};
+pub use connect::configuration;
 pub use crd::Crd;
 pub use discovery::Discovery;
 pub use election::Election;

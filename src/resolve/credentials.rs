@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::identity;
 use super::resolver::{Resolver, failure};
-use crate::api::{Auth, RegistryOptions, Verify};
+use crate::api::{Auth, RegistryOptions, Spec, Verify};
 use crate::source::{Access, Credentials, Error, KeylessSigners, Login, PublicKeys, Retry, Root, Signers};
 
 type Data = BTreeMap<String, Vec<u8>>;
@@ -11,6 +12,7 @@ type Data = BTreeMap<String, Vec<u8>>;
 /// Runs `attempt` on each mirror of an image and then on the image itself, until one works.
 pub async fn registry<T, F: Future<Output = Result<T, Error>>>(
     resolver: &Resolver,
+    spec: &Spec,
     options: &RegistryOptions,
     reference: &str,
     attempt: impl Fn(String, Access) -> F,
@@ -19,7 +21,7 @@ pub async fn registry<T, F: Future<Output = Result<T, Error>>>(
     for (mirrored, plain_http) in resolver.sources.defaults.mirrors_of(reference) {
         // Trust in the registry is no reason to drop the checks for its mirror.
         let options = RegistryOptions { plain_http, insecure_skip_tls_verify: false, ..options.clone() };
-        let outcome = match access(resolver, &options, &mirrored).await {
+        let outcome = match access(resolver, spec, &options, &mirrored).await {
             Ok(access) => attempt(mirrored, access).await,
             Err(error) => Err(error),
         };
@@ -29,12 +31,20 @@ pub async fn registry<T, F: Future<Output = Result<T, Error>>>(
             Err(error) => failures.push(format!("mirror: {error}; then ")),
         }
     }
-    let outcome = attempt(reference.into(), access(resolver, options, reference).await?).await;
+    let outcome = attempt(reference.into(), access(resolver, spec, options, reference).await?).await;
     outcome.map_err(|error| failure(failures.concat() + &error.message, error.retry))
 }
 
-async fn access(resolver: &Resolver, options: &RegistryOptions, reference: &str) -> Result<Access, Error> {
-    let login = stored_login(resolver, options, reference).await?;
+async fn access(resolver: &Resolver, spec: &Spec, options: &RegistryOptions, reference: &str) -> Result<Access, Error> {
+    let mut login = None;
+    // The CLI has no workload identity. Its user's credential helpers log in to clouds.
+    if let Some(provider) = spec.source.provider().filter(|_| !resolver.settings.docker_login) {
+        login =
+            resolver.sources.cloud_login(provider, options, reference, Box::pin(identity::of(resolver, spec))).await?;
+    }
+    if login.is_none() {
+        login = stored_login(resolver, options, reference).await?;
+    }
     Ok(Access {
         login,
         certificate_data: resolver.sources.defaults.certificates_with(&options.certificate_data)?,

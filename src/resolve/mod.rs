@@ -3,6 +3,7 @@
 mod channel;
 mod config_maps;
 mod credentials;
+mod identity;
 mod pin;
 mod request;
 mod resolver;

@@ -34,13 +34,14 @@ pub async fn pin(
     read: &mut Option<Arc<Catalog>>,
 ) -> Result<Pinned, source::Error> {
     let (spec, asked) = (&*request.spec, &request.spec.source);
+    check_provider(resolver, asked)?;
     let mut found = if let Some(maps) = &asked.config_maps {
         let pinned = Source { kind: Some(SourceType::ConfigMaps), ..asked.clone() };
         Pinned::at(pinned, Some(config_maps::read(resolver, maps).await?))
     } else if let Some(chosen) = &request.chosen {
         Pinned { target: chosen.clone(), ..Pinned::default() }
     } else if let Some(image) = &asked.image {
-        Pinned::at(pin_image(resolver, image).await?, None)
+        Pinned::at(pin_image(resolver, spec, image).await?, None)
     } else if let Some(git) = &asked.git {
         Pinned::at(pin_commit(resolver, git).await?, None)
     } else if let Some(http) = &asked.http {
@@ -58,29 +59,42 @@ pub async fn pin(
     Ok(found)
 }
 
+fn check_provider(resolver: &Resolver, asked: &Source) -> Result<(), source::Error> {
+    let reference =
+        asked.image.as_ref().map(|image| &image.reference).or(asked.catalog.as_ref().map(|it| &it.reference));
+    match asked.provider().zip(reference) {
+        // The CLI ignores the provider, and does not know the controller's mirrors.
+        Some((provider, reference)) if !resolver.settings.docker_login => {
+            source::check_provider(provider, reference, &resolver.sources.defaults)
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Checks the signature of a pinned image, if the spec asks for one.
 async fn verify(resolver: &Resolver, spec: &Spec, image: &ImageSource) -> Result<(), source::Error> {
     let Some(verify) = spec.source.verify() else { return Ok(()) };
     let signers = &credentials::signers(resolver, verify).await?;
-    credentials::registry(resolver, &image.registry, &image.reference, |reference, access| async move {
+    credentials::registry(resolver, spec, &image.registry, &image.reference, |reference, access| async move {
         resolver.sources.verify_image(&reference, signers, &access).await
     })
     .await
 }
 
-/// Addresses come from `asked`, since those of `pinned` lack their credentials.
+/// Addresses come from the spec, since those of `pinned` lack their credentials.
 pub async fn download(
     resolver: &Resolver,
-    asked: &Source,
+    spec: &Spec,
     pinned: &Source,
     at_hand: Option<Files>,
 ) -> Result<Files, source::Error> {
+    let asked = &spec.source;
     let commit = pinned.git.as_ref().and_then(|git| git.reference.commit.as_deref());
     let sha256 = pinned.http.as_ref().and_then(|http| http.sha256.as_deref());
     let files = if let Some(files) = at_hand {
         files
     } else if let Some(image) = &pinned.image {
-        credentials::registry(resolver, &image.registry, &image.reference, |reference, access| async move {
+        credentials::registry(resolver, spec, &image.registry, &image.reference, |reference, access| async move {
             resolver.sources.pull_directory(&reference, &image.directory, &access).await
         })
         .await?
@@ -98,13 +112,13 @@ pub async fn download(
     files.within(pinned.directory())
 }
 
-async fn pin_image(resolver: &Resolver, image: &ImageSource) -> Result<Source, source::Error> {
+async fn pin_image(resolver: &Resolver, spec: &Spec, image: &ImageSource) -> Result<Source, source::Error> {
     let range = image.version.as_deref();
     let reference = if source::is_pinned(&image.reference) && range.is_none() {
         // A stored revision must be usable when its pull Secret is gone.
         resolver.sources.resolve_image(&image.reference, &Access::default()).await?
     } else {
-        credentials::registry(resolver, &image.registry, &image.reference, |reference, access| async move {
+        credentials::registry(resolver, spec, &image.registry, &image.reference, |reference, access| async move {
             resolver.sources.resolve_as(&image.reference, &reference, range, &access).await
         })
         .await?
@@ -156,7 +170,7 @@ async fn in_catalog(
         }
         resolver.sources.catalog(&pinned, &access).await
     };
-    let catalog = credentials::registry(resolver, &source.registry, &source.reference, read_at).await?;
+    let catalog = credentials::registry(resolver, spec, &source.registry, &source.reference, read_at).await?;
     // From here on a failure still keeps the index, or each retry would pull it again.
     *read = Some(catalog.clone());
     let [demands, coming] = &request.demands;
@@ -181,9 +195,11 @@ async fn pin_bundle(
     catalog: &CatalogSource,
     image: &str,
 ) -> Result<Source, source::Error> {
-    let bundle =
-        ImageSource { reference: image.into(), registry: for_bundle(catalog, image), ..ImageSource::default() };
-    let pinned = pin_image(resolver, &bundle).await?;
+    // Status shows this source and `davit rollback` copies it into the spec, so it has only a provider that fits.
+    let fits = |provider: &_| source::check_provider(*provider, image, &resolver.sources.defaults).is_ok();
+    let (registry, provider) = (for_bundle(catalog, image), catalog.provider.filter(fits));
+    let bundle = ImageSource { reference: image.into(), provider, registry, ..ImageSource::default() };
+    let pinned = pin_image(resolver, spec, &bundle).await?;
     // The catalog's signature vouches for a digest that it lists, but not for whatever a tag points to now.
     if let Some(bundle) = pinned.image.as_ref().filter(|_| !source::is_pinned(image)) {
         verify(resolver, spec, bundle).await?;

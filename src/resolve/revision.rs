@@ -47,7 +47,7 @@ impl Resolver {
         {
             return Ok(Ok(revision));
         }
-        match pin::download(self, &request.spec.source, &target.pinned, at_hand).await {
+        match pin::download(self, &request.spec, &target.pinned, at_hand).await {
             Ok(files) => self.build(request, files, values).await,
             Err(error) if error.retry == Retry::Never => Ok(Err(Flaw::Unreadable(error.message))),
             Err(error) => Err(error),

@@ -2,7 +2,7 @@
 
 use crate::api::{CatalogSource, ImageSource, RegistryOptions, Source, SourceType};
 use crate::revision::{Listing, Origin};
-use crate::source;
+use crate::source::{self, ImageRef};
 
 /// Content that can be fetched again and again with the same result.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -39,11 +39,9 @@ pub fn can_move(source: &Source) -> bool {
 
 /// The tag that was asked for or chosen, or else the start of the digest or commit.
 pub fn label<'a>(asked: &'a Source, pinned: &'a Source) -> Option<&'a str> {
-    let tag = |source: &'a Source| {
-        let name = source.image.as_ref()?.reference.split('@').next()?;
-        Some(name.rsplit('/').next()?.split_once(':')?.1)
-    };
-    let hash = (pinned.image.as_ref().and_then(|image| image.reference.rsplit(':').next()))
+    let parts = |source: &'a Source| Some(source::reference_parts(&source.image.as_ref()?.reference));
+    let tag = |source: &'a Source| parts(source)?.1;
+    let hash = (parts(pinned).and_then(|(.., digest)| Some(digest?.split_once(':')?.1)))
         .or_else(|| pinned.git.as_ref()?.reference.commit.as_deref())
         .or_else(|| pinned.http.as_ref()?.sha256.as_deref());
     tag(asked).or(tag(pinned)).or_else(|| asked.git.as_ref()?.reference.tag.as_deref()).or_else(|| hash?.get(..12))
@@ -69,7 +67,8 @@ pub fn reached_by(asked: &Source, pinned: &Source) -> Source {
 /// Trust in a catalog's registry is no reason to drop the checks for another host that the catalog names.
 pub fn for_bundle(catalog: &CatalogSource, image: &str) -> RegistryOptions {
     let mut options = catalog.registry.clone();
-    if image.split('/').next() != catalog.reference.split('/').next() {
+    let registry = |reference| ImageRef::parse(reference).ok().map(|image| image.registry().to_owned());
+    if registry(image) != registry(&catalog.reference) {
         (options.insecure_skip_tls_verify, options.plain_http) = (false, false);
     }
     options

@@ -3,6 +3,7 @@
 pub mod archive;
 mod budget;
 mod catalog;
+mod cloud;
 mod credentials;
 mod defaults;
 mod digest;
@@ -23,13 +24,14 @@ mod unpackers;
 mod validators;
 mod web;
 
+pub use cloud::{Identity, ServiceAccount, TokenIssuer, check_provider};
 pub use credentials::{Credentials, Download};
 pub use defaults::{Defaults, read_certificates};
 pub use error::{Error, Retry};
 pub use files::{Files, folder_prefix};
 pub use folder::read_folder;
 pub use git::{Remote, Wanted};
-pub use reference::{is_pinned, reference_parts};
+pub use reference::{ImageRef, is_pinned, reference_parts};
 pub use registry::{Access, Login};
 pub use shared::Sources;
 pub use signature::{KeylessSigners, PublicKeys, Root, Signers};

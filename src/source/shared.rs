@@ -5,12 +5,14 @@ use std::sync::Arc;
 use super::archive::Quota;
 use super::budget::{Budget, Lease};
 use super::catalog::Catalogs;
+use super::cloud::{CloudLogins, Identity};
 use super::defaults::Defaults;
 use super::error::Error;
 use super::files::Files;
-use super::registry::Registries;
+use super::registry::{Login, Registries};
 use super::unpackers::Unpackers;
 use super::validators::Validators;
+use crate::api::{CloudProvider, RegistryOptions};
 use crate::limits::{CatalogLimits, Limits};
 
 pub struct Sources {
@@ -18,6 +20,7 @@ pub struct Sources {
     pub(super) limits: Limits,
     pub(super) validators: Validators,
     pub(super) registries: Registries,
+    pub(super) clouds: CloudLogins,
     /// For downloads, which may take minutes.
     pub(super) disk: Budget,
     /// For unpacked files. No layer or archive is held here while it downloads.
@@ -33,6 +36,7 @@ impl Sources {
             limits,
             validators: Validators::default(),
             registries: Registries::default(),
+            clouds: CloudLogins::default(),
             disk: Budget::disk(&limits),
             memory: Budget::memory(&limits),
             unpackers: Unpackers::default(),
@@ -50,6 +54,19 @@ impl Sources {
 
     pub fn check_size(&self, bytes: u64) -> Result<(), Error> {
         Quota::new(&self.limits, None).check(bytes)
+    }
+
+    /// `None` unless the image is in a registry of `provider`. Only then is `identity` awaited.
+    pub async fn cloud_login<'a>(
+        &self,
+        provider: CloudProvider,
+        options: &RegistryOptions,
+        reference: &str,
+        identity: impl Future<Output = Result<Identity<'a>, Error>>,
+    ) -> Result<Option<Login>, Error> {
+        // Boxed, since few sources have a provider and every fetch would otherwise hold room for this future.
+        Box::pin(self.clouds.login(&self.registries.transport, &self.defaults, provider, options, reference, identity))
+            .await
     }
 
     /// Runs `job` off the async threads, and again if it runs short of memory. The files keep their lease.

@@ -76,14 +76,17 @@ impl Tenants {
 }
 
 /// Each way in which a spec names a Secret or a ConfigMap.
-fn ways_to_name(name: &str) -> [(&'static str, Value); 8] {
+fn ways_to_name(name: &str) -> [(&'static str, Value); 10] {
     let (auth, verify) = (json!({"auth": {"secret": {"name": name}}}), json!({"verify": {"publicKeySecret": name}}));
+    let keyless = json!({"verify": {"keyless": {"trustedRootSecret": name}}});
     let source = |member: &str, value: Value| json!({"source": {member: value}});
     [
         ("secrets", source("image", json!({"pullSecret": name}))),
         ("secrets", source("image", verify.clone())),
         ("secrets", source("catalog", json!({"pullSecret": name}))),
         ("secrets", source("catalog", verify)),
+        ("secrets", source("image", keyless.clone())),
+        ("secrets", source("catalog", keyless)),
         ("secrets", source("git", auth.clone())),
         ("secrets", source("http", auth)),
         ("secrets", json!({"config": {"valuesFrom": [{"secret": {"name": "mine"}}, {"secret": {"name": name}}]}})),

@@ -24,7 +24,7 @@ const CONFIG_BYTES: u64 = 1 << 20;
 impl Sources {
     /// As `resolve_image`, but callers who ask at the same time share the request.
     pub async fn resolve_catalog(&self, reference: &str, access: &Access) -> Result<String, Error> {
-        let key = (reference.to_owned(), access.clone());
+        let key = (reference.to_owned(), access.caller());
         self.catalogs.polls.share(&key, || self.resolve_image(reference, access)).await
     }
 
@@ -33,7 +33,7 @@ impl Sources {
         let image = ImageRef::parse(pinned)?;
         let failed = |error: Error| error.context(format!("cannot read the catalog {pinned}"));
         let digest = image.required_digest().map_err(failed)?;
-        let key = (image.pinned_to(digest), access.clone());
+        let key = (image.pinned_to(digest), access.caller());
         let pull = || async {
             if let Some(known) = self.catalogs.get(&key) {
                 return known;

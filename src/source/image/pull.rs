@@ -30,6 +30,7 @@ impl Sources {
     }
 
     /// The bundle at the image's root.
+    #[cfg(test)]
     pub async fn pull_image(&self, pinned: &str, access: &Access) -> Result<Files, Error> {
         self.pull_directory(pinned, "", access).await
     }

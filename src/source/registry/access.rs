@@ -12,6 +12,11 @@ pub struct Access {
 }
 
 impl Access {
+    /// Tells callers apart, and stays the same when a cloud renews the password. It is of no use for a request.
+    pub(in crate::source) fn caller(&self) -> Self {
+        Self { login: self.login.as_ref().map(Login::lasting), ..self.clone() }
+    }
+
     /// The same trust, and no credentials.
     pub(super) fn anonymous(&self) -> Self {
         Self { login: None, ..self.clone() }

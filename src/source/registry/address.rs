@@ -16,6 +16,8 @@ pub enum Route {
     Any,
     /// A remote server named the host, so it may not resolve to a loopback or link-local address.
     RemoteOnly,
+    /// The host is a service on the node, which no proxy could reach.
+    Direct,
 }
 
 /// An address that a server sends davit to: a redirect, a token service, a next page or an upload location.

@@ -80,6 +80,18 @@ impl Challenge {
         Ok(basic)
     }
 
+    /// A cloud's login goes to the registry's own host and to no other, whatever token service that names.
+    pub fn check_realm(&self, registry: &str, access: &Access) -> Result<(), Error> {
+        let is_of_cloud = access.login.as_ref().is_some_and(Login::is_of_cloud);
+        match self {
+            Self::Bearer(service) if is_of_cloud && service.realm.url.origin().ascii_serialization() != registry => {
+                let host = host(&service.realm.url);
+                Err(Error::transient(format!("refusing to pass a cloud's token on to {host}; use a pullSecret")))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Whether logging in can get further than the last request did.
     pub fn is_answerable(&self, access: &Access, already_answered: bool) -> bool {
         matches!(self, Self::Bearer(_)) || (access.login.is_some() && !already_answered)
@@ -139,7 +151,10 @@ pub fn credential(scheme: &str, value: &str) -> Result<HeaderValue, Error> {
 
 pub fn remedy(access: &Access) -> &'static str {
     match access.login {
+        Some(ref login) if login.is_of_cloud() => "allow the cloud identity to pull from this repository",
         Some(_) => "check the credentials, and that they have rights on this repository",
-        None => "no credentials match this image: check its name, or give a pullSecret (or run docker login)",
+        None => {
+            "no credentials match this image: check its name, or give a pullSecret or provider (or run docker login)"
+        }
     }
 }

@@ -183,6 +183,7 @@ impl Repository<'_> {
 
     async fn log_in(&self, key: &GrantKey, challenge: Challenge, access: &Access) -> Result<Grant, Error> {
         self.registries.grants.remove(key);
+        challenge.check_realm(&key.origin, access)?;
         let answer = challenge.answer(&self.registries.transport, &self.scope, access).await;
         let grant = answer.map_err(|error| error.context("cannot log in"))?;
         self.registries.grants.insert(key.clone(), grant.clone());

@@ -21,6 +21,8 @@ const TOKEN_USER: &str = "<token>";
 pub struct Login {
     username: String,
     password: String,
+    /// For a login that a cloud gave out: a fingerprint of the identity, which outlasts the password.
+    cloud_identity: Option<[u8; 32]>,
 }
 
 type Entries = BTreeMap<String, SecretEntry>;
@@ -42,7 +44,20 @@ struct SecretEntry {
 
 impl Login {
     pub(in crate::source) fn new(username: impl Into<String>, password: impl Into<String>) -> Self {
-        Self { username: username.into(), password: password.into() }
+        Self { username: username.into(), password: password.into(), cloud_identity: None }
+    }
+
+    pub(in crate::source) fn of_cloud(username: String, password: String, identity: [u8; 32]) -> Self {
+        Self { username, password, cloud_identity: Some(identity) }
+    }
+
+    pub(super) fn is_of_cloud(&self) -> bool {
+        self.cloud_identity.is_some()
+    }
+
+    /// What stays the same when a cloud renews the password.
+    pub(super) fn lasting(&self) -> Self {
+        if self.is_of_cloud() { Self { password: String::new(), ..self.clone() } } else { self.clone() }
     }
 
     /// The most specific entry that matches the image, by the kubelet's rules. Runs no credential helper.

@@ -16,10 +16,10 @@ mod tls;
 mod transport;
 
 pub use access::Access;
-pub use address::host;
+pub use address::{Route, host};
 pub use auth::credential;
 pub use client::{Registries, Repository};
 pub use failure::Failure;
 pub use login::Login;
 pub use reply::Reply;
-pub use transport::Request;
+pub use transport::{Request, Transport};

@@ -113,7 +113,7 @@ impl Reply {
         tokio::time::timeout(Duration::from_secs(2), self.read(ERROR_BYTES, None)).await.ok()?.ok()?
     }
 
-    fn retry(&self) -> Retry {
+    pub fn retry(&self) -> Retry {
         self.header(&RETRY_AFTER).and_then(|value| pause(value, SystemTime::now())).map_or(Retry::Backoff, Retry::After)
     }
 

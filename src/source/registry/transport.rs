@@ -109,7 +109,8 @@ impl Transport {
         access: &Access,
     ) -> Result<Reply, Failure> {
         let Request { method, url, route, .. } = request;
-        let proxy = self.proxy_for(url)?;
+        let proxy = if *route == Route::Direct { Ok(None) } else { self.proxies.for_url(url) };
+        let proxy = proxy.map_err(|error| Error::transient(error.to_string()))?;
         let is_direct = proxy.is_none();
         let mut builder = self.client(proxy, *route, access)?.request(method.clone(), url.clone());
         let mut patience = self.silence;
@@ -130,10 +131,6 @@ impl Transport {
         let response = sent.map_err(|error| Failure::of(url, &error))?;
         let is_local = is_direct && response.remote_addr().is_some_and(|address| is_local(address.ip()));
         Ok(Reply::new(response, Origin { url: url.clone(), route: *route, is_local }, self.silence))
-    }
-
-    pub fn proxy_for(&self, url: &Url) -> Result<Option<Url>, Error> {
-        self.proxies.for_url(url).map_err(|error| Error::transient(error.to_string()))
     }
 
     fn client(&self, proxy: Option<Url>, route: Route, access: &Access) -> Result<Client, Error> {

@@ -12,6 +12,7 @@ use hyper::body::{Frame, Incoming};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
@@ -50,6 +51,23 @@ impl Mock {
             }
         });
         mock
+    }
+
+    /// The address of a proxy whose tunnels all lead here.
+    pub async fn tunnel(&self) -> String {
+        let (listener, server) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), self.clone());
+        let address = listener.local_addr().unwrap().to_string();
+        tokio::spawn(async move {
+            while let Ok((mut socket, _)) = listener.accept().await {
+                let mut head = Vec::new();
+                while !head.ends_with(b"\r\n\r\n") {
+                    head.push(socket.read_u8().await.unwrap());
+                }
+                socket.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+                tokio::spawn(server.clone().serve(socket));
+            }
+        });
+        address
     }
 
     /// Applies to new connections.

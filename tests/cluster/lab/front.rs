@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use http::{HeaderMap, Response};
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
@@ -19,6 +19,7 @@ use super::link::Listener;
 pub struct Seen {
     pub path: String,
     pub headers: HeaderMap,
+    pub body: String,
     pub at: Instant,
 }
 
@@ -87,8 +88,11 @@ impl Front {
 }
 
 impl State {
-    async fn answer(&self, request: http::Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
-        let seen = Seen { path: request.uri().path().into(), headers: request.headers().clone(), at: Instant::now() };
+    async fn answer(&self, mut request: http::Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
+        let body = request.body_mut().collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+        let body = String::from_utf8_lossy(&body).into();
+        let seen =
+            Seen { path: request.uri().path().into(), headers: request.headers().clone(), body, at: Instant::now() };
         let reply = self.rule.lock().unwrap()(&seen);
         self.seen.lock().unwrap().push(seen);
         Ok(match reply {

@@ -1,4 +1,4 @@
-//! An HTTP proxy that records where it is asked to go.
+//! An HTTP and SOCKS proxy that records where it is asked to go.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
@@ -38,7 +38,12 @@ async fn relay(
     plain: SocketAddr,
     log: &Mutex<Vec<String>>,
 ) -> std::io::Result<()> {
-    let mut head = Vec::new();
+    let mut head = vec![client.read_u8().await?];
+    if head == [5] {
+        let name = accept_socks(&mut client).await?;
+        log.lock().unwrap().push(format!("SOCKS {name}"));
+        return copy_bidirectional(&mut client, &mut TcpStream::connect(secure).await?).await.map(drop);
+    }
     while !head.ends_with(b"\r\n\r\n") {
         head.push(client.read_u8().await?);
     }
@@ -51,4 +56,17 @@ async fn relay(
         server.write_all(&head).await?;
     }
     copy_bidirectional(&mut client, &mut server).await.map(drop)
+}
+
+/// The rest of a SOCKS5 handshake without a login. Returns the host name that was asked for.
+async fn accept_socks(client: &mut TcpStream) -> std::io::Result<String> {
+    let mut methods = vec![0; client.read_u8().await?.into()];
+    client.read_exact(&mut methods).await?;
+    client.write_all(&[5, 0]).await?;
+    assert_eq!(client.read_u32().await?.to_be_bytes(), [5, 1, 0, 3], "expected a request to connect to a name");
+    let mut name = vec![0; client.read_u8().await?.into()];
+    client.read_exact(&mut name).await?;
+    let _port = client.read_u16().await?;
+    client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
+    Ok(String::from_utf8_lossy(&name).into())
 }

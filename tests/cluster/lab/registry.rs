@@ -36,6 +36,8 @@ impl Registry {
     pub const USER: &str = "reader";
     pub const PASSWORD: &str = "old-password";
     pub const NEW_PASSWORD: &str = "new-password";
+    /// A name that its certificate has besides 127.0.0.1, for a test that reaches it through a proxy.
+    pub const ECR: &str = "123456789012.dkr.ecr.eu-west-1.amazonaws.com";
 
     /// crane's registry: HTTP, and no login.
     pub fn open() -> Self {
@@ -151,7 +153,7 @@ fn succeed(request: RequestBuilder) -> http::Response<String> {
 /// Writes tls.crt and tls.key for 127.0.0.1, and returns the PEM of the authority that signed them.
 pub fn certify(folder: &Scratch) -> String {
     let new_key = "-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes";
-    folder.write("tls.ext", "subjectAltName = IP:127.0.0.1\n");
+    folder.write("tls.ext", format!("subjectAltName = IP:127.0.0.1, DNS:{}\n", Registry::ECR));
     for arguments in [
         format!("req -x509 {new_key} -subj /CN=authority -days 2 -keyout ca.key -out ca.crt"),
         format!("req {new_key} -subj /CN=registry -keyout tls.key -out tls.csr"),

@@ -1,6 +1,7 @@
 //! Sources other than a plain image, made and served by the real programs.
 
 mod artifacts;
+mod clouds;
 mod config_maps;
 mod git;
 mod http;
