@@ -191,6 +191,47 @@ spec:
                     - Report
                     type: string
                 type: object
+              health:
+                description: When objects count as healthy, in place of davit's own tests. The first rule that matches an object counts.
+                items:
+                  properties:
+                    failed:
+                      description: CEL that is true once the object has given up. It wins over healthy.
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                    healthy:
+                      description: CEL over the live object's fields, such as status.stage == 'Serving'. If left out, davit's own test applies.
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                    target:
+                      description: The objects that the rule covers; all of them if left out.
+                      properties:
+                        kind:
+                          description: The kind, such as Deployment.
+                          maxLength: 63
+                          type: string
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          type: string
+                        namespace:
+                          description: The object's namespace.
+                          maxLength: 63
+                          type: string
+                        group:
+                          description: The API group; "" is the core group.
+                          maxLength: 253
+                          type: string
+                      type: object
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set healthy or failed
+                    rule: has(self.healthy) || has(self.failed)
+                maxItems: 50
+                type: array
+                x-kubernetes-list-type: atomic
               images:
                 description: Other names, tags or digests for the bundle's images, set after the patches. One that matches nothing is an error.
                 items:

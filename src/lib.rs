@@ -5,6 +5,7 @@
 mod api;
 mod backoff;
 mod catalog;
+mod cel;
 mod certificate;
 mod cli;
 mod cluster;

@@ -142,7 +142,7 @@ impl Preview {
         let session = self.as_user(&bd, &spec, &self.caches);
         let shape = |item: &Item| match self.caches.get(&item.key) {
             Some(live) if live.terminating => Shape::Troubled(live.lingering()),
-            Some(live) => match live.health.trouble() {
+            Some(live) => match self.caches.health(&item.key, &live).health.trouble() {
                 Some(trouble) if item.ignore_health => Shape::Aside(format!("{trouble} (ignored)")),
                 Some(trouble) => Shape::Troubled(trouble.into()),
                 None if live.suspended => Shape::Aside("healthy; its repair is suspended".into()),

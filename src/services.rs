@@ -25,21 +25,27 @@ impl Services {
         let (settings, fleet) = (Arc::new(settings), Arc::new(Fleet::default()));
         let cluster = Cluster::start(client, settings.timing);
         let store = Arc::new(Store::start(&cluster, &settings.system_namespace));
-        let watches = Watches::start(&cluster, Managers(settings.manual_managers.as_slice().into()));
+        let watches =
+            Watches::start(&cluster, Managers(settings.manual_managers.as_slice().into()), &settings.system_namespace);
         let resolver = Resolver::new(settings.clone(), Some((cluster.clone(), store.clone())));
         let shared = Arc::new(Shared { cluster, store, watches, owners: fleet.clone() });
         Self { settings, shared, fleet, resolver }
     }
 
-    /// Reads a BundleDeployment's inventory, and tells the fleet what it runs.
+    /// Reads a BundleDeployment's inventory, and tells the fleet what it runs and the watches its health rules.
     pub async fn open(&self, bd: &BundleDeployment) -> Result<Inventory, ApiError> {
+        if let Ok(spec) = &bd.spec {
+            self.shared.watches.set_health_rules(&bd.name, &spec.health);
+        }
         let inventory = inventory::load(&self.shared.store, bd).await?;
         self.fleet.set_current(&bd.name, inventory.release.clone());
         Ok(inventory)
     }
 
+    /// From now on, the watches judge its objects by the health rules of this spec.
     pub fn policy(&self, name: &str, spec: &Spec) -> Policy {
-        Policy::new(name, spec, self.settings.require_service_account)
+        let health = self.shared.watches.set_health_rules(name, &spec.health);
+        Policy { health, ..Policy::new(name, spec, self.settings.require_service_account) }
     }
 
     /// Starts the watches of these objects' kinds, unless they run already.

@@ -3,6 +3,7 @@
 pub mod crd;
 mod duration;
 mod edits;
+mod health;
 mod key;
 pub mod kinds;
 pub mod names;
@@ -13,6 +14,7 @@ mod upgrade;
 mod watched;
 
 pub use edits::*;
+pub use health::HealthRule;
 pub use key::{GroupKind, ObjectKey};
 pub use source::*;
 pub use spec::*;

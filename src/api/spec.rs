@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::duration::{DURATION, duration};
 use super::edits::{DNS_SUBDOMAIN, any_value};
-use super::{ImageRule, Patch, Source, Status, Target, Upgrade, ValuesFrom, is_default};
+use super::{HealthRule, ImageRule, Patch, Source, Status, Target, Upgrade, ValuesFrom, is_default};
 
 pub const PLAIN_CLASS: &str = "core-rukpak-io-plain";
 pub const REGISTRY_CLASS: &str = "core-rukpak-io-registry";
@@ -85,6 +85,10 @@ pub struct Spec {
     /// What to do when live objects differ from the bundle.
     #[serde(default, skip_serializing_if = "is_default")]
     pub drift: Drift,
+    /// When objects count as healthy, in place of davit's own tests. The first rule that matches an object counts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 50), extend("x-kubernetes-list-type" = "atomic"))]
+    pub health: Vec<HealthRule>,
     /// When a new revision may start, and what it may do.
     #[serde(default, skip_serializing_if = "is_default")]
     pub upgrade: Upgrade,

@@ -1,9 +1,9 @@
-//! Whether an object is doing its job, by the rules of kstatus.
+//! Whether an object is doing its job, where no user's rule says. It follows kstatus, and knows more of custom resources.
 
 use serde_json::Value;
 
-use crate::api::GroupKind;
-use crate::api::kinds::{API_SERVICE, CLAIM, CRD, DEPLOYMENT, JOB, POD, STATEFUL_SET};
+use crate::api::kinds::{API_SERVICE, CLAIM, CRD, DEPLOYMENT, JOB, POD, SERVICE, STATEFUL_SET};
+use crate::api::{GroupKind, ObjectKey};
 use crate::json::{items, string};
 use crate::text;
 
@@ -14,6 +14,49 @@ pub enum Health {
     InProgress(Box<str>),
     Failed(Box<str>),
 }
+
+/// An object's health, once rules and other objects have had their say.
+pub struct Judged {
+    pub health: Health,
+    /// A watch is about to say more, so nothing may be concluded yet.
+    pub is_settling: bool,
+}
+
+impl From<Health> for Judged {
+    fn from(health: Health) -> Self {
+        Self { health, is_settling: false }
+    }
+}
+
+/// Another object that has a say in this one's health.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reliance {
+    /// The StorageClass of a claim for which no volume and no node has been chosen.
+    Class(Box<str>),
+    /// The Service that converts between a CRD's versions.
+    Conversion(ObjectKey),
+}
+
+impl Reliance {
+    pub fn of_claim<'a>(claim: &'a Value, annotation: impl Fn(&str) -> Option<&'a str>) -> Option<Self> {
+        let class =
+            annotation("volume.beta.kubernetes.io/storage-class").or(claim["spec"]["storageClassName"].as_str());
+        let is_untouched = claim["status"]["phase"] == "Pending"
+            && string(&claim["spec"]["volumeName"]).is_empty()
+            && annotation("volume.kubernetes.io/selected-node").is_none();
+        class.filter(|class| is_untouched && !class.is_empty()).map(|class| Self::Class(class.into()))
+    }
+
+    pub fn of_crd(conversion: &Value, versions: usize) -> Option<Self> {
+        let service = conversion["webhook"]["clientConfig"].get("service")?;
+        let key = ObjectKey::new(SERVICE, string(&service["namespace"]), string(&service["name"]));
+        (conversion["strategy"] == "Webhook" && versions > 1).then_some(Self::Conversion(key))
+    }
+}
+
+/// A custom resource is not healthy while one of these conditions is false.
+const GOOD_CONDITIONS: [&str; 5] = ["Available", "Healthy", "Synced", "Accepted", "Programmed"];
+const FAILING_PHASES: [&str; 6] = ["Failed", "Failing", "Failure", "Error", "Errored", "Degraded"];
 
 type Check = Result<(), Health>;
 
@@ -38,9 +81,7 @@ fn rules(kind: &GroupKind) -> Option<fn(&Value) -> Check> {
         CLAIM => |ownership| require(ownership["status"]["phase"] == "Bound", || "not bound to a volume".into()),
         API_SERVICE => |service| require(is(service, "Available", "True"), || explain(service, "Available")),
         _ if kind.is_built_in() => return None,
-        _ => |object| {
-            require(!is(object, "Ready", "False") && !is(object, "Ready", "Unknown"), || explain(object, "Ready"))
-        },
+        _ => custom_resource,
     })
 }
 
@@ -84,7 +125,10 @@ fn is(object: &Value, kind: &str, status: &str) -> bool {
 }
 
 fn explain(object: &Value, kind: &str) -> String {
-    let condition = condition(object, kind);
+    describe(condition(object, kind), kind)
+}
+
+fn describe(condition: &Value, kind: &str) -> String {
     let detail = [&condition["message"], &condition["reason"]].map(string).into_iter().find(|text| !text.is_empty());
     let status = condition["status"].as_str().unwrap_or("not reported");
     detail.map_or_else(|| format!("{kind} is {status}"), |detail| format!("{kind} is {status}: {detail}"))
@@ -109,13 +153,38 @@ fn no_surplus(object: &Value) -> Check {
     require(count(object, "replicas") <= replicas(object), || "old pods are still running".into())
 }
 
+/// Whether the status describes the present spec, as far as it says.
+pub fn is_observed(object: &Value) -> Check {
+    let observed = &object["status"]["observedGeneration"];
+    let is_behind = object["metadata"]["generation"].as_i64().is_some_and(|latest| match observed.as_str() {
+        // Some controllers write a hash there, which may be all digits.
+        Some(text) => text.parse::<i64>().is_ok_and(|observed| observed < latest),
+        None => observed.as_i64().is_some_and(|observed| observed != latest),
+    });
+    require(!is_behind, || "its controller has not seen the latest change".into())
+}
+
 fn any_kind(object: &Value) -> Check {
-    let observed = object["status"]["observedGeneration"].as_i64();
-    let behind =
-        observed.zip(object["metadata"]["generation"].as_i64()).is_some_and(|(observed, latest)| observed != latest);
-    require(!behind, || "its controller has not seen the latest change".into())?;
+    is_observed(object)?;
     require(!is(object, "Reconciling", "True"), || explain(object, "Reconciling"))?;
     fail_if(is(object, "Stalled", "True"), || explain(object, "Stalled"))
+}
+
+fn custom_resource(object: &Value) -> Check {
+    let status = &object["status"];
+    let phase = string(&status["phase"]);
+    fail_if(FAILING_PHASES.iter().any(|failing| failing.eq_ignore_ascii_case(phase)), || {
+        status["message"].as_str().map_or(format!("its phase is {phase}"), |why| format!("its phase is {phase}: {why}"))
+    })?;
+    require(!is(object, "Ready", "False") && !is(object, "Ready", "Unknown"), || explain(object, "Ready"))?;
+    // A route of the Gateway API has conditions for each parent, and those of a former parent may linger.
+    let of_parents = items(&status["parents"]).flat_map(|parent| items(&parent["conditions"]));
+    let is_fresh =
+        |it: &&Value| it.get("observedGeneration").is_none_or(|seen| *seen == object["metadata"]["generation"]);
+    items(&status["conditions"]).chain(of_parents.filter(is_fresh)).try_for_each(|condition| {
+        let kind = string(&condition["type"]);
+        require(condition["status"] != "False" || !GOOD_CONDITIONS.contains(&kind), || describe(condition, kind))
+    })
 }
 
 fn deployment(object: &Value) -> Check {
@@ -139,10 +208,11 @@ fn deployment(object: &Value) -> Check {
 
 fn stateful_set(object: &Value) -> Check {
     let (strategy, wanted) = (&object["spec"]["updateStrategy"], replicas(object));
+    reaches(object, wanted, &[("replicas", "created"), ("readyReplicas", "ready")])?;
+    // Its pods are updated only when someone deletes them.
     if strategy["type"] == "OnDelete" {
         return Ok(());
     }
-    reaches(object, wanted, &[("replicas", "created"), ("readyReplicas", "ready")])?;
     no_surplus(object)?;
     if let Some(partition) = strategy["rollingUpdate"]["partition"].as_i64() {
         return reaches(object, wanted.saturating_sub(partition), &[("updatedReplicas", "updated")]);
@@ -155,12 +225,15 @@ fn stateful_set(object: &Value) -> Check {
 
 fn daemon_set(object: &Value) -> Check {
     require(object["status"]["observedGeneration"].is_number(), || "its controller has not seen it".into())?;
-    let fields = [
+    let mut fields = vec![
         ("currentNumberScheduled", "scheduled"),
         ("updatedNumberScheduled", "updated"),
         ("numberAvailable", "available"),
         ("numberReady", "ready"),
     ];
+    if object["spec"]["updateStrategy"]["type"] == "OnDelete" {
+        fields.retain(|(field, _)| *field != "updatedNumberScheduled");
+    }
     reaches(object, count(object, "desiredNumberScheduled"), &fields)
 }
 
@@ -239,6 +312,32 @@ mod tests {
         assert_eq!(with("Reconciling", "True"), "in progress");
         assert_eq!(with("Stalled", "True"), "failed");
         assert_eq!(result(("example.com", "Widget"), json!(1), json!("text")), "current");
+    }
+
+    #[test]
+    fn a_custom_resource_is_judged_by_what_operators_commonly_report() {
+        let with = |status| result(("example.com", "Widget"), json!({}), status);
+        let observed = ["1", "2", "5d8f9c7b", "58697078"].map(|it| with(json!({"observedGeneration": it})));
+        assert_eq!(observed, ["in progress", "current", "current", "current"]);
+        let phases = ["Degraded", "error", "Running"].map(|phase| with(json!({"phase": phase})));
+        assert_eq!(phases, ["failed", "failed", "current"]);
+        for kind in ["Available", "Healthy", "Synced", "Accepted", "Programmed"] {
+            let conditions = |status| json!({"conditions": [{"type": kind, "status": status}]});
+            assert_eq!([with(conditions("False")), with(conditions("True"))], ["in progress", "current"]);
+        }
+        let route = |seen| json!({"parents": [{"conditions": [{"type": "Accepted", "status": "False", "observedGeneration": seen}]}]});
+        assert_eq!([with(route(2)), with(route(1))], ["in progress", "current"]);
+    }
+
+    #[test]
+    fn an_on_delete_workload_needs_ready_pods_and_no_updated_ones() {
+        let spec = json!({"replicas": 2, "updateStrategy": {"type": "OnDelete"}});
+        let set = |ready| result(STATEFUL_SET, spec.clone(), json!({"replicas": 2, "readyReplicas": ready}));
+        let daemons = |ready| {
+            let status = json!({"observedGeneration": 2, "desiredNumberScheduled": 2, "currentNumberScheduled": 2, "numberAvailable": ready, "numberReady": ready});
+            result(("apps", "DaemonSet"), spec.clone(), status)
+        };
+        assert_eq!([set(2), daemons(2), set(1), daemons(1)], ["current", "current", "in progress", "in progress"]);
     }
 
     #[test]

@@ -4,13 +4,14 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::fields::Managers;
-use super::health::{self, Health};
+use super::health::{self, Health, Reliance};
 use super::pods::Pods;
-use crate::api::kinds::{CLUSTER_ROLE, CRD, JOB, POD, SECRET};
+use crate::api::kinds::{CLAIM, CLUSTER_ROLE, CRD, JOB, POD, SECRET};
 use crate::api::{GroupKind, names};
 use crate::cluster::{ApiError, parse};
 use crate::hash;
@@ -44,7 +45,9 @@ pub struct Live {
     pub created: bool,
     /// A Job, or a hook's Pod, that is over.
     pub ended: bool,
+    /// By the object alone. `Caches::health` also asks users' rules and `relies_on`.
     pub health: Health,
+    pub relies_on: Option<Box<Reliance>>,
     pub pods: Option<Box<Pods>>,
 }
 
@@ -81,6 +84,14 @@ struct Entry<'a> {
     fields_v1: Option<&'a RawValue>,
 }
 
+/// Skips the schemas, which can weigh a megabyte.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CrdSpec {
+    conversion: Value,
+    versions: Vec<IgnoredAny>,
+}
+
 impl Entry<'_> {
     fn fields(&self) -> &str {
         self.fields_v1.map_or("", RawValue::get)
@@ -115,7 +126,16 @@ impl Live {
         let annotation = |name: &str| metadata.annotations.get(name).map(String::as_str);
         let is_hook = annotation(names::HOOK_OF).is_some() && matches!(kind.pair(), JOB | POD);
         let health = if is_hook { health::judge_hook(kind, &judged) } else { health::judge(kind, &judged) };
+        let relies_on = match (kind.pair(), spec) {
+            (CLAIM, _) => Reliance::of_claim(&judged, annotation),
+            (CRD, Some(spec)) => {
+                let CrdSpec { conversion, versions } = parse(spec.get().as_bytes())?;
+                Reliance::of_crd(&conversion, versions.len())
+            }
+            _ => None,
+        };
         Ok(Self {
+            relies_on: relies_on.map(Box::new),
             owner: metadata.labels.get(names::OWNER_NAME_LABEL).map_or("", String::as_str).into(),
             fields: applied.map_or(0, |entry| hash::short([entry.fields()])),
             by_hand: if by_hand.is_empty() { 0 } else { hash::short(by_hand) },

@@ -31,6 +31,7 @@ pub struct Policy {
     pub adopt: bool,
     pub drift: Drift,
     pub recreate: Recreate,
+    pub health: super::health_rule::Rules,
     /// Write nothing.
     pub suspended: bool,
 }
@@ -57,6 +58,7 @@ impl Policy {
             adopt: spec.adoption == Adoption::Unowned,
             drift: spec.drift.clone(),
             recreate: spec.upgrade.recreate,
+            health: Default::default(),
         }
     }
 }

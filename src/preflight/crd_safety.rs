@@ -1,6 +1,6 @@
 //! Judges a changed CRD by what it would do to the resources that exist.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -8,6 +8,7 @@ use super::changes::Diff;
 use super::findings::Findings;
 use super::input::Input;
 use super::schema::Schema;
+use super::validations::{Occasion, Report, Validations, not_evaluated};
 use crate::api::kinds::CRD;
 use crate::api::{HoldReason, ObjectKey, StorageMigration, names};
 use crate::cluster::{ApiError, Crd, List, Resource, Topic, View, parse};
@@ -29,8 +30,27 @@ struct Change<'a> {
 struct Trial<'a> {
     /// The version in which to read them.
     read_as: &'a str,
-    before: Schema<'a>,
-    after: Schema<'a>,
+    before: Version<'a>,
+    after: Version<'a>,
+}
+
+struct Version<'a> {
+    schema: Schema<'a>,
+    rules: Validations<'a>,
+}
+
+impl<'a> Version<'a> {
+    fn new(root: &'a Value) -> Self {
+        Self { schema: Schema::new(root), rules: Validations::new(root) }
+    }
+
+    /// As on the API server, the rules are tried only on what fits the schema.
+    fn check(&self, object: &Value) -> Report<'a> {
+        match self.schema.faults(object) {
+            faults if faults.is_empty() => self.rules.check(&self.schema.completed(object), Occasion::Stored),
+            faults => Report { faults, ..Report::default() },
+        }
+    }
 }
 
 #[derive(Default)]
@@ -41,7 +61,8 @@ struct Tally {
 
 #[derive(Default)]
 struct Harm {
-    resources: usize,
+    /// The CEL rules that could not be evaluated, each with the reason.
+    unchecked: BTreeMap<String, String>,
     losing: Tally,
     failing: Tally,
 }
@@ -139,7 +160,7 @@ impl<'a> Change<'a> {
         }
         let trial = |(read_as, before, after): (&'a str, Option<&'a Value>, Option<&'a Value>)| {
             let read_as = if old.serves(read_as) { read_as } else { old.versions().find(|name| old.serves(name))? };
-            (before != after).then_some(Trial { read_as, before: Schema::new(before?), after: Schema::new(after?) })
+            (before != after).then_some(Trial { read_as, before: Version::new(before?), after: Version::new(after?) })
         };
         pairs.into_iter().filter_map(trial).collect()
     }
@@ -174,13 +195,8 @@ impl<'a> Change<'a> {
                     found.topics.extend(self.old.instances().map(|resource| Topic::Kind(resource.kind)));
                 }
             }
-            for (path, rule) in trial.after.rules().difference(&trial.before.rules()).filter(|_| harm.resources > 0) {
-                let place = if path.is_empty() { "the resource" } else { path };
-                found.unchecked.insert(format!(
-                    "{}: the new CEL rule on {place} is not evaluated: {}",
-                    self.key,
-                    text::bounded(rule, 200)
-                ));
+            for (rule, why) in harm.unchecked.iter().filter(|(rule, _)| !trial.before.rules.contains(rule)) {
+                found.unchecked.insert(not_evaluated(self.key, rule, why));
             }
         }
         Ok(())
@@ -191,7 +207,7 @@ impl<'a> Change<'a> {
 #[derive(Clone, Copy, PartialEq)]
 enum PlannedAction {
     Stays,
-    /// It gets a new manifest, which the dry run judges. What others have added to it stays.
+    /// It gets a new manifest, which is judged on its own. What others have added to it stays.
     Rewritten,
     Pruned,
 }
@@ -259,8 +275,8 @@ impl Trial<'_> {
             if action == PlannedAction::Pruned {
                 return Ok(());
             }
-            let lost_already = self.before.losses(&object, None);
-            let mut lost = self.after.losses(&object, Some(&self.before));
+            let lost_already = self.before.schema.losses(&object, None);
+            let mut lost = self.after.schema.losses(&object, Some(&self.before.schema));
             lost.retain(|path| {
                 !lost_already.contains(path) && (action == PlannedAction::Stays || is_set_by_others(&object, path))
             });
@@ -268,9 +284,9 @@ impl Trial<'_> {
             if action == PlannedAction::Rewritten {
                 return Ok(());
             }
-            harm.resources += 1;
-            let faults = self.after.faults(&object);
-            if !faults.is_empty() && self.before.faults(&object).is_empty() {
+            let Report { faults, unchecked } = self.after.check(&object);
+            harm.unchecked.extend(unchecked.into_iter().map(|(rule, why)| (rule.to_owned(), why)));
+            if !faults.is_empty() && self.before.check(&object).faults.is_empty() {
                 harm.failing.add(&key, faults);
             }
             Ok::<_, ApiError>(())

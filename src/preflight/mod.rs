@@ -7,6 +7,7 @@ mod declared;
 mod dependents;
 mod dry_run;
 mod findings;
+mod health_rules;
 mod input;
 pub mod least;
 mod operator;
@@ -15,6 +16,8 @@ mod rights;
 pub mod rules;
 mod run;
 mod schema;
+mod shipped;
+mod validations;
 
 pub use approval::with_command;
 pub use changes::Diff;

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use super::changes::Diff;
 use super::findings::{Findings, PreflightResult};
 use super::input::Input;
-use super::{approval, crd_safety, declared, dependents, dry_run, operator, requirements, rights};
+use super::{
+    approval, crd_safety, declared, dependents, dry_run, health_rules, operator, requirements, rights, shipped,
+};
 use crate::api::{Changes, DeletionPolicy, HoldReason, Spec};
 use crate::cluster::ApiError;
 use crate::converge::{Plan, Session};
@@ -27,12 +29,14 @@ pub async fn check(input: &mut Input) -> Result<PreflightResult, ApiError> {
     let mut diff = Diff::new(input);
     approval::check(input, &mut found);
     dependents::check(input, &mut found);
+    health_rules::check(input, &mut found);
     requirements::check(input, &diff, &mut found).await?;
     declared::check(input, &mut found).await?;
     let may_read = rights::check(input, &diff, &mut found).await?;
     let mut explained = BTreeSet::new();
     if may_read {
         explained = crd_safety::check(input, &diff, &mut found).await?;
+        shipped::check(input, &diff, &mut found).await?;
         operator::check(input, &diff, &mut found).await?;
     }
     // A waiver does not make the API server accept what it refuses.

@@ -3,20 +3,23 @@
 //! Where this cannot tell, as for most formats, the value passes. Messages name fields and never their values.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::Value;
 
+use crate::cel::go_regex;
 use crate::json::{items, members, string, strings};
 
 const MOST_FINDINGS: usize = 50;
+const PATTERN_BYTES: usize = 10 << 20;
 
 pub struct Schema<'a> {
     root: &'a Value,
     patterns: std::sync::Mutex<HashMap<&'a str, Option<Regex>>>,
 }
 
-fn field<'a>(schema: &'a Value, name: &str) -> Option<&'a Value> {
+pub fn field<'a>(schema: &'a Value, name: &str) -> Option<&'a Value> {
     schema["properties"].get(name).or(schema.get("additionalProperties").filter(|rest| **rest != false))
 }
 
@@ -52,25 +55,18 @@ impl<'a> Schema<'a> {
         lost
     }
 
+    /// What the schema refuses, its CEL rules aside.
     pub fn faults(&self, object: &Value) -> Vec<String> {
-        let (mut object, mut faults) = (object.clone(), Vec::new());
-        complete(self.root, &mut object, Place { is_resource: true, preserved: false });
-        self.validate(self.root, &object, "", &mut faults);
+        let mut faults = Vec::new();
+        self.validate(self.root, &self.completed(object), "", &mut faults);
         faults
     }
 
-    /// Each CEL rule with the place that it guards.
-    pub fn rules(&self) -> BTreeSet<(String, &'a str)> {
-        fn collect<'a>(schema: &'a Value, path: String, rules: &mut BTreeSet<(String, &'a str)>) {
-            rules.extend(items(&schema["x-kubernetes-validations"]).map(|rule| (path.clone(), string(&rule["rule"]))));
-            members(&schema["properties"]).for_each(|(name, inner)| collect(inner, format!("{path}.{name}"), rules));
-            for inner in ["items", "additionalProperties"].into_iter().filter_map(|name| schema.get(name)) {
-                collect(inner, format!("{path}[*]"), rules);
-            }
-        }
-        let mut rules = BTreeSet::new();
-        collect(self.root, String::new(), &mut rules);
-        rules
+    /// The resource as the API server validates it: pruned, and with its defaults.
+    pub fn completed(&self, object: &Value) -> Value {
+        let mut object = object.clone();
+        complete(self.root, &mut object, Place { is_resource: true, preserved: false });
+        object
     }
 
     fn validate(&self, schema: &'a Value, value: &Value, path: &str, faults: &mut Vec<String>) {
@@ -135,7 +131,7 @@ impl<'a> Schema<'a> {
             let mut patterns = crate::task::lock(&self.patterns);
             if patterns
                 .entry(pattern)
-                .or_insert_with(|| Regex::new(&from_go(pattern)).ok())
+                .or_insert_with(|| go_regex(pattern, PATTERN_BYTES))
                 .as_ref()
                 .is_some_and(|regex| !regex.is_match(text))
             {
@@ -144,15 +140,16 @@ impl<'a> Schema<'a> {
         }
         let format = string(&schema["format"]);
         let fits = match format {
-            "date-time" | "datetime" => text.parse::<jiff::Timestamp>().is_ok(),
-            "date" => text.len() == 10 && text.parse::<jiff::civil::Date>().is_ok(),
+            "date-time" | "datetime" => is_date_time(text),
+            "date" => is_date(text),
             "ipv4" => text.split('.').map(str::parse::<u8>).filter(Result::is_ok).count() == 4 || text.contains(':'),
-            "ipv6" => text.parse::<std::net::Ipv6Addr>().is_ok(),
+            // The API server takes leading zeros, and the standard library does not.
+            "ipv6" => text.contains(':') && text.chars().all(|c| c.is_ascii_hexdigit() || ":.".contains(c)),
             "cidr" => text.split_once('/').is_some_and(|(_, bits)| bits.parse::<u8>().is_ok_and(|bits| bits <= 128)),
             "hostname" => {
                 (1..=255).contains(&text.len()) && !text.contains(|c: char| c.is_whitespace() || "_/:@,*".contains(c))
             }
-            "mac" => text.len() >= 14 && text.chars().all(|c| c.is_ascii_hexdigit() || ":-.".contains(c)),
+            "mac" => text.len() >= 12 && text.chars().all(|c| c.is_ascii_hexdigit() || ":-.".contains(c)),
             "duration" => text.contains(|c: char| c.is_ascii_digit()),
             "email" => text.contains('@'),
             "uri" => text.contains(':') || text.starts_with('/') || text == "*",
@@ -160,51 +157,25 @@ impl<'a> Schema<'a> {
                 text.chars().filter(|c| *c != '-').map(|c| if c.is_ascii_hexdigit() { 1 } else { 99 }).sum::<usize>()
                     == 32
             }
-            "byte" => crate::render::decode_base64(text).is_some(),
+            "byte" => text.chars().all(|c| c.is_ascii_alphanumeric() || "+/-_=\r\n".contains(c)),
             _ => true,
         };
         (!fits).then(|| format!("must have the format {format}"))
     }
 }
 
-/// The API server's patterns are Go's: its classes are ASCII, and it takes more characters literally.
-fn from_go(pattern: &str) -> String {
-    let (mut out, mut rest, mut in_class) = (String::new(), pattern, false);
-    let through = |text: &str, end: &str| text.find(end).map_or(text.len(), |at| at + end.len());
-    while let Some(first) = rest.chars().next() {
-        let second = rest.chars().nth(1).unwrap_or_default();
-        let (length, replacement) = match (first, second) {
-            ('\\', 'd' | 'D' | 'w' | 'W' | 's' | 'S') => {
-                let members = match second.to_ascii_lowercase() {
-                    'd' => "0-9",
-                    'w' => "0-9A-Za-z_",
-                    _ => r"\t\n\f\r ",
-                };
-                let dash = if in_class && rest[2..].starts_with('-') { r"\-" } else { "" };
-                let not = if second.is_ascii_uppercase() { "^" } else { "" };
-                (2 + dash.len() / 2, Some(format!("[{not}{members}]{dash}")))
-            }
-            ('\\', 'p' | 'P' | 'x') if rest[2..].starts_with('{') => (through(rest, "}"), None),
-            ('\\', '<' | '>') => (2, Some(second.into())),
-            ('\\', _) => (rest.len().min(1 + second.len_utf8()), None),
-            ('[', ':') if in_class => (through(rest, ":]"), None),
-            ('[' | '&' | '~', _) if in_class => (1, Some(format!("\\{first}"))),
-            ('[', _) => {
-                in_class = true;
-                let opening = if second == '^' { 2 } else { 1 };
-                (opening + usize::from(rest[opening..].starts_with(']')), None)
-            }
-            (']', _) => {
-                in_class = false;
-                (1, None)
-            }
-            ('{', _) if !second.is_ascii_digit() => (1, Some(r"\{".into())),
-            _ => (first.len_utf8(), None),
-        };
-        out.push_str(replacement.as_deref().unwrap_or(&rest[..length]));
-        rest = &rest[length..];
-    }
-    out
+fn is_date(text: &str) -> bool {
+    text.len() == 10 && text.parse::<jiff::civil::Date>().is_ok()
+}
+
+/// The API server looks only at the form, so any year, offset and number of decimals will do.
+fn is_date_time(text: &str) -> bool {
+    static TIME: LazyLock<Regex> = LazyLock::new(|| {
+        let time = "^([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](.[0-9]+)?([zZ]|[-+][0-9]{2}:[0-9]{2})$";
+        Regex::new(time).expect("it is valid")
+    });
+    let mut parts = text.split(['t', 'T']);
+    parts.next().is_some_and(is_date) && parts.next().is_some_and(|time| TIME.is_match(time))
 }
 
 #[derive(Clone, Copy)]
@@ -251,10 +222,13 @@ fn is_default(schema: &Value, value: &Value) -> bool {
 
 /// Prunes and defaults, as the server does before it validates.
 fn complete(schema: &Value, value: &mut Value, place: Place) {
+    if let Some(default) = schema.get("default").filter(|_| value.is_null() && schema["nullable"] != true) {
+        *value = default.clone();
+    }
     match value {
         Value::Object(fields) => {
             fields.retain(|name, inner| match field(schema, name) {
-                Some(schema) => !inner.is_null() || schema["nullable"] == true,
+                Some(schema) => !inner.is_null() || schema["nullable"] == true || schema.get("default").is_some(),
                 None => place.keeps_unknown(schema) || (place.is_resource && is_envelope(name)),
             });
             for (name, default) in
@@ -295,7 +269,8 @@ fn number_fault(schema: &Value, number: f64) -> Option<String> {
         (sign * number > sign * limit || (schema[exclusive] == true && number == limit))
             .then(|| format!("is past its {name} of {limit}"))
     };
-    let step = bound("multipleOf").filter(|step| *step > 0.0 && (number / step - (number / step).round()).abs() > 1e-9);
+    let is_whole = |factor: f64| (factor - factor.round()).abs() <= 1e-9 * factor.abs().max(1.0);
+    let step = bound("multipleOf").filter(|step| *step > 0.0 && !is_whole(number / step));
     beyond("maximum", "exclusiveMaximum", 1.0)
         .or_else(|| beyond("minimum", "exclusiveMinimum", -1.0))
         .or_else(|| step.map(|step| format!("must be a multiple of {step}")))
@@ -354,6 +329,14 @@ mod tests {
             (json!({"pattern": "^[a-z]+$"}), json!("a"), json!("A")),
             (json!({"format": "date-time"}), json!("2026-01-01T00:00:00Z"), json!("today")),
             (json!({"pattern": r"^\p{L}{2}[^]\s][[:digit:]&&]\<$"}), json!("éaa&<"), json!("éa]1<")),
+            (json!({"format": "date-time"}), json!("9999-12-31T23:59:59Z"), json!("2026-01-01T24:00:00Z")),
+            (json!({"format": "date-time"}), json!("0000-01-01t00:00:00.1234567890+30:00"), json!("2026-01-01")),
+            (json!({"format": "date"}), json!("9999-12-31"), json!("2026-02-30")),
+            (json!({"format": "ipv6"}), json!("::ffff:01.2.3.4"), json!("1.2.3.4")),
+            (json!({"format": "byte"}), json!("QR=="), json!("a b")),
+            (json!({"multipleOf": 0.1}), json!(123_456_789.1), json!(12.35)),
+            (json!({"pattern": r"^a\b"}), json!("aé"), json!("ab")),
+            (json!({"items": {"type": "integer", "default": 1}}), json!([null]), json!(["1"])),
             (json!({"minItems": 1}), json!([1]), json!([])),
             (json!({"x-kubernetes-list-type": "set"}), json!([1, 2]), json!([1, 1])),
             (

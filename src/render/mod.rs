@@ -44,7 +44,7 @@ pub use operator::{Certificate, Operator};
 pub use options::{Capabilities, Options, SecretValues};
 pub use plain::is_manifest_name;
 pub use report::Error;
-pub use yaml::{decode_base64, read_documents, read_value, to_yaml};
+pub use yaml::{read_documents, read_value, to_yaml};
 
 #[derive(Debug)]
 pub struct Rendered {

@@ -148,19 +148,6 @@ fn harmless_edits_pass_and_hundreds_of_harmful_ones_make_a_short_message() {
 }
 
 #[test]
-fn a_new_cel_rule_never_passes_unremarked() {
-    let lab = Lab::shared();
-    let bd = lab.install([&lab.widgets()]);
-    lab.apply(&lab.sized_widget("large", 9));
-    bd.set_upgrade(json!({"approval": "Manual"}));
-    bd.change_to([&sized(&lab, json!({"x-kubernetes-validations": [{"rule": "self < 5"}]}))]);
-
-    let pending = bd.pending("ApprovalRequired");
-    let is_listed = pending["unchecked"].to_string().contains(lab.widgets().name());
-    assert!(is_listed || bd.hold_reasons().contains(&UNSAFE.into()), "{pending}");
-}
-
-#[test]
 fn the_resources_of_an_unchanged_crd_are_not_read() {
     let lab = Lab::shared();
     let bd = lab.install([&lab.widgets(), &settings("1")]);

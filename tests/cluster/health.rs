@@ -52,3 +52,35 @@ fn a_terminating_object_is_not_ready_and_returns_once_it_has_gone() {
     bd.ready();
     assert_ne!(lab.uid(&dying), uid);
 }
+
+#[test]
+fn a_claim_may_wait_for_its_first_consumer_until_there_is_one() {
+    let lab = Lab::shared();
+    let class = object("storage.k8s.io/v1", "StorageClass", &lab.unique("zonal"))
+        .with(json!({"provisioner": "disk.example.com", "volumeBindingMode": "WaitForFirstConsumer"}));
+    let bd = lab.deploy(&lab.push([&claim("backups").with(json!({"spec": {"storageClassName": class.name()}}))]));
+    assert_mentions(&bd.wait("Healthy", false, "Unhealthy"), &["backups", "not bound"]);
+    lab.apply(&class);
+    bd.ready();
+
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "backups"}}]);
+    let spec =
+        json!({"containers": [{"name": "main", "image": "app:1"}], "volumes": volumes, "serviceAccountName": "user"});
+    lab.apply(&account("user"));
+    let pod = object("v1", "Pod", "consumer").with(json!({"spec": spec}));
+    eventually("the account is known", || lab.dry_run(&pod).is_ok());
+    lab.apply(&pod);
+    assert_mentions(&bd.wait("Healthy", false, "Unhealthy"), &["backups"]);
+}
+
+#[test]
+fn a_crd_that_needs_conversion_is_healthy_only_with_its_service() {
+    let lab = Lab::shared();
+    let bd = lab.deploy(&lab.push([&lab.converted_widgets(), &settings("1")]));
+    bd.installed();
+    assert_mentions(&bd.wait("Healthy", false, "Unhealthy"), &[lab.widgets().name(), "conversion", "backend"]);
+    lab.apply(&service("backend"));
+    bd.ready();
+    lab.delete(&service("backend"));
+    bd.wait("Healthy", false, "Unhealthy");
+}

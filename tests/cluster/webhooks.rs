@@ -91,7 +91,7 @@ fn a_broken_conversion_webhook_does_not_block_a_new_backend() {
 fn a_conversion_webhook_can_be_dropped_though_an_injector_owns_its_ca() {
     let lab = Lab::shared();
     let crd = lab.converted_widgets();
-    let bd = lab.install([&crd]);
+    let bd = lab.install([&crd, &service("backend")]);
     let client = json!({"caBundle": STANDARD.encode(Registry::with_login().authority)});
     lab.patch_as("injector", &crd, "", json!({"spec": {"conversion": {"webhook": {"clientConfig": client}}}}));
     let users = lab.apply(&lab.widget("users"));

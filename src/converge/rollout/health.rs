@@ -3,21 +3,27 @@
 use super::survey::Survey;
 
 use crate::api::kinds::NAMESPACE;
-use crate::converge::health::Health;
+use crate::converge::health::{Health, Judged};
 use crate::converge::live::Live;
 use crate::converge::plan::Desired;
 
 impl Survey<'_> {
     pub(super) fn judge_health(&mut self, desired: &Desired, live: Option<&Live>, is_reached: bool) {
         let (item, entry) = (&desired.item, self.last_applied.get(desired.key_hash).unwrap_or_default());
+        self.warn_of_rules(desired);
         let is_shared_namespace = item.key.is(NAMESPACE) && entry.uid == 0;
         let trouble = match live {
             _ if item.ignore_health => return,
             Some(live) if live.terminating => live.lingering(),
             Some(live) => {
-                let Some(trouble) = live.health.trouble() else { return };
-                self.findings.progress.failed |= is_reached && matches!(live.health, Health::Failed(_));
-                self.unblock_pods(item, trouble);
+                let Judged { health, is_settling } = self.cluster.health(&item.key, live);
+                self.findings.progress.repairing |= is_settling;
+                // A rule may have put other words in place of those that name a blocking webhook.
+                if let Some(trouble) = live.health.trouble() {
+                    self.unblock_pods(item, trouble);
+                }
+                let Some(trouble) = health.trouble() else { return };
+                self.findings.progress.failed |= is_reached && matches!(health, Health::Failed(_));
                 trouble.into()
             }
             None if !is_reached || (entry.finished && !entry.failed) || is_shared_namespace => return,
@@ -29,5 +35,14 @@ impl Survey<'_> {
             None => "it is missing".into(),
         };
         self.findings.progress.unhealthy.push(format!("{}: {trouble}", item.key));
+    }
+
+    /// Once in a survey, at the first object that cannot be skipped.
+    fn warn_of_rules(&mut self, desired: &Desired) {
+        let wanted = &self.goal.plan.wanted;
+        if wanted.iter().find(|first| !first.item.optional).is_some_and(|first| first.key_hash == desired.key_hash) {
+            let warnings = self.policy.health.warnings(wanted.iter().map(|desired| &desired.item.key));
+            self.findings.progress.warnings.extend(warnings);
+        }
     }
 }

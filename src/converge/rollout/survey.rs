@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::api::{GroupKind, ObjectKey};
+use crate::converge::health::Judged;
 use crate::converge::live::Live;
 use crate::converge::outcome::Purpose;
 use crate::converge::plan::Plan;
@@ -34,11 +35,19 @@ pub trait Watched {
     fn has_namespace(&self, name: &str) -> bool;
     fn fingerprint(&self, key: &ObjectKey, live: &Live) -> u64;
     fn certificate_digest(&self, item: &Item) -> Option<u32>;
+    /// [`Live::health`], unless a rule or another object has a say.
+    fn health(&self, _: &ObjectKey, live: &Live) -> Judged {
+        live.health.clone().into()
+    }
 }
 
 impl Watched for Session {
     fn live(&self, key: &ObjectKey) -> Option<Arc<Live>> {
         self.caches.get(key)
+    }
+
+    fn health(&self, key: &ObjectKey, live: &Live) -> Judged {
+        self.caches.health(key, live)
     }
 
     fn is_listed(&self, kind: &GroupKind) -> bool {
