@@ -88,7 +88,7 @@ spec:
       volumes:
         - name: tmp
           emptyDir:
-            sizeLimit: 2Gi
+            sizeLimit: 3Gi
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

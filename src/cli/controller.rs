@@ -9,6 +9,7 @@ use crate::cluster::Timing;
 use crate::controller::{self, Address, Options};
 use crate::converge::MANUAL_MANAGERS;
 use crate::limits::{CatalogLimits, Limits};
+use crate::memory;
 use crate::settings::Settings;
 use crate::source::Defaults;
 
@@ -56,6 +57,8 @@ pub struct Args {
     limits: Limits,
     #[command(flatten)]
     catalog_limits: CatalogLimits,
+    #[command(flatten)]
+    memory: memory::Limit,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -106,6 +109,7 @@ fn settings(args: Args) -> Settings {
 
 pub async fn run(args: Args) -> Outcome {
     start_logging(args.log_level, args.log_format);
+    memory::set_limit(args.memory.mib());
     let options = Options {
         metrics_address: args.metrics_bind_address.clone(),
         probe_address: args.health_probe_bind_address.clone(),

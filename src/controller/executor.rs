@@ -218,6 +218,7 @@ async fn fetch(context: Arc<Context>, request: Box<Request>) -> Outcome {
 }
 
 async fn check(mut input: preflight::Input) -> Outcome {
+    let _room = crate::revision::room_for(&input.revision.entries).await;
     let began = Instant::now();
     let _ = tokio::time::timeout(WATCH_PATIENCE, input.session.caches.synced()).await;
     let result = Box::pin(preflight::check(&mut input)).await;

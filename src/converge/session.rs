@@ -10,7 +10,7 @@ use crate::api::{Adoption, Drift, DriftMode, GroupKind, ObjectKey, Recreate, Spe
 use crate::certificate::Keyring;
 use crate::cluster::{ApiError, Client, Cluster, Lane};
 use crate::hash;
-use crate::revision::{Entry, Store};
+use crate::revision::{Entry, Store, WriteRoom};
 
 /// What all owners share.
 pub struct Shared {
@@ -41,6 +41,7 @@ pub struct Session {
     pub policy: Policy,
     /// Acts with the owner's rights.
     pub client: Client,
+    pub(super) room: WriteRoom,
     /// The same, for repairs and what they wait for.
     pub urgent: Client,
     pub caches: Caches,
@@ -66,7 +67,15 @@ impl Policy {
 impl Session {
     pub fn new(shared: &Arc<Shared>, policy: Policy, caches: Caches, keyring: Keyring) -> Self {
         let client = shared.cluster.client.acting_as(policy.user.clone());
-        Self { shared: shared.clone(), policy, urgent: client.in_lane(Lane::Urgent), client, caches, keyring }
+        Self {
+            shared: shared.clone(),
+            policy,
+            urgent: client.in_lane(Lane::Urgent),
+            client,
+            room: WriteRoom::default(),
+            caches,
+            keyring,
+        }
     }
 
     pub fn owner(&self) -> &str {

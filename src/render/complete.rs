@@ -6,6 +6,7 @@ use super::options::Options;
 use super::report::{Error, Warnings};
 use super::{clean, finish, helm, images, patch};
 use crate::limits::Limits;
+use crate::memory::allowance;
 
 pub fn complete(
     mut objects: Vec<Object>,
@@ -25,5 +26,6 @@ pub fn complete(
     images::apply(&mut objects, &options.images)?;
     clean::clean(&mut objects, &options.namespace, warnings)?;
     finish::finish(&mut objects, options)?;
+    allowance::check().map_err(Error::new)?;
     Ok(objects)
 }

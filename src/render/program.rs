@@ -3,17 +3,25 @@
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use tempfile::TempDir;
 
+use super::process::{self, Usage};
 use super::report::{Error, quoted};
 use crate::limits::Limits;
+use crate::memory::{self, allowance};
 
 const COMPLAINT_BYTES: u64 = 64 << 10;
 const BASE_MEMORY: u64 = 512 << 20;
-const GLANCE: Duration = Duration::from_millis(10);
+/// A program can fill a few MiB in this time.
+const GLANCE: Duration = Duration::from_millis(4);
+/// A program that gets no CPU counts as busy for one part in this many of its time.
+const IDLE_DIVISOR: u32 = 20;
+const STEP_BYTES: u64 = 1 << 20;
 /// The folder that holds the files, as the program's arguments name it.
 pub const FOLDER: &str = "bundle";
 
@@ -59,43 +67,26 @@ impl Program {
     }
 
     pub fn run(&self, args: &[String], input: &[u8]) -> Result<Answer, Error> {
-        let (name, home, most) = (self.name, self.home.path(), self.limits.bundle_bytes());
-        let broken = |error: io::Error| Error::of_program(format_args!("cannot run {name}: {error}"));
-        let mut command = Command::new(&self.path);
-        command.args(args).current_dir(home).env_clear().env("HOME", home).env("TMPDIR", home);
-        // Fewer threads, since each one's stack counts against the memory limit.
-        command.env("GOMAXPROCS", "2");
-        let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = piped.spawn().map_err(broken)?;
-        let memory = BASE_MEMORY + 4 * most;
-        limit_memory(&child, memory);
+        let (name, most) = (self.name, self.limits.bundle_bytes());
+        allowance::check().map_err(Error::new)?;
+        let mut child = self.command(args).spawn().map_err(|error| self.broken(error))?;
+        process::limit(&child, self.most_memory());
         let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let input = input.to_vec();
+        let (input, printed) = (input.to_vec(), Arc::new(AtomicU64::new(0)));
         // A program that fails early does not read its input.
         thread::spawn(move || stdin.map(|mut stdin| stdin.write_all(&input)));
         // Closing the pipe at the limit ends the program.
-        let output = thread::spawn(move || stdout.map_or(Ok(Vec::new()), |mut pipe| read(&mut pipe, most + 1)));
+        let count = printed.clone();
+        let output = thread::spawn(move || stdout.map_or(Ok(Vec::new()), |pipe| read(pipe, most + 1, &count)));
         let complaint = thread::spawn(move || {
             let mut pipe = stderr?;
-            let start = read(&mut pipe, COMPLAINT_BYTES).ok();
+            let start = read(&mut pipe, COMPLAINT_BYTES, &AtomicU64::new(0)).ok();
             io::copy(&mut pipe, &mut io::sink()).ok().and(start)
         });
-        let seconds = self.limits.max_render_seconds;
-        let (id, mut is_swollen) = (child.id(), false);
-        let status = wait(&mut child, Duration::from_secs(seconds), |child| {
-            // The kernel's limit lets one allocation of any size pass.
-            if resident_bytes(id) > memory {
-                is_swollen = true;
-                let _ = child.kill();
-            }
-            output.is_finished() && complaint.is_finished()
-        });
-        let Some(status) = status.map_err(broken)? else {
-            return Err(Error::of_program(format_args!(
-                "{name} did not end within {seconds} s; raise --max-render-seconds"
-            )));
-        };
-        let output = output.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into())).map_err(broken)?;
+        let status = self.watch(&mut child, &printed, || output.is_finished() && complaint.is_finished());
+        let status = status.inspect_err(|_| drop(child.kill().and_then(|()| child.wait())))?;
+        let output = output.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into()));
+        let output = memory::adopt(output.map_err(|error| self.broken(error))?);
         if output.len() as u64 > most {
             let mib = self.limits.max_bundle_mib;
             return Err(Error::new(format_args!("{name} printed more than {mib} MiB; raise --max-bundle-mib")));
@@ -104,13 +95,58 @@ impl Program {
             return Ok(Answer::Output(output));
         }
         let complaint = self.tidy(&complaint.join().ok().flatten().unwrap_or_default(), status);
-        if is_swollen || (complaint.contains("fatal error: ") && complaint.contains(" memory")) {
-            return Err(Error::new(format_args!(
-                "{name} needs more than {} MiB of memory; raise --max-bundle-mib",
-                memory >> 20
-            )));
+        if complaint.contains("fatal error: ") && complaint.contains(" memory") {
+            return Err(self.swollen());
         }
         Ok(Answer::Complaint(complaint))
+    }
+
+    fn command(&self, args: &[String]) -> Command {
+        let (mut command, home) = (Command::new(&self.path), self.home.path());
+        command.args(args).current_dir(home).env_clear().env("HOME", home).env("TMPDIR", home);
+        // Fewer threads, since each one's stack counts against the memory limit.
+        command.env("GOMAXPROCS", "2");
+        // Left alone, Go lets its heap grow to twice what is in use.
+        let room = allowance::most_left().unwrap_or(u64::MAX).min(self.most_memory());
+        command.env("GOMEMLIMIT", (room / 4 * 3).to_string());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    /// Waits until the program has ended and its output is read. After an error it may still be running.
+    fn watch(&self, child: &mut Child, printed: &AtomicU64, is_read: impl Fn() -> bool) -> Result<ExitStatus, Error> {
+        let (name, seconds, began) = (self.name, self.limits.max_render_seconds, Instant::now());
+        while began.elapsed() < Duration::from_secs(seconds) {
+            let is_read = is_read();
+            let usage = match child.try_wait().map_err(|error| self.broken(error))? {
+                Some(status) if is_read => return Ok(status),
+                Some(_) => Usage::default(),
+                None => process::usage(child),
+            };
+            // The kernel's limit lets one allocation of any size pass.
+            if usage.resident_bytes > self.most_memory() {
+                return Err(self.swollen());
+            }
+            allowance::check_with(usage.resident_bytes + printed.load(Relaxed))
+                .and_then(|()| allowance::check_time(usage.busy.max(began.elapsed() / IDLE_DIVISOR)))
+                .map_err(|stop| Error::new(format_args!("{name} was stopped: {stop}")))?;
+            thread::sleep(GLANCE);
+        }
+        Err(Error::of_program(format_args!("{name} did not end within {seconds} s; raise --max-render-seconds")))
+    }
+
+    /// The limit that holds even where there is no memory budget.
+    fn most_memory(&self) -> u64 {
+        BASE_MEMORY + 4 * self.limits.bundle_bytes()
+    }
+
+    fn swollen(&self) -> Error {
+        let (name, mib) = (self.name, self.most_memory() >> 20);
+        Error::new(format_args!("{name} needs more than {mib} MiB of memory; raise --max-bundle-mib"))
+    }
+
+    fn broken(&self, error: io::Error) -> Error {
+        Error::of_program(format_args!("cannot run {}: {error}", self.name))
     }
 
     /// The program's error on one line, without its warnings or the temporary folder's name, which differs on each run.
@@ -126,44 +162,12 @@ impl Program {
     }
 }
 
-/// A process's anonymous memory, or zero where there is no /proc.
-fn resident_bytes(process: u32) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
-    kibibytes.and_then(|number| number.trim().parse::<u64>().ok()).unwrap_or(0) << 10
-}
-
-/// One chart must not use up the memory of the whole pod.
-#[cfg(target_os = "linux")]
-fn limit_memory(child: &Child, bytes: u64) {
-    use rustix::process::{Pid, Resource, Rlimit, prlimit};
-    // It fails only if the program has ended, or has a lower limit already.
-    let _ =
-        prlimit(Some(Pid::from_child(child)), Resource::Data, Rlimit { current: Some(bytes), maximum: Some(bytes) });
-}
-
-#[cfg(not(target_os = "linux"))]
-fn limit_memory(_: &Child, _: u64) {}
-
-fn read(pipe: &mut impl Read, most: u64) -> io::Result<Vec<u8>> {
-    let mut data = Vec::new();
-    pipe.take(most).read_to_end(&mut data).map(|_| data)
-}
-
-/// `glance` tells whether all output has been read. `None` if time ran out.
-fn wait(
-    child: &mut Child,
-    patience: Duration,
-    mut glance: impl FnMut(&mut Child) -> bool,
-) -> io::Result<Option<ExitStatus>> {
-    let began = Instant::now();
-    while began.elapsed() < patience {
-        let is_read = glance(child);
-        if let Some(status) = child.try_wait()?.filter(|_| is_read) {
-            return Ok(Some(status));
-        }
-        thread::sleep(GLANCE);
+/// `count` follows the number of bytes read.
+fn read(pipe: impl Read, most: u64, count: &AtomicU64) -> io::Result<Vec<u8>> {
+    let (mut pipe, mut data) = (pipe.take(most), Vec::new());
+    while pipe.by_ref().take(STEP_BYTES).read_to_end(&mut data)? > 0 {
+        count.store(data.len() as u64, Relaxed);
     }
-    child.kill()?;
-    child.wait().map(|_| None)
+    data.shrink_to_fit();
+    Ok(data)
 }

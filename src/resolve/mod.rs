@@ -5,6 +5,7 @@ mod config_maps;
 mod credentials;
 mod identity;
 mod pin;
+mod queue;
 mod request;
 mod resolver;
 mod revision;

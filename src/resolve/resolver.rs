@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use super::queue::Queue;
 use crate::cluster::{ApiError, Cluster};
+use crate::memory;
 use crate::revision::{Item, SecretData, Store};
 use crate::settings::Settings;
 use crate::source::{self, Retry, Sources};
@@ -10,6 +12,7 @@ use crate::source::{self, Retry, Sources};
 pub struct Resolver {
     pub(super) settings: Arc<Settings>,
     pub(super) sources: Sources,
+    pub(super) queue: Queue,
     /// `None` for a command that runs without a cluster.
     pub(super) cluster: Option<(Cluster, Arc<Store>)>,
 }
@@ -19,7 +22,7 @@ impl Resolver {
         let sources = Sources::new(settings.limits)
             .with_catalog_limits(settings.catalog_limits)
             .with_defaults(settings.sources.clone());
-        Self { settings, sources, cluster }
+        Self { settings, sources, queue: Queue::new(memory::budget()), cluster }
     }
 
     pub(super) fn connected(&self) -> Result<&(Cluster, Arc<Store>), ApiError> {

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use super::pin::{self, Pinned};
+use super::queue::{Input, blocking};
 use super::request::{Content, Flaw, Request, Resolution, Resolved};
 use super::resolver::{Resolver, failure};
 use super::target::{self, Target};
 use crate::cluster::{ApiError, Cluster};
+use crate::memory::{self, SpillError};
 use crate::render::{self, Capabilities, Format, Options, SecretValues};
 use crate::revision::{self, Origin, Revision, render_options};
 use crate::source::{self, Files, Retry};
@@ -66,12 +68,13 @@ impl Resolver {
     async fn build(&self, request: &Request, files: Files, values: Vec<SecretValues>) -> Result<Built, source::Error> {
         let (name, limits) = (request.name.clone(), self.settings.limits);
         let options = Options { secret_values: values, ..render_options(&name, &request.spec) };
-        let identified = blocking(move || {
-            let format = options.format.unwrap_or_else(|| Format::detect(&files));
-            let id = revision::id(&render::digest(&files, format, &limits)?, format, &options);
-            Ok((id, Options { format: Some(format), ..options }, files))
-        });
-        let (id, mut options, files) = match identified.await {
+        let mut input = Input::from(files);
+        let identify = move |files: &Files| {
+            let format = options.format.unwrap_or_else(|| Format::detect(files));
+            let id = revision::id(&render::digest(files, format, &limits)?, format, &options);
+            Ok((id, Options { format: Some(format), ..options.clone() }, render::footprint(files, format)))
+        };
+        let (id, mut options, bytes) = match self.queue.run(&mut input, None, 0, identify).await {
             Ok(identified) => identified,
             Err(flaw) => return Ok(Err(flaw)),
         };
@@ -84,16 +87,40 @@ impl Resolver {
             let unknown = |error| failure(format!("cannot tell Helm the cluster's APIs: {error}"), Retry::Backoff);
             options.cluster = capabilities(cluster).await.map_err(unknown)?;
         }
-        let render =
-            move || Revision::new(&name, id, render::render(&files, &options, &limits)?).map_err(Flaw::Invalid);
-        Ok(match (blocking(render).await.map(Arc::new), cluster) {
-            // Preflight reports objects that collide once they are in their true scope.
-            (Ok(revision), Some(cluster)) => {
-                Ok(revision.in_cluster_scope(&cluster.discovery).await.unwrap_or(revision))
-            }
+        let key = id.clone();
+        let render = move |files: &Files| {
+            let rendered = render::render(files, &options, &limits)?;
+            spilled(Revision::new(&name, id.clone(), rendered).map_err(Flaw::Invalid)?.into())
+        };
+        let built = self.queue.run(&mut input, Some(&key), bytes, render).await;
+        drop(input);
+        Ok(match (built, cluster) {
+            (Ok(revision), Some(cluster)) => match revision.in_cluster_scope(&cluster.discovery).await {
+                Ok(scoped) if !Arc::ptr_eq(&scoped, &revision) => {
+                    drop(revision);
+                    blocking(|| spilled(scoped)).await.flatten()
+                }
+                // Preflight reports objects that collide once they are in their true scope.
+                _ => Ok(revision),
+            },
             (built, _) => built,
         })
     }
+}
+
+fn spilled(revision: Arc<Revision>) -> Built {
+    match revision.spill(&memory::budget().unstored_revisions) {
+        Ok(()) => {}
+        Err(SpillError::Full) => {
+            return Err(Flaw::Unrendered(
+                "other large revisions that have not started take the room for this one; resolve their holds, or raise \
+                 the controller's memory limit (--memory-limit-mib)"
+                    .into(),
+            ));
+        }
+        Err(error) => tracing::warn!(name = revision.owner, %error, "a revision waits in memory"),
+    }
+    Ok(revision)
 }
 
 /// The version is the one that the bundle declares, or else its catalog's, its source's, or the revision's id.
@@ -112,9 +139,4 @@ impl From<render::Error> for Flaw {
     fn from(error: render::Error) -> Self {
         if error.may_pass { Self::Unrendered(error.to_string()) } else { Self::Invalid(error.to_string()) }
     }
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Flaw> + Send + 'static) -> Result<T, Flaw> {
-    let crashed = |_| Err(Flaw::Invalid("davit failed while rendering; see its log".into()));
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(crashed)
 }

@@ -2,6 +2,7 @@
 
 mod cache;
 mod entry;
+mod footprint;
 mod id;
 mod index;
 mod last_applied;
@@ -14,6 +15,7 @@ mod store;
 pub mod testing;
 
 pub use entry::{Api, Entry, Facts};
+pub use footprint::{WriteRoom, room_for};
 pub use id::id;
 pub use index::{Item, Revision};
 pub use last_applied::{AppliedEntry, LastApplied, Trust};

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::entry::{Entry, Facts, Place};
+use crate::memory::allowance;
 use crate::{cluster, hash};
 
 const FORMAT: u32 = 1;
@@ -67,6 +68,9 @@ impl Writer {
 
     pub fn finish(mut self) -> Result<(Vec<usize>, Vec<u8>), String> {
         self.close_block()?;
+        self.content.shrink_to_fit();
+        // The payload is a copy.
+        allowance::check_with(self.content.len() as u64).map_err(|stop| stop.to_string())?;
         Ok((self.blocks, self.content))
     }
 
@@ -75,6 +79,7 @@ impl Writer {
             self.content.extend(self.compressor.compress(&self.open).map_err(unpackable)?);
             self.blocks.push(self.content.len());
             self.open.clear();
+            allowance::check().map_err(|stop| stop.to_string())?;
         }
         Ok(())
     }

@@ -39,9 +39,16 @@ fn permits(bytes: u64) -> u32 {
 }
 
 impl Budget {
-    /// Room for the largest bundle beside the names in its image and its manifest.
+    /// Room for the largest bundle and its manifest, and as far as the process's budget goes, for as much again in the
+    /// names of its image.
     pub fn memory(limits: &Limits) -> Self {
-        Self::new(2 << 20, 2 * limits.bundle_bytes() + (8 << 20))
+        Self::within(crate::memory::budget().unpacking_bytes, limits)
+    }
+
+    fn within(bytes: u64, limits: &Limits) -> Self {
+        let bundle = limits.bundle_bytes();
+        let small = (bundle / 32).min(bytes / 32).clamp(2 << 20, 4 << 20);
+        Self::new(small, bytes.saturating_sub(SMALL_PULLS * small).clamp(bundle + (8 << 20), 2 * bundle + (8 << 20)))
     }
 
     pub fn disk(limits: &Limits) -> Self {
@@ -174,6 +181,15 @@ mod tests {
 
     fn budget() -> Budget {
         Budget::memory(&Limits { max_bundle_mib: 4, ..Limits::default() })
+    }
+
+    #[test]
+    fn the_pools_keep_to_their_part_of_the_memory_unless_a_bundle_may_be_larger() {
+        let mib = |part: u64| {
+            let Budget { small_bytes, large_bytes, .. } = Budget::within(part << 20, &Limits::default());
+            [SMALL_PULLS * small_bytes, large_bytes].map(|bytes| bytes >> 20)
+        };
+        assert_eq!([mib(176), mib(44), mib(1000)], [[32, 144], [16, 136], [32, 264]]);
     }
 
     #[tokio::test]

@@ -33,6 +33,7 @@ mod holds;
 mod immutable;
 mod install;
 mod interruptions;
+mod memory;
 mod migration;
 mod model;
 mod monitoring;

@@ -18,6 +18,7 @@ const MOST_DROPPED: usize = 100;
 impl Session {
     /// `known_uid` is that of the object last applied under the item's key.
     pub async fn write(&self, item: &Item, known_uid: Option<u64>, purpose: Purpose) -> Result<Written, Failure> {
+        let _room = self.room.take(item).await;
         let (resource, mut body) = self.manifest(item).await?;
         let addition = self.keyring.add_to(&mut body, item).or((purpose == Purpose::Check).then_some(0));
         let addition = addition.ok_or_else(|| ApiError::NotYet("its certificate cannot be loaded".into()))?;
@@ -78,6 +79,7 @@ impl Session {
 
     /// Dry-runs the creation of an object in a namespace that stands in for its own.
     pub async fn check_in(&self, item: &Item, namespace: &str) -> Result<(), Failure> {
+        let _room = self.room.take(item).await;
         let (resource, mut body) = self.manifest(item).await?;
         self.keyring.add_to(&mut body, item);
         json::set(&mut body, &["metadata", "namespace"], namespace.into());

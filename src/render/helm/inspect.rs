@@ -7,10 +7,14 @@ use regex::bytes::Regex;
 use serde_json::Value;
 
 use crate::limits::Limits;
+use crate::memory::allowance;
+use crate::render::footprint;
 use crate::render::report::{Error, Warnings};
 use crate::text;
 
 const DEEPEST: usize = 10;
+/// How much is unpacked between two looks at the memory.
+const STEP_BYTES: u64 = 1 << 20;
 /// The JSON Schema drafts that Helm knows without fetching them.
 const DRAFTS: [&str; 6] =
     ["schema", "draft-04/schema", "draft-06/schema", "draft-07/schema", "draft/2019-09/schema", "draft/2020-12/schema"];
@@ -41,6 +45,7 @@ impl Findings {
     fn look_at(&mut self, path: &str, data: &[u8], depth: usize, warnings: &mut Warnings) -> io::Result<()> {
         let is_in = |folder| path.split('/').any(|part| part == folder);
         if path.ends_with("values.schema.json") {
+            allowance::check_with(footprint::of_json(data)).map_err(io::Error::other)?;
             let is_safe =
                 |text: &str| text.is_empty() || serde_json::from_str(text).is_ok_and(|schema| is_local(&schema));
             if !text::decode(data).is_ok_and(|text| is_safe(&text)) {
@@ -58,7 +63,11 @@ impl Findings {
 
     fn unpack(&mut self, path: &str, data: &[u8], depth: usize, warnings: &mut Warnings) -> io::Result<()> {
         let mut unpacked = Vec::new();
-        MultiGzDecoder::new(data).take(self.bytes_left + 1).read_to_end(&mut unpacked)?;
+        let mut packed = MultiGzDecoder::new(data).take(self.bytes_left + 1);
+        while packed.by_ref().take(STEP_BYTES).read_to_end(&mut unpacked)? > 0 {
+            allowance::check().map_err(io::Error::other)?;
+        }
+        unpacked.shrink_to_fit();
         let left = self.bytes_left.checked_sub(unpacked.len() as u64);
         self.bytes_left = left.ok_or_else(|| io::Error::other("it unpacks to too much; raise --max-bundle-mib"))?;
         if depth >= DEEPEST {
@@ -70,6 +79,8 @@ impl Findings {
             // Helm cleans names in the same way.
             let name = crate::render::kustomize::join("", &name);
             let name = name.ok_or_else(|| io::Error::other("it holds a path that is absolute or leaves it"))?;
+            allowance::check_with(entry.size().min(unpacked.len() as u64)).map_err(io::Error::other)?;
+            data.reserve_exact(entry.size().min(unpacked.len() as u64) as usize);
             entry.take(unpacked.len() as u64).read_to_end(&mut data)?;
             self.look_at(&format!("{path}/{name}"), &data, depth + 1, warnings)?;
         }

@@ -10,11 +10,12 @@ use serde_json::Value;
 use super::manifest::Manifest;
 use super::object::Object;
 use super::report::{Error, Warnings};
-use super::validate;
 use super::yaml::{read_value, type_name};
+use super::{footprint, validate};
 use crate::api::{Patch, Target};
 use crate::json;
 use crate::limits::Limits;
+use crate::memory::allowance::{self, Stop};
 
 /// Bounds a JSON patch, in which each `copy` can double an object. No API server stores a larger one.
 const LARGEST_OBJECT: usize = 8 << 20;
@@ -42,6 +43,8 @@ enum Misfit {
     Invalid(#[from] Error),
     #[error("a patch cannot change an object's kind or name")]
     Renames,
+    #[error(transparent)]
+    Memory(#[from] Stop),
 }
 
 pub fn apply(objects: &mut Vec<Object>, patches: &[Patch], limits: &Limits) -> Result<(), Error> {
@@ -99,6 +102,9 @@ impl Change {
             Self::Merge(patch) => strategic::merge(&object.key.kind, &mut object.body, patch)?,
             Self::Operations(operations) => {
                 for (index, operation) in operations.iter().enumerate() {
+                    if let json_patch::PatchOperation::Copy(copy) = operation {
+                        allowance::check_with(object.body.pointer(copy.from.as_str()).map_or(0, footprint::of_value))?;
+                    }
                     json_patch::patch(&mut object.body, std::slice::from_ref(operation))
                         .map_err(|error| Misfit::Operation(index, error))?;
                     if depth(&object.body) > limits.max_yaml_depth.into() {
@@ -113,6 +119,7 @@ impl Change {
             }
             Self::Delete => {}
         }
+        allowance::check()?;
         let Value::Object(fields) = object.body.take() else { return Err(Misfit::NoObject) };
         let patched = validate::identify(Manifest { fields, origin: "the result".into() }, &mut Warnings::default())?;
         if (&patched.key.kind, &patched.key.name) != (&object.key.kind, &object.key.name) {

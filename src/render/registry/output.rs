@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use super::shape;
 use crate::api::ObjectKey;
 use crate::limits::Limits;
+use crate::memory::allowance;
 use crate::render::manifest::Manifest;
 use crate::render::object::Object;
 use crate::render::report::{Error, Warnings};
@@ -87,6 +88,7 @@ impl<'a> Output<'a> {
     }
 
     fn put(&mut self, object: Object) -> Result<&mut Object, Error> {
+        allowance::check().map_err(|stop| Error::at(&object.origin, stop))?;
         let at = *self.index.entry(object.key.clone()).or_insert(self.objects.len());
         if let Some(old) = self.objects.get_mut(at) {
             self.warnings.add(&object.origin, format_args!("{} replaces the one at {}", object.key, old.origin));

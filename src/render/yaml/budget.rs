@@ -5,6 +5,7 @@ use std::ops::{Add, Sub};
 use serde_json::Value;
 
 use crate::limits::Limits;
+use crate::memory::allowance;
 
 /// The memory of one value, with the spare room of the vector or map node that holds it.
 const VALUE_MEMORY: u64 = 2 * size_of::<Value>() as u64;
@@ -87,13 +88,14 @@ impl Budget {
                 "the bundle's values need more than {mib} MiB of memory; split it, or raise --max-bundle-mib"
             ));
         }
-        Ok(())
+        allowance::check_with(cost.memory).map_err(|stop| stop.to_string())
     }
 
     /// Counts the copy of a node that is kept for later aliases.
     pub fn spend_on_anchor(&mut self, cost: Cost) -> Result<(), String> {
         self.anchor_memory += cost.memory + 2 * VALUE_MEMORY;
-        self.spend(Cost::default())
+        self.spend(Cost::default())?;
+        allowance::check_with(cost.memory).map_err(|stop| stop.to_string())
     }
 
     pub fn spend_on_alias(&mut self, cost: Cost) -> Result<(), String> {
