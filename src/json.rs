@@ -1,5 +1,7 @@
 //! Reading and changing JSON of any shape without a panic.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value};
 
 /// The items of a list; nothing for anything else.
@@ -18,6 +20,15 @@ pub fn string(value: &Value) -> &str {
 
 pub fn strings(value: &Value) -> impl Iterator<Item = &str> + Clone {
     items(value).filter_map(Value::as_str)
+}
+
+/// Every string in a value, at any depth.
+pub fn texts(value: &Value) -> BTreeSet<&str> {
+    items(value).chain(members(value).map(|(_, inner)| inner)).flat_map(texts).chain(value.as_str()).collect()
+}
+
+pub fn get<'a>(root: &'a Value, path: &[String]) -> Option<&'a Value> {
+    path.iter().try_fold(root, |value, step| value.get(step).or_else(|| value.get(step.parse::<usize>().ok()?)))
 }
 
 /// The steps of a JSON pointer.

@@ -272,7 +272,7 @@ async fn dry_run(input: &Input, session: &Session, item: &Item) -> Result<Sides,
     if key.is(NAMESPACE) && owner != session.owner() && (item.if_absent || !owner.is_empty()) {
         return Ok(sides);
     }
-    let (old, new) = match session.dry_run_write(item, &live).await {
+    let (old, new) = match session.dry_run_write(item, &input.past_of(item), &live).await {
         Ok(new) => (live, new),
         // The live object is full of defaults, which a manifest would seem to remove.
         Err(_) => {

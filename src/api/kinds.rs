@@ -15,17 +15,21 @@ pub const CLUSTER_ROLE_BINDING: Kind = (RBAC, "ClusterRoleBinding");
 pub const CONFIG_MAP: Kind = ("", "ConfigMap");
 pub const CRD: Kind = ("apiextensions.k8s.io", "CustomResourceDefinition");
 pub const DEPLOYMENT: Kind = ("apps", "Deployment");
+pub const INGRESS_CLASS: Kind = ("networking.k8s.io", "IngressClass");
 pub const JOB: Kind = ("batch", "Job");
 pub const MUTATING_WEBHOOKS: Kind = (ADMISSION, "MutatingWebhookConfiguration");
 pub const NAMESPACE: Kind = ("", "Namespace");
 pub const OPERATOR_CONDITION: Kind = ("operators.coreos.com", "OperatorCondition");
 pub const POD: Kind = ("", "Pod");
+pub const PRIORITY_CLASS: Kind = ("scheduling.k8s.io", "PriorityClass");
 pub const ROLE: Kind = (RBAC, "Role");
 pub const ROLE_BINDING: Kind = (RBAC, "RoleBinding");
+pub const RUNTIME_CLASS: Kind = ("node.k8s.io", "RuntimeClass");
 pub const SECRET: Kind = ("", "Secret");
 pub const SERVICE: Kind = ("", "Service");
 pub const SERVICE_ACCOUNT: Kind = ("", "ServiceAccount");
 pub const STATEFUL_SET: Kind = ("apps", "StatefulSet");
+pub const STORAGE_CLASS: Kind = ("storage.k8s.io", "StorageClass");
 pub const VALIDATING_WEBHOOKS: Kind = (ADMISSION, "ValidatingWebhookConfiguration");
 pub const VOLUME: Kind = ("", "PersistentVolume");
 
@@ -47,6 +51,11 @@ impl GroupKind {
 
     pub fn is_webhook_configuration(&self) -> bool {
         matches!(self.pair(), MUTATING_WEBHOOKS | VALIDATING_WEBHOOKS)
+    }
+
+    /// Others refer to it by name, and read it only when they are created.
+    pub fn is_class(&self) -> bool {
+        matches!(self.pair(), INGRESS_CLASS | PRIORITY_CLASS | RUNTIME_CLASS | STORAGE_CLASS)
     }
 
     pub fn is_binding(&self) -> bool {

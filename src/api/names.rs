@@ -3,6 +3,8 @@
 pub const FIELD_MANAGER: &str = "davit";
 /// Owns the match conditions that let a blocked write past one of the bundle's own webhooks.
 pub const EXEMPTION_MANAGER: &str = "davit-exemption";
+/// The name of those match conditions.
+pub const EXEMPTION: &str = "davit.dev/exemption";
 pub const FINALIZER: &str = "davit.dev/uninstall";
 
 pub const OWNER_KIND_LABEL: &str = "core.rukpak.io/owner-kind";
@@ -21,6 +23,8 @@ pub const MANUAL_STEPS_FROM: &str = "davit.dev/manual-steps-from";
 pub const HOOK_OF: &str = "davit.dev/hook-of";
 /// Set by davit on an object that it has let go of.
 pub const RELEASED_BY: &str = "davit.dev/released-by";
+/// Set beside it while another BundleDeployment is expected to take the object.
+pub const OFFERED_TO: &str = "davit.dev/offered-to";
 /// Set by davit on a BundleDeployment that it has created as a dependency.
 pub const REQUIRED_BY: &str = "davit.dev/required-by";
 /// Set by davit on a deleted BundleDeployment before it removes the first object: its UID.

@@ -71,6 +71,14 @@ impl Crd {
         self.spec().conversion.as_ref().is_some_and(|conversion| conversion.strategy == "Webhook")
     }
 
+    /// The Service without which its resources cannot be used in all of its versions.
+    pub fn conversion_service(&self) -> Option<ObjectKey> {
+        let conversion =
+            self.spec().conversion.as_ref().filter(|_| self.has_conversion_webhook() && self.versions().count() > 1)?;
+        let service = conversion.webhook.as_ref()?.client_config.as_ref()?.service.as_ref()?;
+        Some(ObjectKey::new(crate::api::kinds::SERVICE, &service.namespace, &service.name))
+    }
+
     pub fn is_established(&self) -> bool {
         let mut conditions = self.definition.status.iter().flat_map(|status| status.conditions.iter().flatten());
         conditions.any(|condition| condition.type_ == "Established" && condition.status == "True")

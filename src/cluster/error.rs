@@ -103,6 +103,12 @@ impl ApiError {
         self.refusal().map_or("", |refusal| &refusal.message)
     }
 
+    /// Whether the message has this name as a word of its own.
+    pub fn mentions(&self, name: &str) -> bool {
+        let words = self.server_message().split(|c: char| c.is_whitespace() || "\"',/()[]{}`=;".contains(c));
+        words.map(|word| word.trim_end_matches([':', '.'])).any(|word| word == name)
+    }
+
     pub fn causes(&self) -> &[Cause] {
         self.refusal().map_or(&[], |refusal| &refusal.causes)
     }

@@ -26,7 +26,7 @@ pub use connect::configuration;
 pub use crd::Crd;
 pub use discovery::Discovery;
 pub use election::Election;
-pub use error::{ApiError, redact};
+pub use error::{ApiError, Cause, redact};
 pub use name::Name;
 pub use reflector::{EventHandler, Reflector, WatchState};
 pub use resource::Resource;

@@ -28,14 +28,14 @@ pub struct WatchState {
     /// The cluster has said that it does not serve the kind.
     pub unserved: bool,
     pub error: Option<String>,
-    /// The API server did not answer the last list or watch, so the copy may be out of date.
-    pub unanswered: bool,
+    /// The last list or watch failed, and no bundle can be the cause, so the copy may be out of date.
+    pub is_stale: bool,
 }
 
 impl WatchState {
     /// Whether the objects' state is unknown for a reason that has nothing to do with them.
     pub fn is_blind(&self) -> bool {
-        self.unanswered || (!self.listed && self.error.is_none())
+        self.is_stale || (!self.listed && self.error.is_none())
     }
 }
 
@@ -205,7 +205,8 @@ impl<O: EventHandler> Sink for Store<O> {
 
     fn failed(&self, error: &ApiError, is_lasting: bool) {
         self.set_state(|state| {
-            state.unanswered = error.is_unanswered();
+            // A bundle's own conversion webhook or aggregated API can be what is down.
+            state.is_stale = !error.is_conversion_failure() && !matches!(error.code(), Some(404 | 410 | 503));
             if is_lasting {
                 state.error = Some(error.to_string());
             }
@@ -213,6 +214,6 @@ impl<O: EventHandler> Sink for Store<O> {
     }
 
     fn recovered(&self) {
-        self.set_state(|state| (state.error, state.unanswered) = (None, false));
+        self.set_state(|state| (state.error, state.is_stale) = (None, false));
     }
 }

@@ -124,8 +124,19 @@ impl Client {
         body: &Value,
         how: Apply,
     ) -> Result<Reply, ApiError> {
+        self.apply_as(FIELD_MANAGER, resource, key, body, how).await
+    }
+
+    pub async fn apply_as(
+        &self,
+        manager: &str,
+        resource: &Resource,
+        key: &ObjectKey,
+        body: &Value,
+        how: Apply,
+    ) -> Result<Reply, ApiError> {
         let request = Request::new(Method::PATCH, resource.path(key))
-            .param("fieldManager", FIELD_MANAGER)
+            .param("fieldManager", manager)
             .param("force", "true")
             .dry_run(how.dry_run)
             .view(how.view)

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::api::ObjectKey;
 use crate::certificate::Keyring;
 use crate::converge::{
     Activity, Caches, Certificates, Goal, Plan, Policy, Progress, Removal, Restarts, Rollout, Session, Teardown,
@@ -62,6 +63,7 @@ impl Applier {
         policy: Policy,
         lifecycle: &mut Lifecycle,
         is_cause_gone: bool,
+        paused: &[ObjectKey],
     ) -> Applied {
         let inventory = lifecycle.inventory();
         let session = self.session(services, policy, inventory).await;
@@ -72,8 +74,13 @@ impl Applier {
         let mut progress = Progress::default();
         self.certificates.load(&session, &plan, lifetime).await;
         if stage != Stage::Empty {
-            let goal =
-                Goal { plan: &plan, applied: stage != Stage::Applying, pruning: stage == Stage::Pruning, rollback };
+            let goal = Goal {
+                plan: &plan,
+                applied: stage != Stage::Applying,
+                pruning: stage == Stage::Pruning,
+                rollback,
+                paused,
+            };
             let last_applied = lifecycle.last_applied_mut();
             if is_cause_gone {
                 self.rollout.reset_backoff();
@@ -99,7 +106,7 @@ impl Applier {
             if !self.stop_removing(lifecycle) {
                 return None;
             }
-            self.teardown = Some((scope, Box::new(self.begin_removing(lifecycle, scope)?)));
+            self.teardown = Some((scope, Box::new(self.begin_removing(session, lifecycle, scope)?)));
         }
         let (_, teardown) = self.teardown.as_mut()?;
         if is_cause_gone {
@@ -117,17 +124,18 @@ impl Applier {
     }
 
     /// `None` while a repair is in flight, which could create an object after its deletion.
-    fn begin_removing(&mut self, lifecycle: &mut Lifecycle, scope: Scope) -> Option<Teardown> {
+    fn begin_removing(&mut self, session: &Session, lifecycle: &mut Lifecycle, scope: Scope) -> Option<Teardown> {
         let is_idle = self.rollout.drain(lifecycle.last_applied_mut());
         let Inventory { plan, state, .. } = lifecycle.inventory();
-        match scope {
-            Scope::Everything(removal) => is_idle.then(|| Teardown::new(plan.all(), removal, Vec::new(), &self.wake)),
-            Scope::Obsolete => self.rollout.is_idle_on(&plan.obsolete).then(|| {
-                let desired = plan.wanted.iter().filter_map(|desired| state.last_applied.get(desired.key_hash));
-                let spared = desired.map(|entry| entry.uid).collect();
-                Teardown::new(plan.obsolete.iter(), Removal::default(), spared, &self.wake)
-            }),
-        }
+        let (objects, how, may_begin) = match scope {
+            Scope::Everything(removal) => ((plan.all().collect(), &[][..]), removal, is_idle),
+            Scope::Obsolete => (
+                (plan.obsolete.iter().collect(), &plan.wanted[..]),
+                Removal::default(),
+                self.rollout.is_idle_on(&plan.obsolete),
+            ),
+        };
+        may_begin.then(|| Teardown::new(session, objects, how, &state.last_applied, &self.wake))
     }
 
     /// False while a deletion is in flight.

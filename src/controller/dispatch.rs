@@ -8,6 +8,7 @@ use super::context::Context;
 use super::worker;
 use crate::backoff;
 use crate::cluster::{Name, Topic};
+use crate::fleet::Prospect;
 use crate::inventory::Inventory;
 use crate::task::{Task, Wake};
 
@@ -56,7 +57,7 @@ impl Dispatcher {
             self.workers.remove(name);
             context.shared.watches.unregister(name);
             context.fleet.set_current(name, None);
-            context.fleet.set_candidate(name, None);
+            context.fleet.set_candidate(name, None, Prospect::default());
             signals.publish(&Topic::Deployment(name.into()));
             signals.publish(&Topic::Fleet);
         }

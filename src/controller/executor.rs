@@ -1,5 +1,6 @@
 //! Carries out each action that the lifecycle decides on. It decides nothing itself.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use crate::api::kinds::BUNDLE_DEPLOYMENT;
 use crate::api::names::FINALIZER;
 use crate::api::{BundleDeployment, ObjectKey, Spec};
 use crate::cluster::{ApiError, Resource, Topic};
-use crate::converge::{Caches, Migration, Session};
+use crate::converge::{Caches, CrdRollback, Migration, Session};
 use crate::fleet::Release;
 use crate::inventory::{self, Inventory, Start};
 use crate::lifecycle::{
@@ -19,7 +20,7 @@ use crate::lifecycle::{
 };
 use crate::preflight;
 use crate::resolve::{Request, Resolution};
-use crate::revision::Owner;
+use crate::revision::{Item, Owner};
 use crate::source::{self, Retry};
 use crate::task::{Panicked, Wake};
 
@@ -121,7 +122,11 @@ impl Executor {
         }
     }
 
-    fn announce(&mut self, name: &str, Announcement { current, candidate, decided, is_recovered }: Announcement) {
+    fn announce(
+        &mut self,
+        name: &str,
+        Announcement { current, candidate, prospect, decided, is_recovered }: Announcement,
+    ) {
         let (fleet, shared) = (&self.context.fleet, &self.context.shared);
         let is_new = current.as_ref().map(Arc::as_ptr) != self.announced.as_ref().map(Arc::as_ptr);
         if is_new {
@@ -129,7 +134,7 @@ impl Executor {
             self.announced = current;
             shared.cluster.signals.publish(&Topic::Deployment(name.into()));
         }
-        if fleet.set_candidate(name, candidate) | is_new {
+        if fleet.set_candidate(name, candidate, prospect) | is_new {
             shared.cluster.signals.publish(&Topic::Fleet);
         }
         if (decided.is_some() && fleet.set_decided(name)) | (is_recovered && fleet.set_recovered(name)) {
@@ -147,8 +152,12 @@ impl Executor {
                 let started = self.start(&start, lifecycle, bd).await;
                 Outcome::Started(start, started)
             }
-            Step::Apply { is_cause_gone } => {
-                let applied = self.applier.apply(context, policy(), lifecycle, is_cause_gone).await;
+            Step::PrepareRollback(crds) => {
+                let session = self.applier.session(context, policy(), lifecycle.inventory()).await;
+                Outcome::RollbackPrepared(Box::pin(prepare_rollback(&session, &crds)).await)
+            }
+            Step::Apply { is_cause_gone, paused } => {
+                let applied = self.applier.apply(context, policy(), lifecycle, is_cause_gone, &paused).await;
                 self.jobs.release_permit();
                 context.metrics.count(&applied.progress.activities);
                 Outcome::Applied(Box::new(applied))
@@ -230,6 +239,14 @@ async fn migrate(session: &Session, migrations: &[Migration]) -> Result<(), ApiE
         session.migrate(migration).await?;
     }
     Ok(())
+}
+
+async fn prepare_rollback(session: &Session, crds: &[(Item, Item)]) -> Result<BTreeMap<String, CrdRollback>, ApiError> {
+    let mut verdicts = BTreeMap::new();
+    for (newer, older) in crds {
+        verdicts.insert(newer.key.name.clone(), session.prepare_crd_rollback(newer, older).await?);
+    }
+    Ok(verdicts)
 }
 
 async fn save_state(context: &Context, bd: &BundleDeployment, inventory: &Inventory) -> Result<(), ApiError> {

@@ -62,7 +62,7 @@ impl Reconciler {
         self.executor.rest(&self.lifecycle);
 
         // Write status.
-        cx.events.drain(..).for_each(|event| context.events.send(bd, event));
+        self.lifecycle.events(&mut cx).into_iter().for_each(|event| context.events.send(bd, event));
         if let Some(status) = self.lifecycle.status(&mut cx) {
             self.status.write(&context, bd, status, &mut requeue).await;
         }
@@ -86,6 +86,7 @@ impl Reconciler {
         let incomplete = self.lifecycle.inventory().revisions().filter(|revision| !store.has_whole(revision));
         let stored = Stored {
             has_state: store.has_state(&bd.name),
+            has_revisions: !store.ids(&bd.name).is_empty(),
             is_detached: store.is_state_detached(Owner::of(bd)),
             incomplete: incomplete.map(|revision| revision.id.clone()).collect(),
         };

@@ -17,6 +17,7 @@ pub fn topics_of(key: &ObjectKey, failure: &Failure) -> Vec<Topic> {
         Failure::Conflict(_) | Failure::Terminating(_) | Failure::Immutable(..) | Failure::Recreating => {
             vec![Topic::Object(key.clone())]
         }
+        Failure::InTheWay(_, blocker) => vec![Topic::Object((**blocker).clone())],
         Failure::Api(error) if error.is_forbidden() => kinds(&[ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING]),
         Failure::Api(error) if error.unreachable_webhook().or(error.refusing_webhook()).is_some() => {
             kinds(&[VALIDATING_WEBHOOKS, MUTATING_WEBHOOKS])
@@ -30,7 +31,7 @@ pub fn topics_of(key: &ObjectKey, failure: &Failure) -> Vec<Topic> {
                 ),
                 ("quota", &[("", "ResourceQuota")]),
                 (" per ", &[("", "LimitRange")]),
-                ("PriorityClass", &[("scheduling.k8s.io", "PriorityClass")]),
+                ("PriorityClass", &[PRIORITY_CLASS]),
                 ("serviceaccount", &[SERVICE_ACCOUNT]),
                 ("already allocated", &[SERVICE]),
             ];

@@ -3,7 +3,7 @@
 //! Apply only adds to what others have set. After a port is renumbered by hand, or a volume given another source, the
 //! sum is invalid for ever. This works out that sum, and lists its foreign parts near the fields that were refused.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::fields;
 use crate::cluster::ApiError;
@@ -13,8 +13,10 @@ pub type Path = Vec<String>;
 
 /// What applying a manifest would give, and the parts of that which the manifest does not have.
 pub struct Merged {
-    pub object: Value,
+    object: Value,
     extras: Vec<Path>,
+    /// The top-level fields that the apply would remove.
+    dropped: Vec<String>,
 }
 
 impl Merged {
@@ -23,7 +25,8 @@ impl Merged {
         let sets: Vec<_> = fields::entries(live).map(|entry| &entry["fieldsV1"]).collect();
         let object = merge(live, body, fields::ours(live), &sets, &mut Vec::new(), &mut extras);
         extras.retain(|path| path.first().is_some_and(|top| top != "metadata" && top != "status"));
-        Self { object, extras }
+        let dropped = members(live).map(|(name, _)| name.clone()).filter(|name| object.get(name).is_none()).collect();
+        Self { object, extras, dropped }
     }
 
     /// The extras that may be behind a refusal, the likeliest first.
@@ -39,7 +42,19 @@ impl Merged {
         suspects.into_iter().map(|(_, path)| path).collect()
     }
 
-    pub fn without(&self, removed: &[Path]) -> Value {
+    /// A JSON patch that gives the object this content, less some extras. It leaves the metadata as it is.
+    pub fn patch(&self, removed: &[Path]) -> Vec<Value> {
+        let (object, path) = (self.without(removed), |name: &str| format!("/{}", crate::json::escape_step(name)));
+        let is_content = |name: &&String| !["apiVersion", "kind", "metadata", "status"].contains(&name.as_str());
+        let gone =
+            members(&self.object).map(|(name, _)| name).filter(|name| object.get(name).is_none()).chain(&self.dropped);
+        let set = members(&object)
+            .filter(|(name, _)| is_content(name))
+            .map(|(name, value)| json!({"op": "add", "path": path(name), "value": value}));
+        set.chain(gone.filter(is_content).map(|name| json!({"op": "remove", "path": path(name)}))).collect()
+    }
+
+    fn without(&self, removed: &[Path]) -> Value {
         let mut object = self.object.clone();
         // Extras were found in order, so going backwards keeps list positions true.
         for path in self.extras.iter().rev().filter(|path| removed.contains(path)) {
@@ -49,7 +64,7 @@ impl Merged {
     }
 }
 
-fn field_path(field: &str) -> Path {
+pub fn field_path(field: &str) -> Path {
     field.split(['.', '[', ']']).filter(|step| !step.is_empty()).map(String::from).collect()
 }
 
@@ -113,7 +128,6 @@ fn list_keys(sets: &[&Value]) -> Option<Vec<String>> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
 
     use super::*;
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::api::kinds::{CRD, NAMESPACE, VOLUME};
+use crate::api::kinds::{CRD, NAMESPACE, SECRET, STORAGE_CLASS, VOLUME};
 use crate::api::names::OWNER_KIND;
 use crate::api::{DeletionPolicy, ObjectKey, crd};
 
@@ -15,12 +15,19 @@ pub enum Keep {
     HoldsData,
     OwnCrd,
     NoServedVersion,
-    HasResources { has_conversion_webhook: bool },
+    HasResources,
     NotCreated,
     NamespaceInUse(String),
     ContentUnknown(String),
     HoldsMarked,
     ClaimStays,
+    /// The garbage collector would delete this with it.
+    OwnsData(ObjectKey),
+    ClassOf(ObjectKey),
+    OthersKeys(String),
+    OpensData,
+    /// The conversion webhook of this CRD needs it.
+    Converts(ObjectKey),
 }
 
 /// What is known about an object without a request.
@@ -36,6 +43,7 @@ pub struct Subject<'a> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ruling {
+    /// Unless it owns data.
     Delete,
     Keep(Keep),
     /// It is deleted unless the cluster shows that it holds data.
@@ -47,6 +55,8 @@ pub enum Inspection {
     CustomResources,
     NamespaceContent,
     BoundClaim,
+    ClaimsOfClass,
+    SecretContent,
 }
 
 /// Pruning follows the policy `Delete`.
@@ -61,6 +71,8 @@ pub fn rule(Subject { key, is_marked, is_created, next_owner }: Subject<'_>, pol
         NAMESPACE if purges && !is_created => Ruling::Keep(Keep::NotCreated),
         NAMESPACE if purges => Ruling::Inspect(Inspection::NamespaceContent),
         VOLUME if purges => Ruling::Inspect(Inspection::BoundClaim),
+        STORAGE_CLASS => Ruling::Inspect(Inspection::ClaimsOfClass),
+        SECRET if !purges => Ruling::Inspect(Inspection::SecretContent),
         _ if key.kind.holds_data() && !purges => Ruling::Keep(Keep::HoldsData),
         _ => Ruling::Delete,
     }
@@ -75,15 +87,18 @@ impl fmt::Display for Keep {
             Self::HoldsData => f.write_str("it can hold data"),
             Self::OwnCrd => f.write_str("davit needs it"),
             Self::NoServedVersion => f.write_str("it serves no version, so its resources cannot be counted"),
-            Self::HasResources { has_conversion_webhook: false } => f.write_str("it still has resources"),
-            Self::HasResources { has_conversion_webhook: true } => f.write_str(
-                "it still has resources, and reading them may fail until its conversion webhook is installed again",
-            ),
+            Self::HasResources => f.write_str("it still has resources"),
+
             Self::NotCreated => f.write_str("davit did not create it"),
             Self::NamespaceInUse(owner) => write!(f, "{OWNER_KIND} {owner} uses it"),
             Self::ContentUnknown(cause) => write!(f, "it may hold something that is marked to be kept: {cause}"),
             Self::HoldsMarked => f.write_str("it holds an object that is marked to be kept"),
             Self::ClaimStays => f.write_str("its claim stays"),
+            Self::OwnsData(data) => write!(f, "it owns {data}, which would be deleted with it"),
+            Self::ClassOf(claim) => write!(f, "{claim} names it"),
+            Self::OthersKeys(keys) => write!(f, "it holds what others have written: {keys}"),
+            Self::OpensData => f.write_str("its generated values may be needed to open data that stays"),
+            Self::Converts(crd) => write!(f, "the conversion webhook of {crd} needs it"),
         }
     }
 }

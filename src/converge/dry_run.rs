@@ -25,7 +25,9 @@ pub enum PlannedAction {
 
 /// Whether objects of a kind are deleted and created again when an immutable field changes.
 pub fn may_recreate(kind: &GroupKind, policy: Recreate) -> bool {
-    immutable::objection(kind, &Value::Null, false, policy).is_none()
+    let subject =
+        immutable::Subject { kind, live: &Value::Null, is_marked: false, keeps_pods: false, only_resizes: false };
+    immutable::objection(subject, policy).is_none()
 }
 
 impl Session {
@@ -41,8 +43,7 @@ impl Session {
         let mut actions: BTreeMap<_, _> =
             items.iter().zip(answers).filter_map(|(item, action)| Some((item.key.clone(), action?))).collect();
         // A CRD is judged only after the bundle's own custom resources have gone.
-        let in_use =
-            |key: &&ObjectKey| matches!(actions.get(*key), Some(PlannedAction::Kept(Keep::HasResources { .. })));
+        let in_use = |key: &&ObjectKey| matches!(actions.get(*key), Some(PlannedAction::Kept(Keep::HasResources)));
         for key in actions.keys().filter(in_use).cloned().collect::<Vec<_>>() {
             match self.instances_purged(&key, &actions, policy).await? {
                 Some(0) => actions.insert(key, PlannedAction::Deleted),
@@ -66,7 +67,9 @@ impl Session {
         let Some(live) = live.filter(|live| ownership::is_removable(self.owner(), live, known_uid)) else {
             return Ok(None);
         };
-        Ok(Some(self.reason_to_keep(item, &live, policy).await?.map_or(PlannedAction::Deleted, PlannedAction::Kept)))
+        Ok(Some(
+            self.reason_to_keep(item, &live, policy, true).await?.map_or(PlannedAction::Deleted, PlannedAction::Kept),
+        ))
     }
 
     /// `None` if one of them stays.
@@ -87,7 +90,8 @@ impl Session {
             for instance in page {
                 let metadata = &instance["metadata"];
                 let key = resource.key(string(&metadata["namespace"]), string(&metadata["name"]));
-                let is_spared = self.survives_purge(&key, &self.read(&key.kind, instance.to_string().as_bytes())?);
+                let is_spared =
+                    self.survives_purge(&key, &self.read(&key.kind, instance.to_string().as_bytes())?).await?;
                 match actions.get(&key) {
                     Some(PlannedAction::Deleted) => {}
                     None if policy == DeletionPolicy::Purge && !is_spared => count += 1,

@@ -8,8 +8,6 @@ use crate::api::names::{self, FIELD_MANAGER};
 use crate::json::{self, items, members, string};
 
 pub const MANUAL_MANAGERS: [&str; 4] = ["kubectl", "oc", "k9s", "before-first-apply"];
-/// Installers whose objects davit takes over whole. rukpak wrote as `core` and `helm`.
-const INSTALLERS: [&str; 3] = ["helm", "core", "rukpak"];
 
 /// The field managers that stand for a person.
 #[derive(Clone, Debug)]
@@ -28,10 +26,6 @@ impl Managers {
             manager.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with(['-', '.']))
         };
         manager != "kubectl-rollout" && self.0.iter().any(named)
-    }
-
-    pub fn is_installer(&self, manager: &str) -> bool {
-        self.is_manual(manager) || INSTALLERS.contains(&manager)
     }
 }
 
@@ -73,8 +67,8 @@ pub fn names_path(set: &Value, object: &Value, path: &[String]) -> bool {
 }
 
 /// Moves the fields of the chosen managers into davit's own entry, so that the next apply removes those that it does
-/// not set. `None` if there is nothing to move.
-pub fn take_over(object: &Value, chosen: impl Fn(&str) -> bool) -> Option<Vec<Value>> {
+/// not set. The `staying` paths of their field sets are not moved. `None` if there is nothing to move.
+pub fn take_over(object: &Value, staying: &[Vec<String>], chosen: impl Fn(&str) -> bool) -> Option<Vec<Value>> {
     let (mut kept, mut set, mut moved) = (Vec::new(), ours(object).clone(), false);
     for entry in entries(object).filter(|entry| !is_applied_by_us(entry)) {
         let manager = string(&entry["manager"]);
@@ -84,7 +78,7 @@ pub fn take_over(object: &Value, chosen: impl Fn(&str) -> bool) -> Option<Vec<Va
         }
         let mut fields = entry["fieldsV1"].clone();
         let mut spared = Value::Null;
-        for path in protected(&fields) {
+        for path in protected(&fields, staying) {
             json::remove(&mut fields, &path).into_iter().for_each(|inner| json::set(&mut spared, &path, inner));
             // An emptied parent would stand for everything in it.
             for length in (1..path.len()).rev() {
@@ -111,12 +105,13 @@ pub fn take_over(object: &Value, chosen: impl Fn(&str) -> bool) -> Option<Vec<Va
 }
 
 /// The paths in a field set that stay with whoever set them: they protect the object, or tell davit what to do.
-fn protected(set: &Value) -> Vec<Vec<String>> {
+fn protected(set: &Value, more: &[Vec<String>]) -> Vec<Vec<String>> {
     let annotation = |name: &str| vec!["f:metadata".into(), "f:annotations".into(), format!("f:{name}")];
     let restarted = ["f:spec", "f:template", "f:metadata", "f:annotations", "f:kubectl.kubernetes.io/restartedAt"];
     let mut paths = Vec::from([names::KEEP, names::HELM_RESOURCE_POLICY, names::SUSPEND].map(annotation));
     paths.extend(["f:finalizers", "f:ownerReferences"].map(|field| vec!["f:metadata".into(), field.into()]));
     paths.extend([restarted.map(String::from).into(), vec!["f:status".into()]]);
+    paths.extend_from_slice(more);
     paths.retain(|path| path.iter().fold(set, |set, step| &set[step]).is_object());
     paths
 }
@@ -175,10 +170,10 @@ mod tests {
             injected
         ]);
         let chosen = |manager: &str| Managers::default().is_manual(manager);
-        let taken_over = take_over(&json!({"metadata": {"managedFields": entries}}), chosen).unwrap();
+        let taken_over = take_over(&json!({"metadata": {"managedFields": entries}}), &[], chosen).unwrap();
         assert_eq!(taken_over[0]["fieldsV1"], json!({"f:data": {"f:a": {}, "f:b": {}}}));
         assert_eq!(taken_over[1..], [entry("kubectl-edit", "Update", protection), injected]);
-        assert_eq!(take_over(&json!({"metadata": {"managedFields": taken_over}}), chosen), None);
+        assert_eq!(take_over(&json!({"metadata": {"managedFields": taken_over}}), &[], chosen), None);
     }
 
     #[test]

@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::PersistentVolume;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 
 use super::data_rule::{self, Inspection, Keep, Ruling, Subject};
 use super::live::Live;
+use super::needs::Needs;
+use super::others_fields;
 use super::session::Session;
-use crate::api::kinds::VOLUME;
+use crate::api::kinds::{CLAIM, CRD, VOLUME};
 use crate::api::{DeletionPolicy, ObjectKey};
-use crate::cluster::{ApiError, List, Resource, View};
+use crate::cluster::{self, ApiError, Crd, List, Resource, View};
 use crate::revision::Item;
+use crate::text;
 
 pub const PAGE: usize = 250;
 
@@ -25,8 +28,9 @@ impl Session {
         reply.map(|reply| self.read(&key.kind, &reply.body).map(Arc::new)).transpose()
     }
 
-    pub(super) fn ruling(&self, item: &Item, live: &Live, policy: DeletionPolicy) -> Ruling {
-        let (key, next_owner) = (&item.key, self.shared.owners.next_owner(self.owner(), &item.key));
+    pub(super) fn ruling(&self, item: &Item, live: &Live, policy: DeletionPolicy, may_hand_over: bool) -> Ruling {
+        let (key, next_owner) =
+            (&item.key, self.shared.owners.next_owner(self.owner(), &item.key).filter(|_| may_hand_over));
         let is_created = live.created && key.name != self.shared.store.namespace();
         let subject = Subject { key, is_marked: item.keep || live.keep, is_created, next_owner: next_owner.as_deref() };
         data_rule::rule(subject, policy)
@@ -37,37 +41,117 @@ impl Session {
         item: &Item,
         live: &Live,
         policy: DeletionPolicy,
+        may_hand_over: bool,
     ) -> Result<Option<Keep>, ApiError> {
-        match self.ruling(item, live, policy) {
-            Ruling::Delete => Ok(None),
-            Ruling::Keep(reason) => Ok(Some(reason)),
-            Ruling::Inspect(Inspection::CustomResources) => self.reason_to_keep_crd(&item.key).await,
-            Ruling::Inspect(Inspection::NamespaceContent) => self.reason_to_keep_namespace(&item.key.name).await,
-            Ruling::Inspect(Inspection::BoundClaim) => self.reason_to_keep_volume(&item.key).await,
+        let key = &item.key;
+        let reason = match self.ruling(item, live, policy, may_hand_over) {
+            Ruling::Delete => None,
+            Ruling::Keep(reason) => Some(reason),
+            Ruling::Inspect(Inspection::CustomResources) => self.reason_to_keep_crd(key).await?,
+            Ruling::Inspect(Inspection::NamespaceContent) => self.reason_to_keep_namespace(&key.name).await?,
+            Ruling::Inspect(Inspection::BoundClaim) => self.reason_to_keep_volume(key).await?,
+            Ruling::Inspect(Inspection::ClaimsOfClass) => self.claim_of_class(&key.name).await?.map(Keep::ClassOf),
+            Ruling::Inspect(Inspection::SecretContent) => Box::pin(self.reason_to_keep_secret(item, live)).await?,
+        };
+        // A workload's claims are detached from it instead, so that its pods can stop.
+        if reason.is_some() || key.kind.is_workload() {
+            return Ok(reason);
         }
+        Ok(self.owned_data(key, live, policy).await?.map(Keep::OwnsData))
+    }
+
+    /// Some data that the garbage collector would delete with the object, and that the policy spares.
+    pub(super) async fn owned_data(
+        &self,
+        key: &ObjectKey,
+        live: &Live,
+        policy: DeletionPolicy,
+    ) -> Result<Option<ObjectKey>, ApiError> {
+        let dependents = self.dependents.of(&self.shared.cluster, &key.namespace).await?;
+        let spared = dependents.data_below(&live.uid).find(|data| policy != DeletionPolicy::Purge || data.is_marked);
+        Ok(spared.map(|data| data.key.clone()))
     }
 
     /// Whether a purge spares a custom resource that the bundle did not ship.
-    pub(super) fn survives_purge(&self, key: &ObjectKey, instance: &Live) -> bool {
+    pub(super) async fn survives_purge(&self, key: &ObjectKey, instance: &Live) -> Result<bool, ApiError> {
         let owners = &self.shared.owners;
-        instance.keep || owners.owner_of(self.owner(), key).or_else(|| owners.next_owner(self.owner(), key)).is_some()
+        let is_others = owners.owner_of(self.owner(), key).or_else(|| owners.next_owner(self.owner(), key)).is_some();
+        Ok(instance.keep || is_others || self.owned_data(key, instance, DeletionPolicy::Purge).await?.is_some())
     }
 
     /// By now the custom resources that may go are gone, so any that remains keeps its CRD.
     async fn reason_to_keep_crd(&self, key: &ObjectKey) -> Result<Option<Keep>, ApiError> {
         let Some(crd) = self.client.crd(key).await? else { return Ok(None) };
-        let Some(resource) = crd.instances() else { return Ok(Some(Keep::NoServedVersion)) };
+        let reason = if crd.instances().is_some() { Keep::HasResources } else { Keep::NoServedVersion };
+        Ok(self.has_resources(&crd).await?.then_some(reason))
+    }
+
+    /// True if that cannot be ruled out.
+    pub(super) async fn has_resources(&self, crd: &Crd) -> Result<bool, ApiError> {
+        let Some(resource) = crd.instances() else { return Ok(true) };
         let mut list = List::new(&resource, View::Metadata, 1);
         loop {
             match list.page(&self.client, |_| ()).await {
-                Ok(None) => return Ok(None),
+                Ok(None) => return Ok(false),
                 Ok(Some(page)) if page.is_empty() => {}
                 // A CRD that was never established has no endpoint, and nothing stored.
-                Err(error) if error.is_not_found() && !crd.is_established() => return Ok(None),
+                Err(error) if error.is_not_found() && !crd.is_established() => return Ok(false),
                 Err(error) if !error.is_conversion_failure() => return Err(error),
-                _ => return Ok(Some(Keep::HasResources { has_conversion_webhook: crd.has_conversion_webhook() })),
+                _ => return Ok(true),
             }
         }
+    }
+
+    /// With the controller's rights, since the claims may be anyone's.
+    async fn claim_of_class(&self, class: &str) -> Result<Option<ObjectKey>, ApiError> {
+        let claims = Resource::claims();
+        let read = |json: &[u8]| {
+            let PersistentVolumeClaim { metadata, spec, .. } = cluster::parse(json).ok()?;
+            let names_it = spec?.storage_class_name? == class && metadata.deletion_timestamp.is_none();
+            Some(claims.key(&metadata.namespace?, &metadata.name?)).filter(|_| names_it)
+        };
+        let (mut list, mut found) = (List::new(&claims, View::Full, PAGE), None);
+        while found.is_none()
+            && let Some(page) = list.page(&self.shared.cluster.client, read).await?
+        {
+            found = page.into_iter().flatten().next();
+        }
+        Ok(found)
+    }
+
+    async fn reason_to_keep_secret(&self, item: &Item, live: &Live) -> Result<Option<Keep>, ApiError> {
+        // A token is worth nothing without its account, and must not outlive its removal.
+        if live.other_manager.is_some()
+            && let Some(secret) = self.client.get_value(&Resource::secrets(), &item.key).await?
+            && secret["type"] != "kubernetes.io/service-account-token"
+        {
+            let keys =
+                text::some_of(others_fields::others_keys(&self.shared.store.body(item).await?, &secret), 5, ", ");
+            if !keys.is_empty() {
+                return Ok(Some(Keep::OthersKeys(keys)));
+            }
+        }
+        Ok((!item.generated.is_empty() && self.leaves_data(item).await?).then_some(Keep::OpensData))
+    }
+
+    /// Whether the item's revision has claims, directly or through what it ships, or custom resources that stay.
+    async fn leaves_data(&self, Item { revision, .. }: &Item) -> Result<bool, ApiError> {
+        let keys = || revision.entries.iter().map(|entry| &entry.key);
+        if keys().any(|key| key.is(CLAIM) || key.is(VOLUME))
+            || Needs::load(&self.shared.store, revision).await?.use_claims
+        {
+            return Ok(true);
+        }
+        let is_shipped = |kind: &str, name: &str| keys().any(|key| key.kind.kind == kind && key.name == name);
+        if self.dependents.of(&self.shared.cluster, "").await?.any_owns_data(is_shipped) {
+            return Ok(true);
+        }
+        for key in keys().filter(|key| key.is(CRD)) {
+            if self.reason_to_keep_crd(key).await?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn reason_to_keep_namespace(&self, name: &str) -> Result<Option<Keep>, ApiError> {

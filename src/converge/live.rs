@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::fields::Managers;
 use super::health::{self, Health, Reliance};
 use super::pods::Pods;
-use crate::api::kinds::{CLAIM, CLUSTER_ROLE, CRD, JOB, POD, SECRET};
+use crate::api::kinds::{CLAIM, CLUSTER_ROLE, CRD, JOB, POD, SECRET, SERVICE_ACCOUNT};
 use crate::api::{GroupKind, names};
 use crate::cluster::{ApiError, parse};
 use crate::hash;
@@ -111,8 +111,14 @@ impl Live {
         // An autoscaler raises the generation all day.
         let scaled = others().any(|entry| entry.subresource == "scale");
         let generation = metadata.generation.filter(|_| !scaled).unwrap_or(0).to_string();
-        let aliased = kind.pair() == SECRET && others().any(|entry| entry.fields().contains("\"f:stringData\""));
-        let stamp = hash::short([&*metadata.uid, &generation, if aliased { &metadata.resource_version } else { "" }]);
+        // These kinds have no generation, and through these fields others change the bundle's values and not `fields`.
+        let shared_field = match kind.pair() {
+            SECRET => Some("\"f:stringData\""),
+            SERVICE_ACCOUNT => Some("\"f:imagePullSecrets\""),
+            _ => None,
+        };
+        let is_shared = shared_field.is_some_and(|field| others().any(|entry| entry.fields().contains(field)));
+        let stamp = hash::short([&*metadata.uid, &generation, if is_shared { &metadata.resource_version } else { "" }]);
 
         let mut judged = json!({"metadata": {"generation": metadata.generation}});
         if health::depends_on_status(kind) {

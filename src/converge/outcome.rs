@@ -6,9 +6,10 @@ use std::sync::Arc;
 use super::live::Live;
 use super::owners::Installer;
 use super::ownership::Ownership;
+use crate::api::ObjectKey;
 use crate::api::names::OWNER_KIND;
 use crate::cluster::{ApiError, redact};
-use crate::revision::{Api, Item};
+use crate::revision::{Api, Generated, Item};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
@@ -38,11 +39,15 @@ pub struct Written {
     pub warnings: Vec<String>,
     /// The digest of the certificate that went with it.
     pub addition: u32,
+    /// What it holds in the place of the values that rendering made up.
+    pub generated: Option<Generated>,
+    /// The fields that a repair has put right.
+    pub changed: Vec<String>,
 }
 
 impl Written {
     pub fn of(effect: Effect) -> Self {
-        Self { effect, live: None, warnings: Vec::new(), addition: 0 }
+        Self { effect, live: None, warnings: Vec::new(), addition: 0, generated: None, changed: Vec::new() }
     }
 }
 
@@ -55,6 +60,8 @@ pub enum Failure {
     Foreign(Box<Installer>),
     Terminating(String),
     Immutable(ApiError, &'static str),
+    /// It collides with this object, which its revision drops.
+    InTheWay(ApiError, Box<ObjectKey>),
     /// The old object has been deleted and is not gone yet.
     Recreating,
 }
@@ -71,6 +78,7 @@ pub fn without_secrets(outcome: Result<Written, Failure>, item: &Item) -> Result
         }
         Err(Failure::Api(error)) => Err(Failure::Api(error.without_values_of(&secrets))),
         Err(Failure::Immutable(error, remedy)) => Err(Failure::Immutable(error.without_values_of(&secrets), remedy)),
+        Err(Failure::InTheWay(error, key)) => Err(Failure::InTheWay(error.without_values_of(&secrets), key)),
         Err(other) => Err(other),
     }
 }
@@ -93,6 +101,10 @@ impl fmt::Display for Failure {
             Self::Foreign(installer) => f.write_str(&installer.explanation),
             Self::Terminating(cause) => f.write_str(cause),
             Self::Immutable(error, remedy) => write!(f, "{error}; {remedy}"),
+            Self::InTheWay(error, key) => write!(
+                f,
+                "{error}; {key} is in the way, and this revision drops it: delete it by hand, or set spec.upgrade.recreate to Workloads to let davit replace it"
+            ),
             Self::Recreating => f.write_str("it is being recreated"),
         }
     }

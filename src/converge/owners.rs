@@ -21,7 +21,10 @@ pub trait Owners: Send + Sync {
     /// The owner whose current revision lists the object.
     fn owner_of(&self, asker: &str, key: &ObjectKey) -> Option<String>;
 
-    /// The owner that waits to take the object over.
+    /// Whether `owner`, whose label the object bears, has dropped it in a swap with `asker`.
+    fn has_yielded(&self, asker: &str, owner: &str, key: &ObjectKey) -> bool;
+
+    /// The owner that waits to take the object over, and could.
     fn next_owner(&self, asker: &str, key: &ObjectKey) -> Option<String>;
 
     /// An owner that installs into the namespace, or has an object in it.

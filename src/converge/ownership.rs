@@ -24,7 +24,7 @@ pub fn judge(owner: &str, key: &ObjectKey, live: &Live, known_uid: Option<u64>, 
     }
     // Labels can be edited; a UID cannot.
     let applied_by_us = known_uid == Some(live.uid_hash()) && !live.released;
-    if owners.exists(&live.owner) {
+    if owners.exists(&live.owner) && !owners.has_yielded(owner, &live.owner, key) {
         Ownership::Other(live.owner.to_string())
     } else if applied_by_us {
         Ownership::Ours

@@ -11,6 +11,10 @@ use crate::cluster::Topic;
 pub struct Progress {
     /// Every desired object has been applied; for a teardown, every object is gone.
     pub complete: bool,
+    /// All that a teardown has left waits for others, and nothing need wait for it.
+    pub is_parked: bool,
+    /// The paused objects that are gone.
+    pub vacated: Vec<ObjectKey>,
     /// What is under way, or waited for.
     pub waiting: Vec<String>,
     pub failures: Vec<String>,
@@ -48,10 +52,15 @@ pub enum Unsaved {
 /// Something that was done, for an Event.
 #[derive(Debug)]
 pub enum Activity {
-    Repaired(ObjectKey),
+    /// With the fields that were put right; none if the object was gone.
+    Repaired(ObjectKey, Vec<String>),
+    /// A claim had vanished, and an empty one has taken its place.
+    Emptied(ObjectKey),
+    ConversionOff(ObjectKey),
     Pruned(ObjectKey),
     Released(ObjectKey, Keep),
-    WebhookDeleted(ObjectKey),
+    /// A webhook configuration lets these through.
+    Exempted(ObjectKey, String),
     Recreated(ObjectKey),
     Restarted(ObjectKey),
     CertificateRotated(ObjectKey),

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::outcome::Failure;
+use super::ownership::Ownership;
 use crate::backoff::{self, Backoff, Requeue};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -31,6 +32,8 @@ impl Failed {
             Failure::Api(error) => {
                 (error.is_transient() || matches!(error.code(), Some(403 | 404))) && self.tries() < 4
             }
+            // The other half of a swap lets go a moment later, as does an object that is being replaced.
+            Failure::Conflict(Ownership::Other(_)) | Failure::InTheWay(..) => self.tries() < 4,
             Failure::Conflict(_) | Failure::Foreign(_) | Failure::Immutable(..) => false,
         }
     }
@@ -46,6 +49,8 @@ impl Failures {
             Failure::Api(error) if error.unreachable_webhook().is_some() || error.is_conversion_failure() => {
                 Duration::from_secs(4)
             }
+            // What an admission webhook waits for cannot be watched.
+            Failure::Api(error) if error.refusing_webhook().is_some() => Duration::from_secs(8),
             Failure::Api(error) => error.longest_backoff(),
             _ => backoff::LONGEST,
         };
@@ -66,6 +71,10 @@ impl Failures {
         self.0.keys().copied()
     }
 
+    pub fn any_repeated(&self) -> bool {
+        self.0.values().any(|failed| failed.tries() > 1)
+    }
+
     pub fn remove(&mut self, key_hash: u64) {
         self.0.remove(&key_hash);
     }
@@ -77,6 +86,12 @@ impl Failures {
 
     pub fn is_due(&self, key_hash: u64, now: Instant, requeue: &mut Requeue) -> bool {
         self.0.get(&key_hash).is_none_or(|failed| failed.backoff.is_due(now, requeue))
+    }
+
+    pub fn hasten_refused(&mut self, now: Instant) {
+        let is_refused =
+            |failed: &&mut Failed| matches!(&failed.failure, Failure::Api(error) if error.is_from_policy());
+        self.0.values_mut().filter(is_refused).for_each(|failed| failed.backoff.shorten(now + 2 * FIRST_RETRY, 4));
     }
 
     /// A cause may have gone. Its effect can lag behind the watch event, so the next few tries come quickly.
@@ -91,6 +106,7 @@ const CONFLICT_WINDOW: Duration = Duration::from_secs(30);
 /// Another field manager keeps undoing an object's repair.
 pub struct Conflict {
     pub manager: Option<Box<str>>,
+    pub fields: Vec<String>,
     repairs: u32,
     last_repair: Instant,
     backoff: Backoff,
@@ -102,7 +118,13 @@ pub struct Conflicts(HashMap<u64, Conflict>);
 
 impl Conflicts {
     /// A person may undo more repairs than a program before they slow down.
-    pub fn repaired(&mut self, key_hash: u64, manager: Option<Box<str>>, by_hand: bool, now: Instant) {
+    pub fn repaired(
+        &mut self,
+        key_hash: u64,
+        (manager, fields): (Option<Box<str>>, Vec<String>),
+        by_hand: bool,
+        now: Instant,
+    ) {
         self.0.retain(|_, conflict| now < conflict.backoff.next().unwrap_or(conflict.last_repair) + CONFLICT_WINDOW);
         let (repairs, mut backoff) =
             self.0.get(&key_hash).map(|earlier| (earlier.repairs, earlier.backoff)).unwrap_or_default();
@@ -110,7 +132,7 @@ impl Conflicts {
         if repairs >= if by_hand { 10 } else { 5 } {
             backoff.fail(now, Duration::from_secs(2), backoff::LONGEST);
         }
-        self.0.insert(key_hash, Conflict { manager, repairs, last_repair: now, backoff });
+        self.0.insert(key_hash, Conflict { manager, fields, repairs, last_repair: now, backoff });
     }
 
     /// The conflict, while the object's next repair has to wait.

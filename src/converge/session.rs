@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::dependents::DependentScans;
 use super::ignore;
 use super::live::Live;
 use super::owners::Owners;
@@ -46,6 +47,7 @@ pub struct Session {
     pub urgent: Client,
     pub caches: Caches,
     pub keyring: Keyring,
+    pub(super) dependents: DependentScans,
 }
 
 impl Policy {
@@ -75,6 +77,7 @@ impl Session {
             room: WriteRoom::default(),
             caches,
             keyring,
+            dependents: DependentScans::default(),
         }
     }
 

@@ -20,34 +20,39 @@ const FRESH: Duration = Duration::from_secs(5);
 type KindsByOwner = HashMap<Box<str>, BTreeSet<GroupKind>>;
 
 #[derive(Default)]
-pub struct StrayScan(Mutex<Option<(Instant, KindsByOwner)>>);
+pub struct StrayScan(Mutex<Option<(Instant, KindsByOwner, bool)>>);
+
+pub struct Scan {
+    /// The kinds of which the owner has objects.
+    pub kinds: BTreeSet<GroupKind>,
+    /// Every kind could be listed.
+    pub is_complete: bool,
+}
 
 impl StrayScan {
-    /// The kinds of which `owner` has objects.
-    pub async fn kinds(&self, shared: &Arc<Shared>, owner: &str) -> Result<BTreeSet<GroupKind>, ApiError> {
-        let asked = Instant::now();
-        let mut last = self.0.lock().await;
-        if last.as_ref().is_none_or(|(ended, _)| *ended + FRESH < asked) {
-            let found = scan(shared).await?;
-            *last = Some((Instant::now(), found));
-        }
-        Ok(last.as_ref().and_then(|(_, found)| found.get(owner).cloned()).unwrap_or_default())
+    pub async fn kinds(&self, shared: &Arc<Shared>, owner: &str) -> Result<Scan, ApiError> {
+        let (asked, mut last) = (Instant::now(), self.0.lock().await);
+        let (_, found, is_complete) = match last.take().filter(|(ended, ..)| asked <= *ended + FRESH) {
+            Some(fresh) => last.insert(fresh),
+            None => last.insert(scan(shared).await?),
+        };
+        Ok(Scan { kinds: found.get(owner).cloned().unwrap_or_default(), is_complete: *is_complete })
     }
 }
 
-async fn scan(shared: &Shared) -> Result<KindsByOwner, ApiError> {
-    let mut found = KindsByOwner::new();
-    for resource in shared.cluster.discovery.everything().await?.0 {
+async fn scan(shared: &Shared) -> Result<(Instant, KindsByOwner, bool), ApiError> {
+    let (mut found, (resources, mut errors)) = (KindsByOwner::new(), shared.cluster.discovery.everything().await?);
+    for resource in resources {
         let mut list = List::new(&resource, View::Metadata, 250).labelled(OWNED);
         let read = |json: &[u8]| Live::read(&resource.kind, json, shared.watches.managers());
         // A kind that cannot be listed must not hide the strays of the others.
-        while let Ok(Some(page)) = list.page(&shared.cluster.client, read).await {
+        while let Ok(Some(page)) = list.page(&shared.cluster.client, read).await.map_err(|error| errors.push(error)) {
             for live in page.into_iter().flatten().filter(|live| live.fields != 0) {
                 found.entry(live.owner).or_default().insert(resource.kind.clone());
             }
         }
     }
-    Ok(found)
+    Ok((Instant::now(), found, errors.is_empty()))
 }
 
 /// An owner's objects that no live revision lists.

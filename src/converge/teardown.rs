@@ -5,17 +5,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::causes::topics_of;
+use super::conversion::Conversion;
+use super::data_rule::Keep;
 use super::in_flight::InFlight;
 use super::outcome::Failure;
+use super::ownership::Ownership;
 use super::plan::Desired;
 use super::progress::{Activity, Progress};
-use super::remove::{Removal, Removed};
+use super::removal_order::{self, Step, Work};
+use super::remove::{Circumstances, Removal, Removed};
 use super::retries::Failures;
 use super::session::Session;
-use crate::api::DeletionPolicy;
-use crate::api::kinds::CRD;
+use crate::api::kinds::SERVICE;
 use crate::api::names::OWNER_KIND;
-use crate::revision::LastApplied;
+use crate::api::{DeletionPolicy, ObjectKey};
+use crate::cluster::Topic;
+use crate::revision::{Item, LastApplied};
 use crate::task::Wake;
 
 const SLICE: Duration = Duration::from_millis(200);
@@ -23,33 +28,12 @@ const WIDTH: usize = 16;
 /// How long to wait, at most, to learn whether another owner wants one of the objects.
 pub const HANDOVER_WAIT: Duration = Duration::from_secs(3);
 
-#[derive(Clone)]
-struct Step {
-    desired: Desired,
-    /// It stands for the resources of a CRD, and not for the CRD.
-    instances: bool,
-}
+/// How long an object that was released to another owner waits to be taken.
+const OFFER_PATIENCE: Duration = Duration::from_secs(600);
 
-impl Step {
-    fn key_hash(&self) -> u64 {
-        if self.instances { !self.desired.key_hash } else { self.desired.key_hash }
-    }
-
-    /// Webhooks go first, since a dead one would block the rest. Custom resources go while their operator still runs.
-    fn rank(&self) -> (u8, i64) {
-        let kind = &self.desired.item.key.kind;
-        let class = match () {
-            () if kind.is_webhook_configuration() => 0,
-            () if !kind.is_built_in() => 1,
-            () if self.instances => 2,
-            () => 3,
-        };
-        // A Namespace takes everything with it, so it goes after the CRDs of its phase.
-        (
-            class,
-            -2 * i64::from(self.desired.item.phase) + i64::from(self.desired.item.key.is(crate::api::kinds::NAMESPACE)),
-        )
-    }
+enum Ended {
+    Removed(Removed),
+    Conversion(Conversion),
 }
 
 pub struct Teardown {
@@ -57,35 +41,44 @@ pub struct Teardown {
     steps: Vec<Step>,
     how: Removal,
     spared: Arc<[u64]>,
-    in_flight: InFlight<(Step, Result<Removed, Failure>)>,
+    services: Arc<[Item]>,
+    in_flight: InFlight<(Step, Result<Ended, Failure>)>,
     failures: Failures,
     /// Deleted, with the UID that the watch has yet to see go.
     deleted: HashMap<u64, Box<str>>,
     gone: HashSet<u64>,
+    /// Released to the named owner, and not taken yet.
+    offered: HashMap<u64, String>,
+    /// What the conversion webhook of a CRD needs, with that CRD's step.
+    needed: HashMap<ObjectKey, Step>,
     began: Instant,
     activities: Vec<Activity>,
 }
 
 impl Teardown {
-    /// No object with a UID in `spared` is touched.
-    pub fn new<'a>(objects: impl Iterator<Item = &'a Desired>, how: Removal, spared: Vec<u64>, wake: &Wake) -> Self {
-        let mut steps = Vec::new();
-        for desired in objects {
-            steps.push(Step { desired: desired.clone(), instances: false });
-            if how.policy == DeletionPolicy::Purge && desired.item.key.is(CRD) {
-                steps.push(Step { desired: desired.clone(), instances: true });
-            }
-        }
-        steps.sort_by_key(Step::rank);
-        let (failures, deleted, gone, activities) = Default::default();
+    /// `staying` are the objects of the current revision, which are not touched under any other key either.
+    pub fn new(
+        session: &Session,
+        (going, staying): (Vec<&Desired>, &[Desired]),
+        how: Removal,
+        last_applied: &LastApplied,
+        wake: &Wake,
+    ) -> Self {
+        let services: Arc<[_]> =
+            going.iter().map(|desired| &desired.item).filter(|item| item.key.is(SERVICE)).cloned().collect();
+        let aggregates = |key: &ObjectKey| session.caches.get(key).is_some_and(|live| live.aggregates);
+        let (failures, deleted, gone, offered, needed, activities) = Default::default();
         Self {
-            steps,
+            steps: removal_order::steps(&going, staying, how.policy, aggregates),
             how,
-            spared: spared.into(),
+            spared: staying.iter().filter_map(|desired| Some(last_applied.get(desired.key_hash)?.uid)).collect(),
+            services,
             in_flight: InFlight::new(wake),
             failures,
             deleted,
             gone,
+            offered,
+            needed,
             began: Instant::now(),
             activities,
         }
@@ -111,7 +104,28 @@ impl Teardown {
                 }
             };
             let key = step.desired.item.key.clone();
+            let outcome = outcome.map(|ended| match ended {
+                Ended::Removed(removed) => removed,
+                Ended::Conversion(conversion) => {
+                    match conversion {
+                        Conversion::Unaffected => {}
+                        Conversion::SwitchedOff => self.activities.push(Activity::ConversionOff(key.clone())),
+                        Conversion::Needs(keys) => self.needed.extend(keys.into_iter().map(|key| (key, step.clone()))),
+                    }
+                    Removed::Absent
+                }
+            });
+            self.offered.remove(&key_hash);
             match outcome {
+                Ok(ref removed @ (Removed::Offered(ref owner) | Removed::Released(Keep::HandedOver(ref owner)))) => {
+                    last_applied.abandon(key_hash);
+                    self.offered.insert(key_hash, owner.clone());
+                    self.failures.add(key_hash, Failure::Conflict(Ownership::Other(owner.clone())), now);
+                    if let Removed::Released(reason) = removed {
+                        self.activities.push(Activity::Released(key, reason.clone()));
+                    }
+                    continue;
+                }
                 Ok(Removed::Deleted) => {
                     last_applied.abandon(key_hash);
                     self.deleted
@@ -160,13 +174,22 @@ impl Teardown {
                     return progress;
                 }
                 let (session, how, spared) = (session.clone(), self.how, self.spared.clone());
-                let uid = last_applied.get(step.desired.key_hash).map(|entry| entry.uid);
+                let known_uid = last_applied.get(step.desired.key_hash).map(|entry| entry.uid);
+                let converts = self.needed.get(&step.desired.item.key).map(|crd| crd.desired.item.key.clone());
+                let (services, is_overdue) = (self.services.clone(), self.began.elapsed() > OFFER_PATIENCE);
                 self.in_flight.spawn(step.key_hash(), async move {
                     let item = &step.desired.item;
-                    let outcome = if step.instances {
-                        session.purge_instances(item, uid).await
-                    } else {
-                        session.remove(item, uid, how, &spared).await
+                    let outcome = match step.work {
+                        Work::Object => session
+                            .remove(item, Circumstances { how, known_uid, spared: &spared, converts, is_overdue })
+                            .await
+                            .map(Ended::Removed),
+                        Work::Instances => session.purge_instances(item, known_uid).await.map(Ended::Removed),
+                        Work::Conversion { is_wanted } => {
+                            let settled =
+                                session.settle_conversion(item, &services, (!is_wanted).then_some(how.policy));
+                            Box::pin(settled).await.map(Ended::Conversion).map_err(Failure::from)
+                        }
                     };
                     (step, outcome)
                 });
@@ -188,8 +211,9 @@ impl Teardown {
             self.finish(key_hash, last_applied);
         }
         self.steps.retain(|step| !self.gone.contains(&step.key_hash()));
-        let Some(first) = self.steps.first().map(Step::rank) else {
-            return (Progress { complete: true, ..progress }, due);
+        let active: Vec<_> = self.steps.iter().filter(|step| !self.is_parked(step, &mut progress, &mut due)).collect();
+        let Some(first) = active.first() else {
+            return (Progress { complete: self.steps.is_empty(), is_parked: !self.steps.is_empty(), ..progress }, due);
         };
         if self.how.policy != DeletionPolicy::Orphan
             && self.gone.is_empty()
@@ -198,7 +222,7 @@ impl Teardown {
             return (progress, due);
         }
         let mut forbidden = true;
-        for step in self.steps.iter().take_while(|step| step.rank() == first) {
+        for step in active.iter().take_while(|step| step.goes_with(first)) {
             let (key_hash, key) = (step.key_hash(), &step.desired.item.key);
             match self.failures.get(key_hash) {
                 Some(failed) => {
@@ -222,26 +246,53 @@ impl Teardown {
             if !self.in_flight.is_busy(key_hash)
                 && self.failures.is_due(key_hash, Instant::now(), &mut progress.requeue)
             {
-                due.push(step.clone());
+                due.push((*step).clone());
             }
         }
         progress.forbidden = forbidden && !progress.failures.is_empty();
         (progress, due)
     }
 
+    /// Whether the step waits for something that the other steps need not wait for. If so, `progress` says what.
+    fn is_parked(&self, step: &Step, progress: &mut Progress, due: &mut Vec<Step>) -> bool {
+        let (key_hash, key) = (step.key_hash(), &step.desired.item.key);
+        let needed_by = self.needed.get(key).filter(|crd| crd.work == Work::Conversion { is_wanted: true });
+        let line = if let Some(owner) = self.offered.get(&key_hash) {
+            progress.topics.extend([Topic::Fleet, Topic::Deployment(owner.clone())]);
+            if !self.in_flight.is_busy(key_hash)
+                && self.failures.is_due(key_hash, Instant::now(), &mut progress.requeue)
+            {
+                due.push(step.clone());
+            }
+            format!("{key} is removed unless {OWNER_KIND} {owner} takes it over")
+        } else if let Some(crd) = needed_by {
+            format!("{key} stays, since {}", Keep::Converts(crd.desired.item.key.clone()))
+        } else {
+            return false;
+        };
+        progress.waiting.push(line);
+        true
+    }
+
     /// A terminating object is polled only if no watch will report its end.
     fn follow_closely(&self, session: &Session, step: &Step, tries: u32, progress: &mut Progress, due: &mut Vec<Step>) {
         let key = &step.desired.item.key;
-        progress.topics.remove(&crate::cluster::Topic::Object(key.clone()));
-        let live = session.caches.get(key).filter(|_| !step.instances);
+        progress.topics.remove(&Topic::Object(key.clone()));
+        let live = session.caches.get(key).filter(|_| step.work == Work::Object);
         let watched = session.caches.watch(&key.kind).is_some_and(|watch| watch.state().error.is_none());
         if self.in_flight.is_busy(step.key_hash()) || (watched && live.is_some_and(|live| live.terminating)) {
             return;
         }
         if tries > 1 {
-            let kinds =
-                step.desired.item.revision.facts.crds.iter().filter(|(_, name)| step.instances && *name == key.name);
-            progress.topics.extend(kinds.map(|(kind, _)| crate::cluster::Topic::Kind(kind.clone())));
+            let kinds = step
+                .desired
+                .item
+                .revision
+                .facts
+                .crds
+                .iter()
+                .filter(|(_, name)| step.work == Work::Instances && *name == key.name);
+            progress.topics.extend(kinds.map(|(kind, _)| Topic::Kind(kind.clone())));
         }
         if self.failures.is_due(step.key_hash(), Instant::now(), &mut progress.requeue) {
             due.push(step.clone());

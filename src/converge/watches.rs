@@ -316,7 +316,10 @@ impl Caches {
 
     /// Whether the state of some kind is unknown for a reason that has nothing to do with its objects.
     pub fn is_blind(&self) -> bool {
-        self.kinds.values().any(|cache| cache.watch.state().is_blind())
+        self.kinds
+            .iter()
+            .map(|(kind, cache)| (kind, cache.watch.state()))
+            .any(|(kind, state)| state.is_blind() || (kind.is_built_in() && state.error.is_some()))
     }
 
     pub fn errors(&self) -> BTreeSet<String> {

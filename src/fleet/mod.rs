@@ -24,6 +24,10 @@ pub struct Summary {
     pub installed: bool,
     pub ready: bool,
     pub deleting: bool,
+    /// Its removal has begun, so it claims no object.
+    pub uninstalling: bool,
+    /// The user that it acts as.
+    pub account: Option<String>,
     pub namespace: String,
     pub depends_on: Vec<String>,
     /// The package of a catalog that it follows.
@@ -37,11 +41,23 @@ impl Summary {
             installed: bd.status.installed.is_some() && bd.status.installed == bd.status.current,
             ready: bd.is(condition::READY),
             deleting: bd.deleting,
+            uninstalling: bd.uninstalling,
+            account: spec.and_then(|spec| spec.service_account_user()),
             package: spec.and_then(|spec| Some(spec.source.catalog.as_ref()?.package.clone())),
             namespace: spec.map(|spec| spec.install_namespace.clone()).unwrap_or_default(),
             depends_on: spec.iter().flat_map(|spec| &spec.depends_on).map(|other| other.name.clone()).collect(),
         }
     }
+}
+
+/// Whether a candidate could start once the objects that it waits for are free.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Prospect {
+    /// It lacks rights, is refused or is suspended, so nothing is kept or given up for it.
+    Unlikely,
+    #[default]
+    Possible,
+    OnlyConflicts,
 }
 
 #[derive(Default)]
@@ -50,6 +66,7 @@ struct Member {
     current: Option<Arc<Release>>,
     /// A revision that is being checked, or is held.
     candidate: Option<Arc<Release>>,
+    prospect: Prospect,
 }
 
 #[derive(Default)]
@@ -57,6 +74,8 @@ struct Members {
     by_name: BTreeMap<String, Member>,
     /// Whose current revision lists an object.
     claims: HashMap<u64, Arc<Revision>>,
+    /// The members whose current revision lists an object that another has claimed, as during a swap.
+    overlapping: BTreeSet<String>,
     /// The members that were edited and have no candidate yet, and until when others wait for them.
     undecided: HashMap<String, Instant>,
     /// The members whose requirements were lost and are being fetched again, and until when others wait for them.
@@ -84,10 +103,17 @@ pub struct Provider {
 }
 
 impl Member {
+    fn viable_candidate(&self) -> Option<&Release> {
+        self.candidate.as_deref().filter(|_| self.prospect != Prospect::Unlikely && !self.summary.deleting)
+    }
+
+    fn lists(&self, key: &ObjectKey) -> bool {
+        self.current.as_ref().is_some_and(|release| release.revision.entry(key).is_some())
+    }
+
     /// The member's candidate, if that waits for some objects of `release`.
     fn next_owner_of(&self, release: &Release) -> Option<&Release> {
-        self.candidate
-            .as_deref()
+        self.viable_candidate()
             .filter(|candidate| exclusive(&candidate.revision).any(|key| release.revision.entry(key).is_some()))
     }
 }
@@ -109,12 +135,16 @@ impl Members {
                 self.claims.remove(&key_hash);
             }
         }
-        if let Some(new) = release.as_ref().map(|release| &release.revision) {
-            for key in exclusive(new) {
-                self.claims.entry(LastApplied::key_hash(key)).or_insert_with(|| new.clone());
+        member.current = release;
+        for name in std::mem::take(&mut self.overlapping).into_iter().chain([name.into()]) {
+            let member = self.by_name.get(&name).filter(|member| !member.summary.uninstalling);
+            let Some(revision) = member.and_then(|member| Some(&member.current.as_ref()?.revision)) else { continue };
+            for key in exclusive(revision) {
+                if self.claims.entry(LastApplied::key_hash(key)).or_insert_with(|| revision.clone()).owner != name {
+                    self.overlapping.insert(name.clone());
+                }
             }
         }
-        member.current = release;
     }
 
     fn owner_of(&self, asker: &str, key: &ObjectKey) -> Option<String> {
@@ -183,7 +213,12 @@ impl Fleet {
         let mut members = lock(&self.0);
         let is_new = !members.by_name.contains_key(name);
         let member = members.by_name.entry(name.into()).or_default();
-        std::mem::replace(&mut member.summary, summary) != member.summary || is_new
+        let before = std::mem::replace(&mut member.summary, summary);
+        let (has_changed, current) = (before != member.summary, member.current.clone());
+        if before.uninstalling != member.summary.uninstalling {
+            members.set_current(name, current);
+        }
+        has_changed || is_new
     }
 
     pub fn remove(&self, name: &str) {
@@ -212,11 +247,12 @@ impl Fleet {
     }
 
     /// Returns whether anything has changed.
-    pub fn set_candidate(&self, name: &str, release: Option<Arc<Release>>) -> bool {
+    pub fn set_candidate(&self, name: &str, release: Option<Arc<Release>>, prospect: Prospect) -> bool {
         let mut members = lock(&self.0);
         let Some(member) = members.by_name.get_mut(name) else { return false };
-        let is_news = member.candidate.as_ref().map(Arc::as_ptr) != release.as_ref().map(Arc::as_ptr);
-        member.candidate = release;
+        let is_news = member.candidate.as_ref().map(Arc::as_ptr) != release.as_ref().map(Arc::as_ptr)
+            || member.prospect != prospect;
+        (member.candidate, member.prospect) = (release, prospect);
         is_news
     }
 
@@ -259,6 +295,23 @@ impl Fleet {
     /// The chain of `dependsOn` that leads back to `name`.
     pub fn cycle(&self, name: &str) -> Option<Vec<String>> {
         lock(&self.0).path(name, name, |_, member| member.summary.depends_on.clone())
+    }
+
+    /// Whether `owner` is about to drop the object, and waits only for objects that others drop in turn, `asker` last.
+    pub fn can_swap(&self, asker: &str, owner: &str, key: &ObjectKey) -> bool {
+        let members = lock(&self.0);
+        let drops = |name: &str, key: &ObjectKey| {
+            let member =
+                members.by_name.get(name).filter(|member| name == asker || member.prospect == Prospect::OnlyConflicts);
+            member.and_then(|member| member.candidate.as_ref()).is_some_and(|next| next.revision.entry(key).is_none())
+        };
+        let awaited = |name: &str, member: &Member| {
+            let wanted = member.candidate.iter().flat_map(|next| exclusive(&next.revision));
+            let holders: Vec<_> = wanted.filter_map(|key| Some((members.owner_of(name, key)?, key))).collect();
+            let is_all_dropped = holders.iter().all(|(holder, key)| drops(holder, key));
+            holders.into_iter().filter(|_| is_all_dropped).map(|(holder, _)| holder).collect()
+        };
+        drops(owner, key) && members.path(owner, asker, awaited).is_some()
     }
 
     /// Who needs something that `name` provides now and would not after moving to `next`, or after its deletion.
@@ -369,14 +422,20 @@ impl Owners for Fleet {
         lock(&self.0).owner_of(asker, key)
     }
 
+    fn has_yielded(&self, asker: &str, owner: &str, key: &ObjectKey) -> bool {
+        let members = lock(&self.0);
+        let has_dropped =
+            members.by_name.get(owner).is_some_and(|member| member.current.is_some() && !member.lists(key));
+        has_dropped
+            && (members.overlapping.contains(owner)
+                || members.by_name.get(asker).is_some_and(|member| member.lists(key)))
+    }
+
     fn next_owner(&self, asker: &str, key: &ObjectKey) -> Option<String> {
         let members = lock(&self.0);
         let wants =
-            |member: &Member| member.candidate.as_ref().is_some_and(|release| release.revision.entry(key).is_some());
-        members
-            .others(asker)
-            .find(|(_, member)| !member.summary.deleting && wants(member))
-            .map(|(name, _)| name.clone())
+            |member: &Member| member.viable_candidate().is_some_and(|release| release.revision.entry(key).is_some());
+        members.others(asker).find(|(_, member)| wants(member)).map(|(name, _)| name.clone())
     }
 
     fn namespace_user(&self, asker: &str, namespace: &str) -> Option<String> {

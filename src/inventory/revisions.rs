@@ -8,7 +8,7 @@ use crate::api::{ObjectKey, Spec};
 use crate::converge::Plan;
 use crate::fleet::{Claim, Release};
 
-use crate::revision::{LastApplied, Listing, Origin, Record, Revision, RolledBack, SpecHash, State};
+use crate::revision::{Item, LastApplied, Listing, Origin, Record, Revision, RolledBack, SpecHash, State};
 
 #[derive(Clone, Default)]
 pub struct Inventory {
@@ -43,6 +43,8 @@ pub struct Start {
     pub claim: Claim,
     /// For a rollback: the revision that it leaves.
     pub rolled_back: Option<RolledBack>,
+    /// Objects that were deleted to make way for it, and must not be repaired.
+    pub vacated: Vec<ObjectKey>,
 }
 
 /// The state without its last-applied record, which has its own rules for saving.
@@ -181,7 +183,7 @@ impl Inventory {
         self.replan();
     }
 
-    /// The spec asks for the current revision, perhaps by another way than before.
+    /// The spec resolves to the current revision, though its reference or its source may have changed.
     pub fn confirm(&mut self, origin: Origin) {
         self.state.rolled_back = None;
         if let Some(record) = self.state.current_mut().filter(|record| record.origin != origin) {
@@ -191,12 +193,13 @@ impl Inventory {
     }
 
     /// The inventory as it will be once the start is stored, and the ids that leave its history.
-    pub fn after(&self, Start { revision, record, rolled_back, .. }: &Start) -> (Self, Vec<String>) {
+    pub fn after(&self, Start { revision, record, rolled_back, vacated, .. }: &Start) -> (Self, Vec<String>) {
         let mut next = self.clone();
         if self.stage() == Stage::Pruning {
             // An earlier process may have deleted some of these since the last save, and repair must not undo that.
             self.plan.obsolete.iter().for_each(|desired| next.state.last_applied.abandon(desired.key_hash));
         }
+        vacated.iter().for_each(|key| next.state.last_applied.abandon(LastApplied::key_hash(key)));
         next.state.start(record.clone());
         next.state.rolled_back.clone_from(rolled_back);
         next.restore(revision.clone());
@@ -204,13 +207,12 @@ impl Inventory {
         (next, dropped)
     }
 
-    /// The CRDs of a rollback's target that stay as a newer revision has them, since resources may be stored under that.
-    pub fn newer_crds(&self, target: &Revision) -> BTreeMap<String, String> {
+    /// The CRDs of a rollback's target that a newer revision has changed: each as it is now, and as the target has it.
+    pub fn newer_crds(&self, target: &Arc<Revision>) -> Vec<(Item, Item)> {
         let applied =
             |key: &ObjectKey| self.plan.applied(key, self.state.last_applied.get(LastApplied::key_hash(key))?.hash);
-        let crds = target.entries.iter().filter(|entry| entry.key.is(CRD));
-        let newer = crds.filter_map(|entry| applied(&entry.key).filter(|newer| newer.hash != entry.hash));
-        newer.map(|item| (item.key.name.clone(), item.revision.id.clone())).collect()
+        let crds = target.items().filter(|item| item.key.is(CRD));
+        crds.filter_map(|older| Some((applied(&older.key).filter(|newer| newer.hash != older.hash)?, older))).collect()
     }
 
     /// Nothing is left that only an older revision lists.

@@ -1,18 +1,18 @@
 //! What the lifecycle asks the controller to do, and what the controller reports back.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::api::{DeletionPolicy, GroupKind};
+use crate::api::{DeletionPolicy, ObjectKey};
 use crate::catalog::{Catalog, Requirement};
 use crate::cluster::ApiError;
-use crate::converge::{Migration, Progress, Removal, Strays};
-use crate::fleet::Release;
+use crate::converge::{CrdRollback, Migration, Progress, Removal, Scan, Strays};
+use crate::fleet::{Prospect, Release};
 use crate::inventory::{Inventory, Start};
 use crate::preflight::PreflightResult;
 use crate::resolve::{Request, Resolution, ValuesError};
-use crate::revision::{Origin, Revision};
+use crate::revision::{Item, Origin, Revision};
 
 pub enum Action {
     Spawn(Job),
@@ -49,7 +49,11 @@ pub enum Step {
     /// Apply and repair for a moment. `is_cause_gone`: something that a failed write waited for has changed.
     Apply {
         is_cause_gone: bool,
+        /// Not to be restored if they are gone.
+        paused: Vec<ObjectKey>,
     },
+    /// For each CRD that a rollback finds newer than its target has it: its manifest, and the target's.
+    PrepareRollback(Vec<(Item, Item)>),
     /// Delete or release objects for a moment.
     Remove {
         scope: Scope,
@@ -92,6 +96,7 @@ pub enum Scope {
 pub struct Announcement {
     pub current: Option<Arc<Release>>,
     pub candidate: Option<Arc<Release>>,
+    pub prospect: Prospect,
     /// The generation for which `candidate` is final.
     pub decided: Option<i64>,
     /// Nobody needs to wait any longer for its lost requirements.
@@ -104,13 +109,14 @@ pub enum Outcome {
     Checked(Result<(Arc<Revision>, Box<PreflightResult>), ApiError>, Duration),
     ProvidersInstalled(Obstacles),
     Migrated(Result<(), ApiError>),
-    /// The kinds of which there are objects with this BundleDeployment's label.
-    Scanned(Result<BTreeSet<GroupKind>, ApiError>),
+    Scanned(Result<Scan, ApiError>),
 
     ValuesRead(Result<String, ValuesError>),
 
     Started(Box<Start>, Started),
     Applied(Box<Applied>),
+    /// By the name of each CRD.
+    RollbackPrepared(Result<BTreeMap<String, CrdRollback>, ApiError>),
     /// `None` while writes that could undo the removal are still in flight.
     Removed(Option<Box<Progress>>),
     FinalizerAdded(Result<(), ApiError>),
@@ -160,8 +166,8 @@ pub struct Obstacles {
 
 impl Announcement {
     pub fn is_same(&self, other: &Self) -> bool {
-        let parts = |Self { current, candidate, decided, is_recovered }: &Self| {
-            (current.as_ref().map(Arc::as_ptr), candidate.as_ref().map(Arc::as_ptr), *decided, *is_recovered)
+        let parts = |Self { current, candidate, prospect, decided, is_recovered }: &Self| {
+            (current.as_ref().map(Arc::as_ptr), candidate.as_ref().map(Arc::as_ptr), *prospect, *decided, *is_recovered)
         };
         parts(self) == parts(other)
     }

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use super::action::{Action, Job, Obstacles, StartError, Step};
 use super::context::ReconcileContext;
 use super::retry::Recheck;
+use super::vacancy::Vacancy;
 use crate::api::{Hold, HoldReason};
 use crate::catalog::Catalog;
 use crate::cluster::{ApiError, Topic};
 use crate::converge::Migration;
-use crate::fleet::{Claim, Release};
+use crate::fleet::{Claim, Prospect, Release};
 use crate::inventory::{Inventory, Start};
 use crate::olm::CLUSTER_SERVICE_VERSION;
 use crate::preflight::PreflightResult;
@@ -52,6 +53,7 @@ pub struct Candidate {
     pub origin: Origin,
     pub release: Arc<Release>,
     pub state: State,
+    pub vacancy: Vacancy,
     work: Work,
     recheck: Recheck,
     /// The generation and the refresh annotation that the state is for.
@@ -66,11 +68,35 @@ impl Candidate {
     pub fn new(revision: Arc<Revision>, origin: Origin) -> Box<Self> {
         let (state, work, recheck, judged, catalog, waits_until) = Default::default();
         let release = Release::new(&revision, &origin);
-        Box::new(Self { revision, origin, release, state, work, recheck, judged, catalog, waits_until })
+        Box::new(Self {
+            revision,
+            origin,
+            release,
+            state,
+            vacancy: Vacancy::default(),
+            work,
+            recheck,
+            judged,
+            catalog,
+            waits_until,
+        })
     }
 
     pub fn held(&self) -> Option<&PreflightResult> {
         if let State::Held(result) = &self.state { Some(result) } else { None }
+    }
+
+    pub fn prospect(&self, is_suspended: bool) -> Prospect {
+        let mut reasons = self.held().into_iter().flat_map(|result| &result.holds).map(|hold| hold.reason).peekable();
+        let is_hopeless =
+            |reason| matches!(reason, HoldReason::Forbidden | HoldReason::Rejected | HoldReason::RolledBack);
+        if is_suspended || reasons.clone().any(is_hopeless) {
+            Prospect::Unlikely
+        } else if reasons.peek().is_some() && reasons.all(|reason| reason == HoldReason::OwnershipConflict) {
+            Prospect::OnlyConflicts
+        } else {
+            Prospect::Possible
+        }
     }
 
     pub fn has_running_job(&self) -> bool {
@@ -162,12 +188,18 @@ impl Candidate {
         let State::Passed(result, _) = &self.state else { return None };
         let (id, origin) = (self.revision.id.clone(), self.origin.clone());
         let may_strand = cx.spec.upgrade.waives(HoldReason::RequiredByOthers, &id);
-        let claim = Claim { relies_on: result.relies_on.clone(), may_strand, may_overlap: false };
+        let claim = Claim { relies_on: result.relies_on.clone(), may_strand, may_overlap: result.swaps };
         let upgrade =
             state.installed.is_some() || state.current().map_or(result.finds_a_workload, |record| record.upgrade);
         let mut record = Record { id, origin, started: cx.unix_ms, upgrade, ..Record::default() };
         result.warnings.iter().for_each(|warning| record.warn(warning.clone()));
-        Some(Box::new(Start { revision: self.revision.clone(), record, claim, rolled_back: None }))
+        Some(Box::new(Start {
+            revision: self.revision.clone(),
+            record,
+            claim,
+            rolled_back: None,
+            vacated: self.vacancy.vacated.clone(),
+        }))
     }
 
     pub fn checked(
@@ -193,7 +225,7 @@ impl Candidate {
         let has_account = cx.spec.service_account_name.is_some() || !cx.requires_service_account;
         let lacks_provider = result.holds.iter().any(|hold| hold.reason == HoldReason::RequirementsNotMet);
         if lacks_provider && has_account && self.catalog.is_some() && !result.missing.is_empty() {
-            // OLM may end an obstacle by itself.
+            // A provider that OLM is installing or removing changes what is missing.
             topics.insert(Topic::Kind(CLUSTER_SERVICE_VERSION.into()));
             self.work = Work::ProvidersDue(result);
         } else if !result.holds.is_empty() {
@@ -243,6 +275,7 @@ impl Candidate {
     }
 
     fn hold(&mut self, mut result: Box<PreflightResult>) {
+        self.vacancy.held_by(&result.in_the_way);
         self.held().into_iter().for_each(|earlier| keep_wording(&mut result, earlier));
         (self.state, self.waits_until) = (State::Held(result), None);
     }

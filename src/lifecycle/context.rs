@@ -1,6 +1,6 @@
 //! What one reconcile has observed, and what it gathers on its way.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
@@ -10,7 +10,7 @@ use super::events::Event;
 use crate::api::{BundleDeployment, Spec};
 use crate::backoff::{Backoff, Requeue};
 use crate::cluster::Topic;
-use crate::converge::Progress;
+use crate::converge::{CrdRollback, Progress};
 use crate::fleet::Fleet;
 
 /// A snapshot, taken at the start of a reconcile.
@@ -36,6 +36,7 @@ pub struct Input<'a> {
 #[derive(Default)]
 pub struct Stored {
     pub has_state: bool,
+    pub has_revisions: bool,
     /// The state Secret lacks the ownerReference to this very BundleDeployment.
     pub is_detached: bool,
     /// The ids of the live revisions of which a part is missing.
@@ -57,6 +58,7 @@ pub struct ReconcileContext<'a> {
     pub events: Vec<Event>,
     pub(super) applied: Option<Box<Applied>>,
     pub(super) removal: Removal,
+    pub(super) crd_rollbacks: Option<BTreeMap<String, CrdRollback>>,
     /// The current revision was applied in full during this reconcile.
     pub(super) has_completed: bool,
     /// A start waits for deletions in flight, so no more are begun.
@@ -84,6 +86,7 @@ impl<'a> ReconcileContext<'a> {
             events,
             applied,
             removal,
+            crd_rollbacks: None,
             has_completed,
             is_start_blocked,
             has_read_cascade,

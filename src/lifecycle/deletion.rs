@@ -8,10 +8,11 @@ use super::context::{Input, ReconcileContext, Takeover};
 use super::events::Event;
 use super::retry::{Recheck, Retry};
 use super::rollout::Rollout;
-use super::source::credential_topics;
-use crate::api::{BundleDeployment, DeletionPolicy, GroupKind, Hold, HoldReason, names};
+use super::source::{content_topics, credential_topics};
+use super::storage::Storage;
+use crate::api::{BundleDeployment, DeletionPolicy, Hold, HoldReason, names};
 use crate::cluster::{ApiError, Topic};
-use crate::converge::Removal;
+use crate::converge::{Removal, Scan};
 use crate::inventory::Inventory;
 use crate::preflight::PreflightResult;
 use crate::resolve::{Content, Request, Resolution, Target};
@@ -28,16 +29,19 @@ pub enum Cascade {
     Background,
     Foreground,
     Orphan,
+    /// The store, which would tell, is lost.
+    Unknown,
 }
 
 impl Cascade {
     /// The garbage collector leaves its mark on the state Secret, so this works however long davit was down: orphaning
-    /// strips its ownerReference, and a foreground deletion removes it.
-    pub fn of(bd: &BundleDeployment, is_crd_going: bool, state_has_owner: Option<bool>) -> Self {
+    /// strips its ownerReference, and a foreground deletion removes it and leaves the revisions.
+    pub fn of(bd: &BundleDeployment, is_crd_going: bool, state_has_owner: Option<bool>, has_revisions: bool) -> Self {
         match state_has_owner {
             _ if is_crd_going => Self::Orphan,
             Some(false) => Self::Orphan,
             Some(true) if !bd.has_finalizer(FOREGROUND_FINALIZER) => Self::Background,
+            None if !has_revisions && !bd.uninstalling && !bd.has_finalizer(FOREGROUND_FINALIZER) => Self::Unknown,
             _ => Self::Foreground,
         }
     }
@@ -77,7 +81,11 @@ impl Deletion {
         self.recheck.topics.iter().cloned()
     }
 
-    pub fn observe(&mut self, cx: &ReconcileContext<'_>) {
+    pub fn observe(&mut self, cx: &ReconcileContext<'_>, inventory: &Inventory, is_refreshed: bool) {
+        // Until the pull has worked, a refresh only retries that, and confirms nothing.
+        if is_refreshed && self.cascade == Some(Cascade::Unknown) && !needs_pull(cx, inventory) {
+            self.cascade = Some(Cascade::Background);
+        }
         self.recheck.observe(cx);
         self.has_begun |= cx.bd.uninstalling;
         if cx.bd.has_finalizer(ORPHAN_FINALIZER) {
@@ -94,7 +102,7 @@ impl Deletion {
         inventory: &Inventory,
         rollout: &mut Rollout,
     ) -> Option<Action> {
-        // The garbage collector must not take what the other installer's ownerReferences still name.
+        // Until the takeover has removed the old ownerReferences, letting go would have the objects garbage-collected.
         let is_ours_to_do = matches!(cx.takeover, Takeover::Done) && cx.bd.has_finalizer(names::FINALIZER);
         if !is_ours_to_do || cx.is_finalized || !cx.is_due(&self.retry.backoff) {
             return None;
@@ -103,7 +111,9 @@ impl Deletion {
             return Some(Action::Await(Step::Finalize));
         }
         // A deletion that is stuck can be repeated with --cascade=orphan.
-        let may_have_changed = self.cascade != Some(Cascade::Orphan) && cx.stored.is_detached && !cx.has_read_cascade;
+        let may_have_changed = self.cascade != Some(Cascade::Orphan)
+            && !cx.has_read_cascade
+            && (cx.stored.is_detached || (cx.stored.has_state && self.cascade == Some(Cascade::Unknown)));
         let Some(cascade) = self.cascade.filter(|_| !may_have_changed) else {
             return Some(Action::Await(Step::ReadCascade));
         };
@@ -119,6 +129,15 @@ impl Deletion {
                     return Some(Action::Spawn(Job::ScanForStrays));
                 }
                 Stage::Checking if inventory.plan.all().next().is_none() => Stage::Removing(removal),
+                Stage::Checking if cascade == Cascade::Unknown => {
+                    let message = format!(
+                        "its store is lost, so davit cannot tell whether it was deleted with --cascade=orphan; to remove its \
+                         objects, set the annotation {} to a new value; to leave them in place, set spec.deletionPolicy to Orphan",
+                        names::REFRESH
+                    );
+                    self.hold(message, [Storage::topic(cx)].into(), cx.now);
+                    return self.repair(cx, rollout);
+                }
                 Stage::Checking => return Some(Action::Await(Step::CheckUninstall(policy))),
                 Stage::PullDue => {
                     self.stage = Stage::Pulling;
@@ -152,7 +171,7 @@ impl Deletion {
     }
 
     fn repair(&self, cx: &ReconcileContext<'_>, rollout: &mut Rollout) -> Option<Action> {
-        if self.has_begun { None } else { rollout.apply(cx) }
+        if self.has_begun { None } else { rollout.apply(cx, Vec::new()) }
     }
 
     pub fn cascade_read(
@@ -163,14 +182,14 @@ impl Deletion {
     ) {
         cx.has_read_cascade = true;
         if let Some((is_crd_going, state_has_owner)) = self.retry.record(outcome, now) {
-            self.cascade = Some(Cascade::of(cx.bd, is_crd_going, state_has_owner));
+            self.cascade = Some(Cascade::of(cx.bd, is_crd_going, state_has_owner, cx.stored.has_revisions));
         }
     }
 
-    pub fn scanned(&mut self, outcome: Result<BTreeSet<GroupKind>, ApiError>, now: Instant) {
+    pub fn scanned(&mut self, outcome: Result<Scan, ApiError>, now: Instant) {
         if self.stage == Stage::Scanning {
             self.stage = match self.retry.record(outcome, now) {
-                Some(kinds) if kinds.is_empty() => Stage::Finalizing,
+                Some(scan) if scan.kinds.is_empty() && scan.is_complete => Stage::Finalizing,
                 Some(_) => Stage::PullDue,
                 None => Stage::Checking,
             };
@@ -199,8 +218,13 @@ impl Deletion {
              again: {}; to leave the objects in place, set spec.deletionPolicy to Orphan",
             text::bounded(&cause, 1500)
         );
+        let topics = credential_topics(input).chain(content_topics(&input.spec.source)).chain([Storage::topic(input)]);
+        self.hold(message, topics.collect(), now);
+    }
+
+    fn hold(&mut self, message: String, topics: BTreeSet<Topic>, now: Instant) {
         let holds = vec![Hold { reason: HoldReason::RequirementsNotMet, message }];
-        self.recheck.schedule(credential_topics(input).collect(), Duration::ZERO, now);
+        self.recheck.schedule(topics, Duration::ZERO, now);
         self.held = Some(Box::new(PreflightResult { holds, needs_person: true, ..PreflightResult::default() }));
     }
 
@@ -262,5 +286,11 @@ fn needs_pull(input: &Input<'_>, inventory: &Inventory) -> bool {
 
 fn pull_request(input: &Input<'_>, inventory: &Inventory) -> Box<Request> {
     let chosen = inventory.state.current().map(|record| Target::of(&record.origin));
-    Box::new(Request { chosen, ..Request::new(&input.bd.name, input.spec, SpecHash::default()) })
+    // A backup may have brought it back.
+    let stored = inventory.state.current().map(|record| (record.origin.source.clone(), record.id.clone()));
+    Box::new(Request {
+        chosen,
+        stored: stored.into_iter().collect(),
+        ..Request::new(&input.bd.name, input.spec, SpecHash::default())
+    })
 }

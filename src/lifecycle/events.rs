@@ -28,7 +28,23 @@ pub fn of_activities(activities: &[Activity]) -> Vec<Event> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for activity in activities {
         let (group, line) = match activity {
-            Activity::Repaired(key) => (("Normal", "Repaired", "restored"), key.to_string()),
+            Activity::Repaired(key, fields) if fields.is_empty() => {
+                (("Normal", "Repaired", "restored"), key.to_string())
+            }
+            Activity::Repaired(key, fields) => {
+                (("Normal", "Repaired", "restored"), format!("{key} at {}", text::some_of(fields, 5, ", ")))
+            }
+            Activity::Emptied(key) => {
+                (("Warning", "ClaimLost", "created again without its data, since it had vanished:"), key.to_string())
+            }
+            Activity::ConversionOff(key) => (
+                (
+                    "Warning",
+                    "ConversionOff",
+                    "serves only its storage version, since its conversion webhook is removed:",
+                ),
+                key.to_string(),
+            ),
             Activity::Pruned(key) => (("Normal", "Pruned", "deleted"), key.to_string()),
             Activity::Restarted(key) => {
                 (("Normal", "Restarted", "restarted, since its ServiceAccount is new:"), key.to_string())
@@ -36,15 +52,15 @@ pub fn of_activities(activities: &[Activity]) -> Vec<Event> {
             Activity::Recreated(key) => {
                 (("Normal", "Recreated", "deleted and created again, for an immutable field:"), key.to_string())
             }
-            Activity::Released(key, why @ Keep::HasResources { has_conversion_webhook: true }) => {
+            Activity::Released(key, why @ (Keep::Converts(_) | Keep::OwnsData(_))) => {
                 (("Warning", "Released", "kept"), format!("{key}, since {why}"))
             }
             Activity::Released(_, Keep::Orphaned) => continue,
             Activity::CertificateRotated(key) => (("Normal", "CertificateRotated", "renewed"), key.to_string()),
             Activity::Released(key, why) => (("Normal", "Released", "kept"), format!("{key}, since {why}")),
-            Activity::WebhookDeleted(key) => (
-                ("Warning", "WebhookLifted", "removed until its backend is healthy, since it blocks its own bundle:"),
-                key.to_string(),
+            Activity::Exempted(key, what) => (
+                ("Warning", "WebhookLifted", "cannot be reached, and blocks its own bundle:"),
+                format!("{key} lets {what} through"),
             ),
             Activity::Warning(..) => continue,
         };

@@ -8,6 +8,7 @@ use super::candidate::{self, Candidate};
 use super::context::{Input, ReconcileContext};
 use super::deletion::{self, Deletion};
 use super::events::Event;
+use super::hiding;
 use super::result::Parts;
 use super::rollout::Rollout;
 use super::source::{Change, Offer, Source};
@@ -18,6 +19,7 @@ use super::values::Values;
 use crate::api::{BundleDeployment, Status};
 use crate::cluster::Topic;
 use crate::inventory::{Inventory, Start};
+use crate::render::Hidden;
 use crate::revision::LastApplied;
 
 pub struct Lifecycle {
@@ -51,7 +53,7 @@ impl Lifecycle {
         self.rollout.observe(cx, is_refreshed);
         if cx.bd.deleting {
             (self.values, self.source, self.candidate) = Default::default();
-            return self.deletion.get_or_insert_default().observe(cx);
+            return self.deletion.get_or_insert_default().observe(cx, &self.inventory, is_refreshed);
         }
         self.inventory.state.forget_rollback_unless(&cx.bd.refresh);
         self.storage.observe(cx, &mut self.inventory);
@@ -75,7 +77,7 @@ impl Lifecycle {
             .or_else(|| self.fetch(cx))
             .or_else(|| self.announce(cx))
             .or_else(|| self.candidate.as_mut()?.decide(cx, &self.inventory))
-            .or_else(|| self.rollout.apply(cx))
+            .or_else(|| self.apply(cx))
             .or_else(|| self.rollout.roll_back(cx, &self.inventory, &self.storage.writes))
             .or_else(|| self.save_and_prune(cx))
             .or_else(|| self.strays.decide(cx, &mut self.inventory));
@@ -100,7 +102,13 @@ impl Lifecycle {
             (Outcome::Migrated(result), _, Some(candidate)) => candidate.migrated(result, now),
             (Outcome::Started(start, Ok((next, dropped))), ..) => self.started(cx, &start, *next, dropped),
             (Outcome::Started(start, Err(error)), ..) => self.not_started(cx, &start, error, now),
-            (Outcome::Applied(applied), ..) => {
+            (Outcome::RollbackPrepared(result), ..) => cx.crd_rollbacks = rollout.preparation.record(result, now),
+            (Outcome::Applied(applied), _, candidate) => {
+                if let Some(candidate) = candidate
+                    && candidate.vacancy.observe(&applied.progress.vacated, cx)
+                {
+                    candidate.reconsider();
+                }
                 storage.note_unsaved(applied.progress.unsaved);
                 rollout.applied(cx, inventory, applied, now);
             }
@@ -138,7 +146,7 @@ impl Lifecycle {
             (Outcome::Finalized(result), Some(deletion), _) => {
                 cx.is_finalized = deletion.retry.record(result, now).is_some()
             }
-            // What asked for it is gone.
+            // The candidate or the deletion that asked for this no longer exists.
             (Outcome::Checked(..) | Outcome::ProvidersInstalled(_) | Outcome::Migrated(_), _, None)
             | (Outcome::CascadeRead(_) | Outcome::UninstallChecked(_), None, _)
             | (Outcome::UninstallMarked(_) | Outcome::Finalized(_), None, _) => {}
@@ -153,7 +161,19 @@ impl Lifecycle {
             Some(deletion) => parts.of_deletion(cx, deletion),
             None => parts.of_rollout(cx),
         };
-        Some(status::build(cx.bd, &inventory.state, result?, cx.unix_ms))
+        let mut status = status::build(cx.bd, &inventory.state, result?, cx.unix_ms);
+        hiding::hide(&mut status, &self.hidden());
+        Some(status)
+    }
+
+    /// The Events of a reconcile.
+    pub fn events(&self, cx: &mut ReconcileContext<'_>) -> Vec<Event> {
+        cx.events.drain(..).map(|event| Event { note: self.hidden().hide(&event.note), ..event }).collect()
+    }
+
+    fn hidden(&self) -> Hidden {
+        let revisions = self.inventory.revisions().chain(self.candidate.as_ref().map(|candidate| &candidate.revision));
+        Hidden::new(&revisions.flat_map(|revision| revision.facts.secrets.iter().cloned()).collect::<Vec<_>>())
     }
 
     /// The changes that are to wake the worker.
@@ -248,6 +268,7 @@ impl Lifecycle {
             } else {
                 announced.candidate.clone()
             },
+            prospect: candidate.as_ref().map(|it| it.prospect(input.spec.suspend)).unwrap_or_default(),
             decided: is_decided.then_some(input.bd.generation),
             is_recovered: announced.is_recovered
                 || input.spec.suspend
@@ -258,6 +279,11 @@ impl Lifecycle {
             *announced = announcement.clone();
             Action::Announce(announcement)
         })
+    }
+
+    fn apply(&mut self, cx: &mut ReconcileContext<'_>) -> Option<Action> {
+        let paused = self.candidate.as_mut().map(|candidate| candidate.vacancy.paused(cx));
+        self.rollout.apply(cx, paused.unwrap_or_default())
     }
 
     fn save_and_prune(&mut self, cx: &mut ReconcileContext<'_>) -> Option<Action> {

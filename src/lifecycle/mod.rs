@@ -8,6 +8,7 @@ mod candidate;
 mod context;
 mod deletion;
 mod events;
+mod hiding;
 mod machine;
 mod result;
 mod retry;
@@ -18,6 +19,7 @@ mod storage;
 mod strays;
 #[cfg(test)]
 mod tests;
+mod vacancy;
 mod values;
 
 pub use action::{

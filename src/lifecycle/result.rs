@@ -31,7 +31,11 @@ pub struct Parts<'a> {
 impl Parts<'_> {
     pub fn of_rollout(&self, cx: &mut ReconcileContext<'_>) -> Option<ReconcileResult> {
         let Self { inventory, source, rollout, .. } = self;
-        let Applied { progress, strays, watch_errors, .. } = *cx.applied.take()?;
+        let Applied { mut progress, strays, watch_errors, .. } = *cx.applied.take()?;
+        let is_parked = matches!(&cx.removal, Removal::Ran(pruning) if pruning.is_parked);
+        if let (Removal::Ran(pruning), true) = (&mut cx.removal, is_parked) {
+            progress.warnings.push(text::some_of(&pruning.waiting, 5, "; "));
+        }
         let satisfied = inventory.satisfies(source.spec_hash());
         let next = match &rollout.held_rollback {
             Some(pending) if satisfied => Next::Held { pending: pending.clone(), needs_person: true },
@@ -51,10 +55,10 @@ impl Parts<'_> {
             warnings: self.warnings(cx, &progress),
             progress,
             pruning: match std::mem::take(&mut cx.removal) {
-                Removal::Ran(pruning) if !pruning.complete => Some(*pruning),
+                Removal::Ran(pruning) if !pruning.complete && !is_parked => Some(*pruning),
                 _ => None,
             },
-            unpruned: inventory.has_unpruned(),
+            unpruned: inventory.has_unpruned() && !is_parked,
             strays: match inventory.current() {
                 Some(_) => text::listed(strays.objects, 20),
                 None => cx.bd.status.strays.clone(),
@@ -79,7 +83,7 @@ impl Parts<'_> {
         {
             return true;
         }
-        // Health may have come while the end of the rollout was being stored.
+        // The objects may have turned healthy while the state was being saved, so look once more.
         if cx.has_completed && !progress.unhealthy.is_empty() {
             let now = cx.now;
             cx.requeue.at(now);
@@ -122,6 +126,7 @@ impl Parts<'_> {
         let of_server = held.map(|(_, result)| &result.warnings).or(recorded);
         let mut warnings: Vec<_> = of_bundle.into_iter().chain(of_server).flatten().cloned().collect();
         warnings.extend(self.storage.errors().map(|error| format!("cannot write to the store of revisions: {error}")));
+        warnings.extend(self.rollout.preparation.error.iter().map(|error| format!("cannot roll back yet: {error}")));
         if let Takeover::Failing(trouble) = &cx.takeover {
             warnings.push(trouble.clone());
         }

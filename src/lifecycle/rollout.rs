@@ -8,12 +8,12 @@ use super::action::{Action, Applied, Scope, Step};
 use super::context::{ReconcileContext, Removal};
 use super::events;
 use super::retry::Retry;
-use crate::api::{BundleDeployment, HoldReason, OnTimeout, Pending, condition, reason};
+use crate::api::{BundleDeployment, HoldReason, ObjectKey, OnTimeout, Pending, condition, reason};
 use crate::cluster::Topic;
-use crate::converge::{Activity, Progress};
+use crate::converge::{Activity, CrdRollback, Progress};
 use crate::fleet::Claim;
 use crate::inventory::{Inventory, Stage, Start};
-use crate::revision::{Record, Revision, RolledBack};
+use crate::revision::{Item, Record, Revision, RolledBack};
 use crate::{preflight, text};
 
 /// The time that the current revision has had to turn healthy. It counts only while this process can see the
@@ -31,6 +31,7 @@ pub struct Rollout {
     /// A rollback's target, where it had to be read from the store.
     target: Option<Arc<Revision>>,
     pub held_rollback: Option<Box<Pending>>,
+    pub preparation: Retry,
     /// What may end a failure to apply, and one to remove.
     apply_causes: BTreeSet<Topic>,
     remove_causes: BTreeSet<Topic>,
@@ -62,10 +63,10 @@ impl Rollout {
     }
 
     /// Every reconcile applies once, and once more after a start.
-    pub fn apply(&mut self, cx: &ReconcileContext<'_>) -> Option<Action> {
-        cx.applied
-            .is_none()
-            .then(|| Action::Await(Step::Apply { is_cause_gone: std::mem::take(&mut self.is_apply_cause_gone) }))
+    pub fn apply(&mut self, cx: &ReconcileContext<'_>, paused: Vec<ObjectKey>) -> Option<Action> {
+        cx.applied.is_none().then(|| {
+            Action::Await(Step::Apply { paused, is_cause_gone: std::mem::take(&mut self.is_apply_cause_gone) })
+        })
     }
 
     pub fn applied(
@@ -120,22 +121,39 @@ impl Rollout {
             self.target = None;
             return None;
         }
-        if cx.is_start_blocked || !cx.is_due(&store.backoff) {
+        if cx.is_start_blocked || !cx.is_due(&store.backoff) || !cx.is_due(&self.preparation.backoff) {
             return None;
         }
         let loaded = inventory.revision(&target.id).or(self.target.as_ref().filter(|it| it.id == target.id));
         let Some(revision) = loaded else { return Some(Action::Await(Step::LoadRevision(target.id.clone()))) };
+        let newer = inventory.newer_crds(revision);
+        let Some(verdicts) = cx.crd_rollbacks.clone().or(newer.is_empty().then(Default::default)) else {
+            return Some(Action::Await(Step::PrepareRollback(newer)));
+        };
+        let stays = |item: &&Item| verdicts.get(&item.key.name) != Some(&CrdRollback::Revert);
+        let stranded: Vec<_> =
+            verdicts.iter().filter(|(_, verdict)| **verdict == CrdRollback::Unsafe).map(|(name, _)| name).collect();
         let record = Record {
             id: target.id.clone(),
             origin: target.origin.clone(),
             started: cx.unix_ms,
             warnings: target.warnings.clone(),
             rollback: true,
-            newer_crds: inventory.newer_crds(revision),
+            newer_crds: newer
+                .iter()
+                .map(|(newer, _)| newer)
+                .filter(stays)
+                .map(|item| (item.key.name.clone(), item.revision.id.clone()))
+                .collect(),
             ..Record::default()
         };
-        let result =
-            preflight::against_rollback(cx.fleet, &cx.bd.name, cx.spec, &inventory.release_of(revision, &record));
+        let result = preflight::against_rollback(
+            cx.fleet,
+            &cx.bd.name,
+            cx.spec,
+            &inventory.release_of(revision, &record),
+            &stranded,
+        );
         if !result.holds.is_empty() {
             self.held_rollback =
                 Some(Box::new(Pending { changes: None, ..result.pending(&target.id, &target.origin) }));
@@ -146,7 +164,13 @@ impl Rollout {
         let rolled_back = Some(RolledBack { id: failed.id.clone(), refresh: cx.bd.refresh.clone(), cause });
         let may_strand = cx.spec.upgrade.waives(HoldReason::RequiredByOthers, &target.id);
         let claim = Claim { relies_on: Vec::new(), may_strand, may_overlap: true };
-        Some(Action::Await(Step::Start(Box::new(Start { revision: revision.clone(), record, claim, rolled_back }))))
+        Some(Action::Await(Step::Start(Box::new(Start {
+            revision: revision.clone(),
+            record,
+            claim,
+            rolled_back,
+            vacated: Vec::new(),
+        }))))
     }
 
     pub fn target_loaded(&mut self, revision: Arc<Revision>) {
@@ -205,8 +229,12 @@ impl Rollout {
 fn take_in(cx: &mut ReconcileContext<'_>, inventory: &mut Inventory, progress: &mut Progress) -> BTreeSet<Topic> {
     cx.requeue.at(progress.requeue.0);
     for activity in &progress.activities {
-        if let (Activity::Warning(key, warning), Some(record)) = (activity, inventory.state.current_mut()) {
-            record.warn(format!("{key}: {warning}"));
+        match (activity, inventory.state.current_mut()) {
+            (Activity::Warning(key, warning), Some(record)) => record.warn(format!("{key}: {warning}")),
+            (Activity::Emptied(key), Some(record)) => {
+                record.warn(format!("{key} had vanished, and was created again without its data"))
+            }
+            _ => {}
         }
     }
     cx.events.extend(events::of_activities(&std::mem::take(&mut progress.activities)));

@@ -81,7 +81,7 @@ pub struct Source {
 }
 
 /// The source's own content: its ConfigMaps, or the keys that must have signed it.
-fn content_topics(source: &api::Source) -> impl Iterator<Item = Topic> {
+pub fn content_topics(source: &api::Source) -> impl Iterator<Item = Topic> {
     let maps = source.config_maps.iter().flatten().map(|map| Topic::SystemConfigMap(map.config_map.name.clone()));
     maps.chain(source.keys().map(|name| Topic::SystemSecret(name.into())))
 }
@@ -130,7 +130,7 @@ impl Source {
         if cx.spec.source.keys().is_some() { Change::Withdraw } else { Change::Keep }
     }
 
-    /// Cancels the fetch and withdraws the candidate where they answer a question that is no longer asked.
+    /// Cancels the fetch and withdraws the candidate if the spec that they were made for has changed.
     pub fn invalidate(
         &mut self,
         input: &Input<'_>,
@@ -161,14 +161,14 @@ impl Source {
             }
         }
         let Some(catalog) = &spec.source.catalog else { return change };
-        // A choice made from another position could lead backwards, and the next edge need not wait for a poll.
+        // The catalog is asked again once the installed version changes: its earlier answer could now be a downgrade.
         let position = Position::of(spec, spec_hash, inventory);
         if position != self.position {
             (self.position, self.fetch) = (position, Fetch::Due);
         }
         let mut demands = [fleet.demands(&bd.name), fleet.coming_demands(&bd.name)].concat();
         demands.retain(|demand| matches!(demand, Requirement::Package { name, .. } if *name == catalog.package));
-        // A choice made for other ranges could overshoot the new ones, and a catalog has no way back.
+        // It is asked again, too, when dependents' version ranges change, since an upgrade past them cannot be undone.
         if demands != self.demands && (offer != Offer::None || self.is_fetching()) {
             (self.answer, self.fetch, change) = (None, Fetch::Due, Change::Withdraw);
         }
@@ -209,9 +209,9 @@ impl Source {
             Fetch::Due => true,
             Fetch::Running(_) => false,
             Fetch::Failed => self.has_new_credentials || cx.is_due(&self.backoff),
-            // The revision that satisfied the spec has been lost since.
+            // The fetch worked, but its stored revision has been lost since.
             Fetch::Done(..) if !is_satisfied && has_nothing => true,
-            // Newer content may be what the edit needs. Under manual approval a hold is no sign of that.
+            // An edit that fails on the running content is tried on the newest, unless it only awaits approval.
             Fetch::Done(Basis::CurrentContent, _) if !is_satisfied => {
                 let is_held = offer == Offer::Held && spec.upgrade.approval == Approval::Automatic;
                 let tries_latest = can_move && (offer == Offer::None || is_held);

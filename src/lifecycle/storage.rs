@@ -140,7 +140,7 @@ impl Storage {
         inventory.mark_unsaved();
     }
 
-    /// Returns the inventory, if it is worth having.
+    /// Returns the inventory, if it has the current revision.
     pub fn reopened(&mut self, outcome: Result<Box<Inventory>, ApiError>, now: Instant) -> Option<Box<Inventory>> {
         let inventory = self.writes.record(outcome, now)?;
         self.has_changed = false;

@@ -1,13 +1,12 @@
 //! When to scan the cluster for objects that only a lost revision listed.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::action::{Action, Job};
 use super::context::ReconcileContext;
-use crate::api::GroupKind;
 use crate::backoff::{self, Backoff};
 use crate::cluster::ApiError;
+use crate::converge::Scan;
 use crate::inventory::Inventory;
 
 const FIRST_RETRY: Duration = Duration::from_secs(10);
@@ -28,10 +27,10 @@ impl StrayScan {
         Some(Action::Spawn(Job::ScanForStrays))
     }
 
-    pub fn record(&mut self, outcome: Result<BTreeSet<GroupKind>, ApiError>, inventory: &mut Inventory, now: Instant) {
+    pub fn record(&mut self, outcome: Result<Scan, ApiError>, inventory: &mut Inventory, now: Instant) {
         self.is_running = false;
         match outcome {
-            Ok(kinds) => inventory.state.stray_kinds.extend(kinds),
+            Ok(scan) => inventory.state.stray_kinds.extend(scan.kinds),
             Err(_) => {
                 inventory.has_lost = true;
                 self.backoff.fail(now, FIRST_RETRY, backoff::LONGEST);

@@ -1,6 +1,7 @@
 //! Asks the API server about each new or changed object.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 
@@ -9,11 +10,11 @@ use super::findings::Findings;
 use super::input::Input;
 use super::schema;
 use crate::api::kinds::{ADMISSION, CRD, NAMESPACE, SERVICE, SERVICE_ACCOUNT};
-use crate::api::{HoldReason, ObjectKey};
+use crate::api::{HoldReason, ObjectKey, Recreate};
 use crate::cluster::{ApiError, Topic};
-use crate::converge::{Effect, Failure, Ownership, Purpose, topics_of};
-use crate::json::{items, string};
-use crate::revision::{Item, LastApplied};
+use crate::converge::{Effect, Failure, Ownership, Past, Purpose, topics_of};
+use crate::json::{self, items, string};
+use crate::revision::Item;
 
 const WIDTH: usize = 16;
 /// Exists on every cluster.
@@ -38,10 +39,10 @@ pub async fn check(
 ) -> Result<(), ApiError> {
     let mut effects = Vec::new();
     {
-        let (diff, absent) = (&*diff, &found.absent.clone());
+        let (diff, absent, dropped) = (&*diff, &found.absent.clone(), &Arc::from(&diff.dropped[..]));
         let asked: Vec<_> = diff.items().cloned().collect();
         let mut answers = stream::iter(asked)
-            .map(|item| async move { (Box::pin(ask(input, diff, absent, &item)).await, item) })
+            .map(|item| async move { (Box::pin(ask(input, diff, absent, dropped, &item)).await, item) })
             .buffered(WIDTH);
         while let Some((answer, item)) = answers.next().await {
             let key = &item.key;
@@ -63,7 +64,7 @@ pub async fn check(
     Ok(())
 }
 
-async fn ask(input: &Input, diff: &Diff, absent: &BTreeSet<String>, item: &Item) -> Answer {
+async fn ask(input: &Input, diff: &Diff, absent: &BTreeSet<String>, dropped: &Arc<[Item]>, item: &Item) -> Answer {
     let (session, key) = (&input.session, &item.key);
     if let Some(owner) = session.shared.owners.owner_of(session.owner(), key) {
         return Answer::Failed(Failure::Conflict(Ownership::Other(owner)));
@@ -76,8 +77,8 @@ async fn ask(input: &Input, diff: &Diff, absent: &BTreeSet<String>, item: &Item)
     if absent.contains(&key.namespace) {
         return in_stand_in(input, item, new_crd).await;
     }
-    let uid = input.last_applied.get(LastApplied::key_hash(key)).map(|entry| entry.uid);
-    let failure = match session.write(item, uid, Purpose::Check).await {
+    let past = Past { dropped: dropped.clone(), ..input.past_of(item) };
+    let failure = match session.write(item, &past, Purpose::Check).await {
         Ok(written) => return Answer::Accepted(written.effect, written.warnings),
         Err(failure) => failure,
     };
@@ -85,6 +86,12 @@ async fn ask(input: &Input, diff: &Diff, absent: &BTreeSet<String>, item: &Item)
     match &failure {
         Failure::Unserved(api) if input.revision.provides(api) => Answer::Unchecked("its API is not served yet".into()),
         Failure::Unserved(_) => Answer::Skipped,
+        Failure::Api(error) if error.refusing_webhook().is_some() && !key.kind.is_built_in() => {
+            match named_sibling(input, diff, item, error).await {
+                Some(sibling) => Answer::Unchecked(format!("it can be judged only after {sibling} is in place")),
+                None => Answer::Failed(failure),
+            }
+        }
         Failure::Api(error) if error.lacks_namespace() => in_stand_in(input, item, new_crd).await,
         Failure::Api(error) if new_crd && is_of_schema(error) && !error.is_from_policy() => {
             Answer::Unchecked("its CRD changes first".into())
@@ -94,6 +101,21 @@ async fn ask(input: &Input, diff: &Diff, absent: &BTreeSet<String>, item: &Item)
         }
         _ => Answer::Failed(failure),
     }
+}
+
+/// The new object of the same revision that a webhook's refusal names, or else the refused resource itself.
+async fn named_sibling<'a>(input: &Input, diff: &'a Diff, item: &Item, error: &ApiError) -> Option<&'a ObjectKey> {
+    let body = input.session.shared.store.body(item).await.ok()?;
+    let named = json::texts(&body["spec"]);
+    let is_near = |key: &ObjectKey| {
+        *key != item.key
+            && !key.is(NAMESPACE)
+            && !key.is(CRD)
+            && (key.namespace == item.key.namespace || key.namespace.is_empty() || item.key.namespace.is_empty())
+    };
+    let mut new =
+        diff.written.iter().filter(|(key, (_, effect))| *effect == Effect::Created && is_near(key)).map(|(key, _)| key);
+    new.find(|key| error.mentions(&key.name) || named.contains(key.name.as_str()))
 }
 
 /// Validates a resource against its CRD, if this revision changes that.
@@ -140,6 +162,19 @@ fn refuse(
 ) -> Result<(), ApiError> {
     let key = &item.key;
     let reason = match &failure {
+        Failure::Conflict(Ownership::Other(owner)) if input.fleet.can_swap(input.session.owner(), owner, key) => {
+            found.swaps = true;
+            found.unchecked.insert(format!("{key}: BundleDeployment {owner} gives it up in exchange"));
+            return Ok(());
+        }
+        Failure::InTheWay(_, blocker) if may_displace(input, diff, blocker) => {
+            found.unchecked.insert(format!("{key}: it replaces {blocker}, which is deleted first"));
+            return Ok(());
+        }
+        Failure::InTheWay(_, blocker) => {
+            found.in_the_way.push((**blocker).clone());
+            HoldReason::Rejected
+        }
         Failure::Conflict(_) | Failure::Foreign(_) => HoldReason::OwnershipConflict,
         // Converging waits until its predecessor has gone, and nothing else need wait for that.
         Failure::Terminating(cause) if !key.is(CRD) && !key.is(NAMESPACE) => {
@@ -150,7 +185,10 @@ fn refuse(
         Failure::Api(error) | Failure::Immutable(error, _) if explained.contains(key) && is_about_storage(error) => {
             return Ok(());
         }
-        Failure::Immutable(..) => HoldReason::Rejected,
+        Failure::Immutable(..) => {
+            found.in_the_way.push(key.clone());
+            HoldReason::Rejected
+        }
         Failure::Api(error) if error.is_forbidden() && found.has(HoldReason::Forbidden) => return Ok(()),
         Failure::Api(error) if let Some(sibling) = awaited_sibling(input, diff, item, error) => {
             found.unchecked.insert(format!("{key}: it can be judged only after {sibling}"));
@@ -171,10 +209,16 @@ fn refuse(
     found.hold(reason, format!("{key}: {failure}{advice}"));
     match failure {
         // The owner announces when it lets go, which spares a watch on the whole kind.
-        Failure::Conflict(Ownership::Other(owner)) => _ = found.topics.insert(Topic::Deployment(owner)),
+        Failure::Conflict(Ownership::Other(owner)) => found.topics.extend([Topic::Deployment(owner), Topic::Fleet]),
         failure => found.topics.extend(topics_of(key, &failure)),
     }
     Ok(())
+}
+
+fn may_displace(input: &Input, diff: &Diff, key: &ObjectKey) -> bool {
+    let is_marked = diff.dropped.iter().any(|item| item.key == *key && item.keep)
+        || input.session.caches.get(key).is_some_and(|live| live.keep);
+    input.spec.upgrade.recreate == Recreate::Workloads && !is_marked && !key.kind.holds_data()
 }
 
 fn is_about_storage(error: &ApiError) -> bool {
@@ -196,20 +240,15 @@ fn awaited_sibling(input: &Input, diff: &Diff, item: &Item, error: &ApiError) ->
         let successor = input.revision.entry(&webhook.key);
         let changes = diff.touches(&webhook.key)
             || successor.into_iter().flat_map(|entry| &entry.awaits).any(|key| diff.touches(key));
-        let is_judged_later =
-            item.phase > webhook.phase || webhook.awaits.contains(&item.key) || diff.touches(&webhook.key);
+        // A new configuration waits for its backend, so it cannot help the backend in.
+        let is_backend = successor.is_some_and(|entry| entry.awaits.contains(&item.key));
+        let is_judged_later = !is_backend && (item.phase > webhook.phase || diff.touches(&webhook.key));
         return (error.unreachable_webhook().is_some() || (changes && is_judged_later))
             .then(|| format!("the backend of {} is running", webhook.key));
     }
-    if !matches!(error.code(), Some(403 | 404 | 422)) || error.is_invalid_field() {
+    if !(matches!(error.code(), Some(403 | 404 | 422)) || error.is_from_policy()) || error.is_invalid_field() {
         return None;
     }
-    let mentions = |name: &str| {
-        error
-            .server_message()
-            .split(|c: char| c.is_whitespace() || "\"',/()".contains(c))
-            .any(|word| word.trim_end_matches([':', '.']) == name)
-    };
     let decides = |sibling: &&Item| {
         let key = &sibling.key;
         let is_missing = ["not found", "was found"].iter().any(|words| error.server_message().contains(words));
@@ -219,10 +258,12 @@ fn awaited_sibling(input: &Input, diff: &Diff, item: &Item, error: &ApiError) ->
             && match key.kind.pair() {
                 NAMESPACE => key.name == item.key.namespace && error.server_message().contains("violates PodSecurity"),
                 ("", "ResourceQuota")
-                | (ADMISSION, "ValidatingAdmissionPolicy" | "ValidatingAdmissionPolicyBinding") => mentions(&key.name),
+                | (ADMISSION, "ValidatingAdmissionPolicy" | "ValidatingAdmissionPolicyBinding") => {
+                    error.mentions(&key.name)
+                }
                 ("", "LimitRange") => error.server_message().contains(" per "),
                 SERVICE => false,
-                _ => is_missing && mentions(&key.name),
+                _ => is_missing && error.mentions(&key.name),
             }
     };
     let sibling =

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::api::{Changes, Hold, HoldReason, Pending, Spec};
+use crate::api::{Changes, Hold, HoldReason, ObjectKey, Pending, Spec};
 use crate::cluster::Topic;
 use crate::converge::Migration;
 use crate::render::Requirement;
@@ -33,6 +33,10 @@ pub struct PreflightResult {
     pub finds_own_objects: bool,
     /// The declared requirements that other BundleDeployments met when the check began.
     pub relies_on: Vec<Requirement>,
+    /// The running objects whose deletion would lift a hold.
+    pub in_the_way: Vec<ObjectKey>,
+    /// It takes objects that another BundleDeployment drops only once this one has started.
+    pub swaps: bool,
 }
 
 impl PreflightResult {
@@ -55,6 +59,8 @@ pub struct Findings {
     pub absent: BTreeSet<String>,
     /// A requirement that can never be met.
     pub hopeless: bool,
+    pub in_the_way: Vec<ObjectKey>,
+    pub swaps: bool,
 }
 
 impl Findings {
@@ -93,6 +99,8 @@ impl Findings {
             migrations: self.migrations,
             missing: self.missing,
             topics: self.topics,
+            in_the_way: if self.lines.keys().eq([&HoldReason::Rejected]) { self.in_the_way } else { Vec::new() },
+            swaps: self.swaps,
             ..PreflightResult::default()
         }
     }

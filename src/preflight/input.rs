@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::api::Spec;
-use crate::converge::{Plan, Session};
+use crate::converge::{Past, Plan, Session};
 use crate::fleet::{Fleet, Release};
-use crate::revision::{LastApplied, Origin, Revision, RolledBack};
+use crate::revision::{Item, LastApplied, Origin, Revision, RolledBack};
 
 /// A candidate, and everything that it is judged against.
 pub struct Input {
@@ -21,4 +21,10 @@ pub struct Input {
     pub plan: Arc<Plan>,
     pub last_applied: LastApplied,
     pub rolled_back: Option<RolledBack>,
+}
+
+impl Input {
+    pub fn past_of(&self, item: &Item) -> Past {
+        Past::of(item, &self.plan, &self.last_applied)
+    }
 }

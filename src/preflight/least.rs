@@ -49,7 +49,9 @@ impl Rights {
             let keep = names::says_keep(|name| body["metadata"]["annotations"][name].as_str());
             self.need(&place, to_write(Effect::Created), name);
             self.need(&place, to_remove(key, keep, scope.purges), name);
-            if !keep && may_recreate(&key.kind, scope.recreate) {
+            // A StatefulSet is recreated when its claims grow.
+            let has_claims = body["spec"]["volumeClaimTemplates"][0].is_object();
+            if !keep && (has_claims || may_recreate(&key.kind, scope.recreate)) {
                 self.need(&place, &["create"], "");
             }
             match key.kind.pair() {
@@ -63,7 +65,7 @@ impl Rights {
                         string(&body["roleRef"]["name"]),
                     );
                 }
-                _ if body["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete" => {
+                _ if has_claims || body["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete" => {
                     self.need(&(key.namespace.clone(), String::new(), "persistentvolumeclaims".into()), &["patch"], "");
                 }
                 _ => {}

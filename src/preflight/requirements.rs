@@ -82,12 +82,23 @@ async fn apis(input: &Input, found: &mut Findings) -> Result<(), ApiError> {
             found.hopeless = true;
             continue;
         }
+        // An earlier phase may bring the kind about, as an operator that installs its own CRDs does.
+        let first_phase = revision.entries.iter().map(|entry| entry.phase).min();
+        let mut users = revision.entries.iter().filter(|entry| !entry.optional && entry.api() == api);
+        let may_come =
+            !api.kind.is_built_in() && users.all(|entry| entry.has_own_phase && Some(entry.phase) > first_phase);
         let line = match discovery.resolve(&api.kind, &api.version).await {
-            Ok(Some(resource)) if !resource.namespaced && !key.namespace.is_empty() => {
+            Ok(Some(resource))
+                if !resource.namespaced && !key.namespace.is_empty() && !may_come && !revision.is_stored() =>
+            {
                 return Err(ApiError::NotYet(format!("{api} has only just appeared")));
             }
             Ok(Some(resource)) if resource.watchable => continue,
             Ok(Some(_)) => format!("{api} cannot be watched, so davit cannot keep {key}; take it out of the bundle"),
+            Ok(None) if may_come => {
+                found.unchecked.insert(format!("{key}: the cluster does not serve {api} yet"));
+                continue;
+            }
             Ok(None) => match discovery.resolve_any(&api.kind, None).await.ok().flatten() {
                 Some(other) => format!(
                     "the cluster does not serve {api}, which {key} needs; it has that kind in {}",

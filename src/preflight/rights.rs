@@ -12,9 +12,9 @@ use super::rules;
 use crate::api::kinds::*;
 use crate::api::{Changes, DeletionPolicy, HoldReason, ObjectKey, Spec, StorageMigration};
 use crate::cluster::{ApiError, Resource, Topic, View};
-use crate::converge::{Effect, Failure, Plan, Purpose, Session};
+use crate::converge::{Effect, Failure, Past, Plan, Purpose, Session};
 use crate::json::{items, string};
-use crate::revision::{Item, LastApplied};
+use crate::revision::Item;
 use crate::text;
 
 const FORBIDDEN: HoldReason = HoldReason::Forbidden;
@@ -77,9 +77,7 @@ pub async fn check(input: &Input, diff: &Diff, found: &mut Findings) -> Result<b
     {
         audit.need_for(item, to_write(*effect)).await?;
         if *effect != Effect::Created {
-            audit
-                .need_to_recreate(item, input.last_applied.get(LastApplied::key_hash(&item.key)).map(|entry| entry.uid))
-                .await?;
+            audit.need_to_recreate(item, &input.past_of(item)).await?;
         }
         if item.key.is(CRD) && *effect != Effect::Created {
             let migrates = input.spec.upgrade.storage_migration == StorageMigration::Automatic;
@@ -200,7 +198,7 @@ impl<'a> Audit<'a> {
     }
 
     /// Only a dry run shows that a change is immutable, and it is spared if the account has the rights anyway.
-    async fn need_to_recreate(&mut self, item: &Item, known_uid: Option<u64>) -> Result<(), ApiError> {
+    async fn need_to_recreate(&mut self, item: &Item, past: &Past) -> Result<(), ApiError> {
         let Ok(resource) = self.session.resource(&item.api()).await else { return Ok(()) };
         let scope = Scope::of(&resource, &item.key.namespace);
         if !self.may_recreate.contains_key(&scope) {
@@ -210,7 +208,7 @@ impl<'a> Audit<'a> {
         if self.may_recreate.get(&scope) == Some(&true) {
             return Ok(());
         }
-        let is_recreated = match Box::pin(self.session.write(item, known_uid, Purpose::Check)).await {
+        let is_recreated = match Box::pin(self.session.write(item, past, Purpose::Check)).await {
             Ok(written) => written.effect == Effect::Recreated,
             Err(Failure::Api(error)) => {
                 error.is_forbidden() && error.server_message().contains("cannot create resource")

@@ -64,7 +64,7 @@ pub async fn check_uninstall(
 ) -> Result<PreflightResult, ApiError> {
     let current = state.current().map_or("", |record| &record.id);
     let mut result = rights::for_uninstall(session, spec, plan, policy).await?;
-    let others = dependents::against_deletion(fleet, session.owner(), spec, current);
+    let others = dependents::against_deletion(fleet, session, spec, current).await?;
     result.needs_person |= others.needs_person;
     result.holds.extend(others.holds);
     result.topics.extend(others.topics);

@@ -38,6 +38,7 @@ use crate::source::Files;
 use complete::complete;
 
 pub use crate::catalog::Requirement;
+pub use clean::nulls::{drop_nulls, has_nulls};
 pub use footprint::of_bundle as footprint;
 pub use format::Format;
 pub use hidden::{HIDDEN, Hidden};

@@ -9,7 +9,7 @@ use crate::revision::{Listing, Record, SpecHash};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Position {
     current: Option<Place>,
-    /// The current revision may be left by any edge.
+    /// The current revision has been healthy, so any upgrade edge may be followed from it.
     is_sound: bool,
     last_healthy: Option<Place>,
 }
@@ -143,7 +143,7 @@ pub fn choose(
         }
         (Step::AtHead, _) => None,
     };
-    // An unhealthy step is left only for an entry that makes it unnecessary.
+    // From a version that never turned healthy, only an upgrade that skips it is taken.
     if let Some(current) = position.current.as_ref().filter(|_| !position.is_sound) {
         let bypass = match position.last_healthy.as_ref().filter(|earlier| earlier.version < current.version) {
             Some(earlier) => match from(Some(earlier), &accepts)?.step {

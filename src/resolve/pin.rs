@@ -17,7 +17,7 @@ pub struct Pinned {
     pub notes: Vec<String>,
     /// The catalog's record of the current revision.
     pub running: Option<Listing>,
-    /// The content, if it took that to pin it.
+    /// The files, if pinning had to download them, as for HTTP.
     pub files: Option<Files>,
 }
 
@@ -52,7 +52,7 @@ pub async fn pin(
         return Err(failure("spec.source has no member that this davit supports".into(), Retry::Never));
     };
     found.target.pinned = reached_by(asked, &found.target.pinned);
-    // The check is here and not with the download, since a stored revision is not downloaded again.
+    // Signatures are verified here and not with the download, since a stored revision is not downloaded again.
     if let Some(image) = found.target.pinned.image.as_ref().filter(|_| asked.image.is_some()) {
         verify(resolver, spec, image).await?;
     }

@@ -52,6 +52,8 @@ pub struct Entry {
     pub key: ObjectKey,
     pub version: String,
     pub phase: i32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_own_phase: bool,
     /// Of the object's JSON.
     pub hash: u64,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -83,6 +85,11 @@ impl Entry {
     /// Whether it is a hook's Job or Pod.
     pub fn runs(&self) -> bool {
         self.hook.is_some_and(|hook| hook.runs)
+    }
+
+    /// Whether its author has set its place in the order, so that it waits for all before it, and all after it wait for it.
+    pub fn is_ordered(&self) -> bool {
+        self.has_own_phase || self.step != 0 || self.runs()
     }
 
     /// Its phase and its step in that. `None` for a hook that does not run on this occasion.

@@ -87,6 +87,7 @@ impl Revision {
                 webhooks: webhooks.map(|webhook| string(&webhook["name"]).into()).collect(),
                 hook,
                 step: position.step,
+                has_own_phase: position.is_own,
                 generated: generated.into(),
                 place: writer.add(json.as_bytes())?,
                 key,
@@ -114,12 +115,13 @@ impl Revision {
                 kinds.insert(api.kind);
             }
         }
-        if kinds.is_empty() { Ok(self.clone()) } else { self.rescoped(&kinds).map(Arc::new) }
+        // A stored revision keeps its keys. Reads and writes ignore a namespace that a kind does not have.
+        let payload = lock(&self.unstored).clone().filter(|_| !kinds.is_empty());
+        payload.map_or(Ok(self.clone()), |payload| self.rescoped(&kinds, payload).map(Arc::new))
     }
 
     /// The same objects, with those of `kinds` taken out of their namespaces.
-    fn rescoped(&self, kinds: &BTreeSet<GroupKind>) -> Result<Self, String> {
-        let payload = lock(&self.unstored).clone().ok_or("the scope of a kind has changed since it was stored")?;
+    fn rescoped(&self, kinds: &BTreeSet<GroupKind>, payload: Bytes) -> Result<Self, String> {
         let mut entries = self.entries.clone();
         entries
             .iter_mut()
@@ -128,6 +130,10 @@ impl Revision {
         let content = payload.slice(self.layout.header.index_size..);
         let packed = payload::assemble(self.facts.clone(), entries, self.layout.blocks.clone(), &content)?;
         Ok(Self::of(&self.owner, self.id.clone(), packed))
+    }
+
+    pub fn is_stored(&self) -> bool {
+        lock(&self.unstored).is_none()
     }
 
     pub fn entry(&self, key: &ObjectKey) -> Option<&Entry> {

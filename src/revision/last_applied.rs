@@ -1,6 +1,9 @@
 //! What was last applied to each object, and how the object looked afterwards.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
 
 use crate::api::ObjectKey;
 use crate::hash;
@@ -42,8 +45,15 @@ pub enum Trust {
     Doubtful,
 }
 
+/// The live values in the place of those that rendering made up, by JSON pointer.
+pub type Generated = BTreeMap<String, Value>;
+
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct LastApplied(HashMap<u64, AppliedEntry>);
+pub struct LastApplied {
+    entries: HashMap<u64, AppliedEntry>,
+    /// No revision has these, so they are what a deleted object is restored with.
+    generated: BTreeMap<u64, Arc<Generated>>,
+}
 
 impl LastApplied {
     pub fn key_hash(key: &ObjectKey) -> u64 {
@@ -51,15 +61,35 @@ impl LastApplied {
     }
 
     pub fn get(&self, key_hash: u64) -> Option<AppliedEntry> {
-        self.0.get(&key_hash).copied()
+        self.entries.get(&key_hash).copied()
     }
 
     pub fn set(&mut self, key_hash: u64, entry: AppliedEntry) {
-        self.0.insert(key_hash, entry);
+        self.entries.insert(key_hash, entry);
     }
 
     pub fn remove(&mut self, key_hash: u64) {
-        self.0.remove(&key_hash);
+        self.entries.remove(&key_hash);
+        self.generated.remove(&key_hash);
+    }
+
+    pub fn generated(&self, key_hash: u64) -> Option<Arc<Generated>> {
+        self.generated.get(&key_hash).cloned()
+    }
+
+    /// Returns whether that is news.
+    pub fn set_generated(&mut self, key_hash: u64, values: Generated) -> bool {
+        let values = Arc::new(values);
+        self.generated.insert(key_hash, values.clone()) != Some(values)
+    }
+
+    /// As many as fit into `room` bytes, the smallest first.
+    pub(super) fn encode_generated(&self, mut room: usize) -> Vec<u8> {
+        let mut all: Vec<_> =
+            self.generated.iter().map(|(key_hash, values)| json!([key_hash, **values]).to_string()).collect();
+        all.sort_by_key(String::len);
+        all.retain(|row| room.checked_sub(row.len() + 1).inspect(|left| room = *left).is_some());
+        format!("[{}]", all.join(",")).into()
     }
 
     /// Repair leaves the object alone from now on, and a later revision applies it anew. Its UID still proves ownership.
@@ -70,12 +100,12 @@ impl LastApplied {
 
     /// Lets failed Jobs that are gone run again.
     pub fn forget_failures(&mut self) {
-        self.0.retain(|_, entry| !entry.failed);
+        self.entries.retain(|_, entry| !entry.failed);
     }
 
     /// `due` gives the hash that is wanted for each key hash.
     pub(super) fn encode(&self, due: &HashMap<u64, u64>) -> Vec<u8> {
-        let mut rows: Vec<_> = self.0.iter().collect();
+        let mut rows: Vec<_> = self.entries.iter().collect();
         rows.sort_by_key(|(key_hash, entry)| (!entry.finished, **key_hash));
         let mut bytes = Vec::new();
         for (key_hash, entry) in rows.into_iter().take(MOST_ROWS) {
@@ -90,7 +120,7 @@ impl LastApplied {
         bytes
     }
 
-    pub(super) fn decode(bytes: &[u8]) -> Self {
+    pub(super) fn decode(bytes: &[u8], generated: &[u8]) -> Self {
         let row = |row: &[u8; ROW_BYTES]| {
             let (&[key_hash, hash, fields, stamp, uid], &[a, b, c, d, flags]) = row.as_chunks::<8>() else {
                 return None;
@@ -111,7 +141,11 @@ impl LastApplied {
                 },
             ))
         };
-        Self(bytes.as_chunks().0.iter().filter_map(row).collect())
+        let generated: Vec<(u64, Generated)> = serde_json::from_slice(generated).unwrap_or_default();
+        Self {
+            entries: bytes.as_chunks().0.iter().filter_map(row).collect(),
+            generated: generated.into_iter().map(|(key_hash, values)| (key_hash, values.into())).collect(),
+        }
     }
 }
 
@@ -130,8 +164,16 @@ mod tests {
             finished: true,
             ..AppliedEntry::default()
         };
-        let last_applied = LastApplied(HashMap::from([(7, entry), (8, entry)]));
-        let read = LastApplied::decode(&last_applied.encode(&HashMap::from([(7, 1), (8, 9)])));
+        let mut last_applied =
+            LastApplied { entries: HashMap::from([(7, entry), (8, entry)]), ..LastApplied::default() };
+        for (key_hash, length) in [(7, 10), (8, 100)] {
+            last_applied.set_generated(key_hash, [("/data/k".into(), "x".repeat(length).into())].into());
+        }
+        let read = LastApplied::decode(
+            &last_applied.encode(&HashMap::from([(7, 1), (8, 9)])),
+            &last_applied.encode_generated(100),
+        );
+        assert_eq!((read.generated(7), read.generated(8)), (last_applied.generated(7), None));
         assert_eq!(read.get(7), Some(AppliedEntry { trust: Trust::Stored, ..entry }));
         assert_eq!(read.get(8), Some(AppliedEntry { trust: Trust::Doubtful, ..entry }));
     }

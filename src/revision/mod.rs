@@ -18,7 +18,7 @@ pub use entry::{Api, Entry, Facts};
 pub use footprint::{WriteRoom, room_for};
 pub use id::id;
 pub use index::{Item, Revision};
-pub use last_applied::{AppliedEntry, LastApplied, Trust};
+pub use last_applied::{AppliedEntry, Generated, LastApplied, Trust};
 pub use spec_hash::{SpecHash, render_options};
 pub use state::{Listing, Occasion, Origin, Record, RolledBack, State};
 pub use store::{Owner, SecretData, Store};

@@ -24,6 +24,7 @@ pub struct Position {
     pub phase: i32,
     /// Hooks go one at a time; all else has step 0.
     pub step: u32,
+    pub is_own: bool,
     pub awaits: Vec<ObjectKey>,
 }
 
@@ -40,16 +41,17 @@ pub fn assign(objects: &[Object]) -> Vec<Position> {
     let steps = steps(objects);
     let position = |object: &Object| {
         if let Ok(phase) = string(&object.body["metadata"]["annotations"][names::PHASE]).trim().parse() {
-            return Position { phase, step: 0, awaits: Vec::new() };
+            return Position { phase, is_own: true, step: 0, awaits: Vec::new() };
         }
         if let Some((moment, step)) = object.hook.and_then(|hook| hook.first_moment()).zip(steps.get(&object.key)) {
-            return Position { phase: of_hook(moment), step: *step, awaits: Vec::new() };
+            return Position { phase: of_hook(moment), is_own: false, step: *step, awaits: Vec::new() };
         }
         let kind = &object.key.kind;
         if kind.is_built_in() {
             let own = guards.iter().find(|guard| guard.object.key == object.key && !object.key.is(CRD));
             return Position {
                 phase: of_built_in(kind),
+                is_own: false,
                 step: 0,
                 awaits: own.map(|guard| guard.backends.clone()).unwrap_or_default(),
             };
@@ -60,7 +62,7 @@ pub fn assign(objects: &[Object]) -> Vec<Position> {
         let mut awaits: Vec<_> = guarding.iter().flat_map(|guard| guard.backends.clone()).collect();
         awaits.sort();
         awaits.dedup();
-        Position { phase: if guarding.is_empty() { CONFIGURATION } else { GUARDED }, step: 0, awaits }
+        Position { phase: if guarding.is_empty() { CONFIGURATION } else { GUARDED }, is_own: false, step: 0, awaits }
     };
     objects.iter().map(position).collect()
 }

@@ -25,6 +25,8 @@ use crate::task::lock;
 /// First parts are small, since a restart lists them all.
 const HEAD_BYTES: usize = 32 << 10;
 const CHUNK_BYTES: usize = 768 << 10;
+/// A little less than the API server takes.
+const SECRET_BYTES: usize = 1000 << 10;
 const STATE_FORMAT: u32 = 1;
 
 pub type SecretData = BTreeMap<String, Vec<u8>>;
@@ -114,7 +116,8 @@ fn data_of(secret: Secret) -> SecretData {
 fn read_state(data: &SecretData) -> Result<Option<State>, ApiError> {
     let Some(json) = data.get("state") else { return Ok(None) };
     check_format(json)?;
-    let last_applied = LastApplied::decode(data.get("ledger").map_or(&[], Vec::as_slice));
+    let part = |name: &str| data.get(name).map_or(&[][..], Vec::as_slice);
+    let last_applied = LastApplied::decode(part("ledger"), part("generated"));
     let Ok(mut state) = serde_json::from_slice::<State>(json) else { return Ok(None) };
     state.records.shrink_to_fit();
     Ok(Some(State { last_applied, ..state }))
@@ -300,7 +303,9 @@ impl Store {
     pub async fn save_state(&self, owner: Owner<'_>, state: &State, due: &HashMap<u64, u64>) -> Result<(), ApiError> {
         let (name, mut json) = (state_name(owner.name), json!(state));
         json["format"] = STATE_FORMAT.into();
-        let data = [("state", json.to_string().into()), ("ledger", state.last_applied.encode(due))];
+        let (json, entries) = (json.to_string().into_bytes(), state.last_applied.encode(due));
+        let generated = state.last_applied.encode_generated(SECRET_BYTES.saturating_sub(json.len() + entries.len()));
+        let data = [("state", json), ("ledger", entries), ("generated", generated)];
         let data = BTreeMap::from(data.map(|(key, bytes)| (key.to_owned(), ByteString(bytes))));
         if !self.has_state(owner.name) {
             let mut secret = secret(&name, owner.name, "state", data.clone());

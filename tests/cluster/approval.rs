@@ -84,7 +84,7 @@ fn a_waiver_overrules_one_hold_for_one_revision() {
 fn some_holds_cannot_be_waived() {
     let lab = Lab::shared();
     let bd = lab.install([&settings("1")]);
-    for reason in ["Forbidden", "Rejected", "OwnershipConflict", "ApprovalRequired"] {
+    for reason in ["Forbidden", "OwnershipConflict", "ApprovalRequired"] {
         let patch = json!({"spec": {"upgrade": {"waive": [{"reason": reason, "revision": "any"}]}}});
         assert_mentions(&lab.call("PATCH", &lab.path(&bd.manifest), Some(&patch)).refusal(), &["waive"]);
     }

@@ -107,8 +107,8 @@ fn conversion_is_not_switched_off_in_passing() {
     lab.apply(&lab.widget("users"));
     bd.pin(&lab.push_operator(&lab.operator("op", "2.0.0").owning(&lab.widgets_in(&["v1", "v1alpha1"]))));
     assert_mentions(&bd.held("UnsafeCRDChange"), &["conversion"]);
-    bd.uninstall();
     assert_eq!(lab.field(&lab.widgets(), "/spec/conversion/strategy"), "Webhook");
+    bd.uninstall();
     lab.delete(&lab.widget("users"));
 }
 
@@ -130,9 +130,11 @@ fn conversion_that_an_uninstall_left_behind_is_not_switched_off_either() {
     let lab = Lab::shared();
     let bd = lab.install_operator(&with_webhooks(&lab, "1.0.0"));
     lab.apply(&lab.widget("users"));
+    bd.edit(json!({"deletionPolicy": "Orphan"}));
     bd.uninstall();
     let plain = lab.operator("op", "2.0.0").owning(&lab.widgets_in(&["v1", "v1alpha1"]));
     assert_mentions(&lab.deploy(&lab.push_operator(&plain)).held("UnsafeCRDChange"), &["conversion"]);
+    lab.install_operator(&with_webhooks(&lab, "1.0.0")).uninstall();
     lab.delete(&lab.widget("users"));
 }
 

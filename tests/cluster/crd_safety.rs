@@ -234,3 +234,27 @@ fn patterns_and_formats_mean_what_they_mean_to_the_api_server() {
         eventually("the rule is gone", || lab.dry_run(&widget("unfit", bad)).code < 300);
     }
 }
+
+#[test]
+fn a_crd_that_a_policy_refuses_is_held() {
+    let lab = Lab::shared();
+    let version = |name| [lab.widgets().annotated("release", name), settings(name)];
+    let bd = lab.install(&version("2"));
+    let policy = |kind| object("admissionregistration.k8s.io/v1", kind, &lab.unique("no-downgrade"));
+    let rule = json!({"apiGroups": ["apiextensions.k8s.io"], "apiVersions": ["*"], "resources": ["*"], "operations": ["UPDATE"], "resourceNames": [lab.widgets().name()]});
+    let validation = json!({"expression": "object.metadata.annotations.release != '1'", "message": "no downgrade"});
+    let spec = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]});
+    let name = lab.apply(&policy("ValidatingAdmissionPolicy").with(json!({"spec": spec})))["metadata"]["name"].clone();
+    lab.apply(
+        &policy("ValidatingAdmissionPolicyBinding")
+            .with(json!({"spec": {"policyName": name, "validationActions": ["Deny"]}})),
+    );
+    let probe = format!("{}?dryRun=All", lab.path(&lab.widgets()));
+    eventually("the policy is in force", || {
+        !lab.call("PATCH", &probe, Some(&json!({}).annotated("release", "1"))).is_ok()
+    });
+
+    bd.change_to(&version("1"));
+    assert_mentions(&bd.held("Rejected"), &["no downgrade"]);
+    assert_eq!(lab.version(), "2");
+}

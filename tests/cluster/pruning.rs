@@ -160,12 +160,8 @@ fn a_crd_with_only_shipped_instances_is_pruned() {
 #[test]
 fn a_stateful_set_does_not_take_its_claims_with_it() {
     let lab = Lab::shared();
-    let spec = json!({
-        "serviceName": "db",
-        "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"},
-        "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim("data")["spec"]}],
-    });
-    let set = deployment("db", "app:1").with(json!({"kind": "StatefulSet", "spec": spec}));
+    let retention = json!({"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}});
+    let set = stateful_set("db", None, "1Gi").with(json!({"spec": retention}));
     let (bd, disk) = (lab.install([&set]), claim("data-db-0"));
     eventually("it owns its claim", || lab.field(&disk, "/metadata/ownerReferences/0/name") == "db");
     let uid = lab.uid(&disk);

@@ -155,6 +155,9 @@ fn an_uninstall_without_the_store_pulls_what_was_installed_and_removes_it() {
     lab.move_tag([&marker("newer")]);
 
     delete_without_the_store(&lab, &[&bd]);
+    bd.wait_for_message("Held", "--cascade=orphan");
+    assert!(objects.iter().all(|object| lab.exists(object)));
+    bd.refresh();
     lab.wait_gone(&bd.manifest);
     assert!(objects.iter().all(|object| !lab.exists(object)), "its objects are left behind");
     assert_eq!((lab.uid(&disk), lab.writes_to(&marker("newer"))), (uid, 0));
@@ -172,17 +175,17 @@ fn an_uninstall_without_the_store_or_the_registry_is_held_until_the_pull_works_o
 
     delete_without_the_store(&lab, &[&patient, &orphaning]);
     for bd in [&patient, &orphaning] {
-        eventually("it is held", || {
-            assert!(lab.exists(&bd.manifest), "it is gone, and its objects are left behind");
-            bd.is("Held")
-        });
-        assert_mentions(&bd.wait("Held", true, "RequirementsNotMet"), &["503", "deletionPolicy", "Orphan"]);
+        bd.wait_for_message("Held", "503");
+        assert_mentions(&bd.wait("Held", true, "RequirementsNotMet"), &["deletionPolicy", "Orphan"]);
     }
     orphaning.edit(json!({"deletionPolicy": "Orphan"}));
     lab.wait_gone(&orphaning.manifest);
     assert!(lab.exists(&patient.manifest) && lab.exists(&marker("removed")));
 
     front.set_rule(|_| Reply::Forward);
+    patient.refresh();
+    patient.wait_for_message("Held", "--cascade=orphan");
+    patient.refresh();
     lab.wait_gone(&patient.manifest);
     assert!(!lab.exists(&marker("removed")) && lab.exists(&marker("left")));
 }

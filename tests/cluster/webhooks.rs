@@ -1,4 +1,7 @@
-//! A bundle's broken webhook never blocks its own fix.
+//! A bundle's broken webhook never blocks its own fix, and one that works is never switched off.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -103,7 +106,7 @@ fn a_conversion_webhook_can_be_dropped_though_an_injector_owns_its_ca() {
 }
 
 #[test]
-fn a_kept_crd_whose_conversion_webhook_has_gone_is_pointed_out_and_can_be_reinstalled() {
+fn a_kept_crd_stays_writable_without_its_conversion_webhook_and_can_be_reinstalled() {
     let lab = Lab::shared();
     let objects = [lab.converted_widgets(), service("backend"), deployment("backend", "app:1")];
     let bd = lab.install(&objects);
@@ -111,12 +114,90 @@ fn a_kept_crd_whose_conversion_webhook_has_gone_is_pointed_out_and_can_be_reinst
     let uid = lab.uid(&users);
 
     bd.uninstall();
-    eventually("conversion is reset, or an Event warns of it", || {
-        let warns = |event: &Value| event["type"] == "Warning" && event["note"].to_string().contains(objects[0].name());
-        lab.field(&objects[0], "/spec/conversion/strategy") == "None" || bd.events().iter().any(warns)
-    });
+    assert_mentions(&bd.event("ConversionOff").to_string(), &["Warning", objects[0].name()]);
+    assert_eq!(lab.field(&objects[0], "/spec/versions/1/served"), false);
+    assert_eq!(lab.patch(&users, json!({"spec": {"size": 2}}))["spec"]["size"], 2);
     lab.install(&objects);
     assert_eq!(lab.field(&objects[0], "/spec/conversion/strategy"), "Webhook");
     assert_eq!(lab.uid(&users), uid);
     lab.delete(&users);
+}
+
+#[test]
+fn a_rollback_leaves_the_resources_of_a_newer_crd_writable() {
+    let lab = Lab::shared();
+    let bd = lab.install([&lab.widgets(), &settings("1")]);
+    let users = lab.apply(&lab.widget("users"));
+    let backend = [service("backend"), deployment("backend", "broken:1")];
+    bd.change_to([&lab.converted_widgets(), &settings("2")].into_iter().chain(&backend));
+    bd.installed();
+
+    bd.set_upgrade(json!({"onTimeout": "Rollback", "timeout": "1s"}));
+    bd.held("RolledBack");
+    eventually_eq(|| lab.version(), "1");
+    let is_converted = || lab.field(&lab.widgets(), "/spec/conversion/strategy") == "Webhook";
+    eventually("it has settled", || !is_converted() || bd.status().to_string().contains("needs it"));
+    assert!(!is_converted() || backend.iter().all(|object| lab.exists(object)));
+    lab.delete(&users);
+}
+
+fn refusing_large(widget: &Value) -> Verdict {
+    if widget["spec"]["size"].as_u64() > Some(5) { Verdict::Deny(403, "too large".into()) } else { Verdict::Allow }
+}
+
+#[test]
+fn a_webhook_that_answers_is_obeyed_even_by_its_own_bundle() {
+    let lab = Lab::shared();
+    let own = lab.admission(&["widgets"], refusing_large);
+    let bd = lab.install(operator(&lab, "app:1", 1).iter().chain([&own.manifest]));
+    lab.await_admission();
+    let before = lab.get(&own.manifest);
+
+    bd.change_to(operator(&lab, "broken:2", 9).iter().chain([&own.manifest]));
+    eventually("the refusal shows", || bd.status().to_string().contains("too large"));
+    steadily("the webhook stays in force", || lab.get(&own.manifest) == before && size(&lab) == 1);
+}
+
+#[test]
+fn a_dropped_webhook_that_answers_stays_until_the_rest_is_healthy() {
+    let lab = Lab::shared();
+    let own = lab.admission(&["widgets"], refusing_large);
+    let bd = lab.install(operator(&lab, "app:1", 1).iter().chain([&own.manifest]));
+    lab.await_admission();
+
+    bd.change_to(&operator(&lab, "broken:2", 9));
+    eventually_eq(|| lab.image(&deployment("backend", "")), "broken:2");
+    steadily("the webhook stays in force", || lab.exists(&own.manifest) && size(&lab) == 1);
+    bd.upgrade(&operator(&lab, "app:3", 9));
+    assert_eq!((size(&lab), lab.exists(&own.manifest)), (json!(9), false));
+}
+
+#[test]
+fn an_unreachable_webhook_lets_only_its_own_repair_through_and_is_put_back_after_a_crash() {
+    let lab = Lab::private_behind_gateway(&[]);
+    let (backend, mut webhook) = (service("backend"), lab.webhook());
+    webhook["webhooks"][0]["rules"][0]["resources"] = json!(["services", "widgets"]);
+    let bd = lab.install([&lab.widgets(), &backend, &deployment("backend", "app:1"), &webhook]);
+    lab.guard(true);
+    let (uid, conditions) = (lab.uid(&webhook), || lab.field(&webhook, "/webhooks/0/matchConditions"));
+
+    // The write that the exemption is for never arrives.
+    let is_exempt = AtomicBool::new(false);
+    lab.gateway().delay(move |verb, path| {
+        is_exempt.fetch_or(verb == "PATCH" && path.contains("webhookconfigurations"), Relaxed);
+        verb != "GET" && path.contains("/services") && is_exempt.load(Relaxed)
+    });
+    lab.delete(&backend);
+    bd.event("WebhookLifted");
+    eventually("status tells", || bd.status().to_string().contains("through unchecked"));
+    lab.kill_controller();
+    eventually("the Service may pass", || lab.dry_run(&backend).is_ok());
+    assert!(!lab.dry_run(&service("other")).is_ok() && !lab.dry_run(&lab.widget("other")).is_ok());
+
+    lab.gateway().restore();
+    lab.start_controller(&[]);
+    lab.wait_for(&backend);
+    eventually_eq(conditions, Value::Null);
+    assert_eq!(lab.uid(&webhook), uid);
+    lab.guard(false);
 }

@@ -50,8 +50,12 @@ impl Metrics {
     }
 
     pub fn count(&self, activities: &[Activity]) {
-        self.repairs
-            .inc_by(activities.iter().filter(|activity| matches!(activity, Activity::Repaired(_))).count() as u64);
+        self.repairs.inc_by(
+            activities
+                .iter()
+                .filter(|activity| matches!(activity, Activity::Repaired(..) | Activity::Emptied(_)))
+                .count() as u64,
+        );
     }
 
     pub fn reconciled(&self, duration: Duration) {

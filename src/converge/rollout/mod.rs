@@ -2,6 +2,7 @@
 //!
 //! A survey compares the plan with the watches and lists the writes that are due, without I/O. The runner sends them.
 
+mod displace;
 mod health;
 mod phases;
 mod repair;

@@ -1,6 +1,9 @@
 //! Phase gating: which objects may be brought to the current revision now.
 
+use std::collections::HashSet;
+
 use super::survey::{Findings, Request, Survey};
+use crate::api::ObjectKey;
 use crate::api::kinds::CRD;
 use crate::cluster::Topic;
 use crate::converge::causes::topics_of;
@@ -12,11 +15,30 @@ use crate::converge::plan::Desired;
 use crate::converge::progress::Progress;
 use crate::revision::{AppliedEntry, Item, phase};
 
+/// The tries after which an object is no longer expected to pass in a moment. A deletion is given more.
+const TRIES_BEFORE_PASSING: u32 = 2;
+const TRIES_WHILE_TERMINATING: u32 = 6;
+
+type Turn = (i32, u32);
+const LAST_TURN: Turn = (i32::MAX, u32::MAX);
+
+/// What keeps later objects waiting.
+struct Gate<'a> {
+    /// The earliest turn that is under way. All later turns wait for it.
+    open_turn: Turn,
+    /// The objects that keep failing, and those that need one of them. The others go past.
+    stuck: HashSet<&'a ObjectKey>,
+    first_stuck: Turn,
+    /// The dropped webhook configurations that refuse an object.
+    refusers: Vec<Item>,
+    /// Something else is not applied, or not healthy, and could yet be.
+    is_unsettled: bool,
+}
+
 impl Survey<'_> {
     pub fn run(mut self) -> Findings {
-        let plan = self.goal.plan;
-        // The earliest turn that is not finished. Later turns wait for it.
-        let mut open_turn = (i32::MAX, u32::MAX);
+        let (plan, (stuck, refusers, is_unsettled)) = (self.goal.plan, Default::default());
+        let mut gate = Gate { open_turn: LAST_TURN, first_stuck: LAST_TURN, stuck, refusers, is_unsettled };
         let mut complete = true;
         for desired in &plan.wanted {
             let Desired { item, key_hash, turn } = desired;
@@ -30,22 +52,59 @@ impl Survey<'_> {
                 self.keep(*key_hash, item);
                 let progress = &mut self.findings.progress;
                 if !self.goal.applied && is_awaited(item, entry.unwrap_or_default(), live.as_deref(), progress) {
-                    (open_turn, complete) = (open_turn.min(*turn), false);
+                    (gate.open_turn, complete) = (gate.open_turn.min(*turn), false);
                 }
             } else {
                 complete = false;
-                if !(*turn <= open_turn && self.advance(desired)) {
-                    self.keep_as_it_was(desired);
-                }
-                open_turn = self.blocks_after(desired).map_or(open_turn, |turn| open_turn.min(turn));
+                self.pass_gate(desired, &mut gate);
             }
+            let unhealthy = self.findings.progress.unhealthy.len();
             self.judge_health(desired, live.as_deref(), is_reached);
+            gate.is_unsettled |= is_reached && self.findings.progress.unhealthy.len() > unhealthy;
+        }
+        // Without the dropped configuration, the revision's own rules are in force.
+        if !gate.is_unsettled && !self.policy.suspended {
+            gate.refusers.iter().for_each(|refuser| self.displace(refuser, true));
         }
         if !self.goal.pruning {
-            plan.obsolete.iter().for_each(|desired| self.keep_as_it_was(desired));
+            let own: Vec<_> =
+                plan.obsolete.iter().filter(|desired| !self.cluster.is_anothers(&desired.item.key)).collect();
+            own.into_iter().for_each(|desired| self.keep_as_it_was(desired));
         }
+        self.settle_exemptions();
         self.findings.progress.complete = complete;
         self.findings
+    }
+
+    /// Advances an object that is not applied yet if it may go, and notes what has to wait for it.
+    fn pass_gate<'a>(&mut self, desired: &'a Desired, gate: &mut Gate<'a>) {
+        let Desired { item, key_hash, turn } = desired;
+        let mut needed = self.history.needs.iter().flat_map(|needs| needs.of(&item.key));
+        let is_behind = gate.first_stuck < *turn && (item.is_ordered() || needed.any(|key| gate.stuck.contains(key)));
+        drop(needed);
+        let may_go = *turn <= gate.open_turn && !is_behind;
+        if !(may_go && self.advance(desired)) {
+            self.keep_as_it_was(desired);
+        }
+        let refuser = self.dropped_refuser(*key_hash);
+        gate.is_unsettled |= may_go && refuser.is_none();
+        gate.refusers.extend(refuser);
+        let failed = self.history.failures.get(*key_hash);
+        let is_stuck = failed.is_some_and(|failed| {
+            let is_going = matches!(failed.failure, Failure::Terminating(_) | Failure::Recreating);
+            failed.tries() >= if is_going { TRIES_WHILE_TERMINATING } else { TRIES_BEFORE_PASSING }
+        });
+        if self.goal.rollback && failed.is_some_and(|failed| !failed.is_transient()) {
+            // An object that cannot go back keeps nothing else from it.
+        } else if self.is_blocked_by_own_webhook(*key_hash) {
+            // The webhook's new backend and configuration may be what lets it through.
+            gate.open_turn = gate.open_turn.min((*turn).max((phase::WEBHOOKS, 0)));
+        } else if (is_stuck || is_behind) && !item.is_ordered() && self.history.needs.is_some() {
+            gate.stuck.insert(&item.key);
+            gate.first_stuck = gate.first_stuck.min(*turn);
+        } else {
+            gate.open_turn = gate.open_turn.min(*turn);
+        }
     }
 
     /// Whether the object is optional, and the cluster does not serve its API. If so, status says that.
@@ -60,15 +119,6 @@ impl Survey<'_> {
         is_skipped
     }
 
-    /// The last turn that may go ahead while this object is not applied. `None` if it holds nothing back.
-    fn blocks_after(&self, Desired { key_hash, turn, .. }: &Desired) -> Option<(i32, u32)> {
-        if self.goal.rollback && self.history.failures.get(*key_hash).is_some_and(|failed| !failed.is_transient()) {
-            return None;
-        }
-        // An object that the bundle's own webhook blocks must not hold back the fix for that webhook's backend.
-        Some(if self.is_blocked_by_own_webhook(*key_hash) { (*turn).max((phase::WEBHOOKS - 1, 0)) } else { *turn })
-    }
-
     /// Takes an object towards the current revision. False if it has to wait.
     fn advance(&mut self, Desired { item, key_hash, .. }: &Desired) -> bool {
         if self.policy.suspended {
@@ -79,7 +129,8 @@ impl Survey<'_> {
             let list = if failed.is_transient() { &mut progress.waiting } else { &mut progress.failures };
             list.push(format!("{}: {}", item.key, failed.failure));
             progress.topics.extend(topics_of(&item.key, &failed.failure));
-            self.delete_webhook_if_blocking(*key_hash, item);
+            self.unblock(*key_hash, item);
+            self.clear_the_way(*key_hash);
         }
         if self.is_busy(*key_hash) {
             return true;

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::json;
+
 use super::survey::{Request, Survey};
 use crate::api::kinds::NAMESPACE;
-use crate::api::{DriftMode, reason};
+use crate::api::{DriftMode, ObjectKey, reason};
 use crate::cluster::Topic;
 use crate::converge::causes::topics_of;
 use crate::converge::decide::{self, Sync};
@@ -14,6 +16,7 @@ use crate::converge::outcome::Purpose;
 use crate::converge::plan::Desired;
 use crate::converge::progress::Unsaved;
 use crate::revision::{AppliedEntry, Item, Trust};
+use crate::text;
 
 const COMPARE_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -58,14 +61,22 @@ impl Survey<'_> {
             return self.repair(key_hash, item, live.as_deref());
         }
         if sync == Sync::Yes {
-            if let Some(live) = live.filter(|_| entry.trust == Trust::Stored && entry.uid != 0) {
+            if let Some(live) = live.as_ref().filter(|_| entry.trust == Trust::Stored && entry.uid != 0) {
                 let fresh = AppliedEntry { stamp: live.stamp, uid: live.uid_hash(), trust: Trust::Fresh, ..entry };
                 if fresh.uid != entry.uid {
-                    self.findings.progress.unsaved = Unsaved::Applies;
+                    self.findings.progress.unsaved = Unsaved::Facts;
                 }
                 self.last_applied.set(key_hash, fresh);
             }
+            // An earlier release did not record generated values, and a comparison reads them.
+            if live.is_some() && !item.generated.is_empty() && self.last_applied.generated(key_hash).is_none() {
+                self.differs(key_hash, item, &live);
+                return;
+            }
             return self.history.failures.remove(key_hash);
+        }
+        if live.is_none() && self.goal.paused.contains(key) {
+            return self.findings.progress.vacated.push(key.clone());
         }
         // A new revision could not turn healthy with an object missing, so even mode Report creates it.
         let only_reports = self.policy.drift.mode == DriftMode::Report && (live.is_some() || self.goal.applied);
@@ -86,7 +97,7 @@ impl Survey<'_> {
     fn sync(&mut self, item: &Item, entry: &AppliedEntry, live: Option<&Live>) -> Option<Sync> {
         let key = &item.key;
         Some(match live {
-            // A Namespace that was left to its owner only has to exist.
+            // A Namespace that davit found, and has not written to, only has to exist.
             _ if key.is(NAMESPACE) && entry.uid == 0 => {
                 self.findings.progress.topics.insert(Topic::Namespace(key.name.clone()));
                 let is_vacant = !item.if_absent && live.is_none() && self.cluster.is_listed(&key.kind);
@@ -119,8 +130,9 @@ impl Survey<'_> {
         if let Some(conflict) = self.history.conflicts.paused(key_hash, self.now, &mut progress.requeue) {
             let manager = live.and_then(|live| live.other_manager.as_deref()).or(conflict.manager.as_deref());
             let manager = manager.map_or("something".into(), |name| format!("field manager \"{name}\""));
-            let advice = "so davit repairs it less often; stop it, or list the field in spec.drift.ignore";
-            return progress.drifted.push((reason::FIGHT, format!("{manager} keeps changing {key}, {advice}")));
+            return progress
+                .drifted
+                .push((reason::FIGHT, format!("{manager} keeps {}", describe_fight(key, &conflict.fields))));
         }
         let failed = self.history.failures.get(key_hash);
         let is_first_try = failed.is_none();
@@ -129,7 +141,7 @@ impl Survey<'_> {
             if !failed.is_transient() {
                 progress.drifted.push((reason::REPAIR_FAILED, format!("{key} cannot be repaired: {}", failed.failure)));
             }
-            self.delete_webhook_if_blocking(key_hash, item);
+            self.unblock(key_hash, item);
         }
         // A webhook that is registered without a backend would refuse whatever it covers.
         let waits = live.is_none()
@@ -142,6 +154,19 @@ impl Survey<'_> {
             self.findings.repairs.push((item.clone(), Request::Write(Purpose::Repair)));
         }
     }
+}
+
+fn describe_fight(key: &ObjectKey, fields: &[String]) -> String {
+    if fields.is_empty() {
+        return format!(
+            "changing {key}, so davit repairs it less often; stop it, or list the field in spec.drift.ignore"
+        );
+    }
+    let (named, paths) = (text::some_of(fields, 8, ", "), json!(fields[..fields.len().min(8)]));
+    let (kind, name) = (&key.kind.kind, json!(key.name));
+    format!(
+        "changing {key} at {named}, so davit repairs it less often; stop it, or add this to spec.drift.ignore: {{target: {{kind: {kind}, name: {name}}}, paths: {paths}}}"
+    )
 }
 
 fn describe_drift(live: Option<&Live>) -> String {

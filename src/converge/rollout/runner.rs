@@ -4,16 +4,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::survey::{Comparison, Findings, Goal, History, Request, Survey};
-use crate::api::kinds::JOB;
+use crate::api::kinds::{CLAIM, JOB};
+use crate::converge::exemptions::Exemptions;
 use crate::converge::health::Health;
 use crate::converge::in_flight::InFlight;
 use crate::converge::live::Live;
+use crate::converge::needs::Needs;
 use crate::converge::outcome::{Effect, Failure, Purpose, Written};
+use crate::converge::past::Past;
 use crate::converge::plan::{Desired, Plan};
 use crate::converge::progress::{Activity, Progress, Unsaved};
+use crate::converge::remove::{Circumstances, Removed};
 use crate::converge::session::Session;
+use crate::render::Hidden;
 use crate::revision::{AppliedEntry, Item, LastApplied, Trust};
 use crate::task::Wake;
+use crate::text;
 
 /// A run hands back after this long, so that repairs, edits and status are not kept waiting.
 const SLICE: Duration = Duration::from_millis(200);
@@ -23,8 +29,13 @@ struct Done {
     session: Arc<Session>,
     item: Item,
     before: Option<Arc<Live>>,
-    /// `None` for a deleted webhook configuration.
-    outcome: Result<Option<Written>, Failure>,
+    outcome: Result<Ended, Failure>,
+}
+
+enum Ended {
+    Written(Written),
+    Exempted(Arc<Exemptions>),
+    Removed(Removed),
 }
 
 pub struct Rollout {
@@ -74,9 +85,18 @@ impl Rollout {
         let progress = loop {
             self.drain(last_applied);
             self.record_ended_jobs(session, goal.plan, last_applied);
+            if let Some(current) = goal
+                .plan
+                .revisions
+                .first()
+                .filter(|_| self.history.needs.is_none() && self.history.failures.any_repeated())
+            {
+                // Until they can be read, the phases keep their order.
+                self.history.needs = Box::pin(Needs::load(&session.shared.store, current)).await.ok().map(Box::new);
+            }
             let (policy, cluster, history) = (&session.policy, &**session, &mut self.history);
             let (now, findings) = (Instant::now(), Findings::default());
-            let Findings { mut progress, repairs, upgrades } =
+            let Findings { mut progress, repairs, upgrades, .. } =
                 Survey { goal, policy, cluster, last_applied, history, now, findings }.run();
             self.unsaved = self.unsaved.max(progress.unsaved);
             if repairs.is_empty() && upgrades.is_empty() {
@@ -85,14 +105,20 @@ impl Rollout {
             // Repairs have room of their own, which upgrades that hang cannot fill.
             let due =
                 repairs.into_iter().map(|due| (due, 2 * WIDTH)).chain(upgrades.into_iter().map(|due| (due, WIDTH)));
-            let mut in_time = true;
+            let (mut in_time, dropped) =
+                (true, Arc::from_iter(goal.plan.obsolete.iter().map(|desired| desired.item.clone())));
             for ((item, request), room) in due.collect::<Vec<_>>() {
                 in_time = self.in_flight.room(room, deadline).await;
                 if !in_time {
                     progress.requeue.at(Instant::now());
                     break;
                 }
-                self.send(session, item, request, last_applied);
+                let past = Past {
+                    dropped: Arc::clone(&dropped),
+                    is_rollback: goal.rollback,
+                    ..Past::of(&item, goal.plan, last_applied)
+                };
+                self.send(session, item, request, past);
             }
             if !in_time || !self.in_flight.room(0, deadline).await {
                 break progress;
@@ -102,15 +128,18 @@ impl Rollout {
         Progress { activities, unsaved, ..progress }
     }
 
-    fn send(&mut self, session: &Arc<Session>, item: Item, request: Request, last_applied: &LastApplied) {
-        let (session, key_hash) = (session.clone(), LastApplied::key_hash(&item.key));
-        let known_uid = last_applied.get(key_hash).map(|entry| entry.uid);
-        self.history.in_flight.insert(key_hash, request);
-        self.in_flight.spawn(key_hash, async move {
+    fn send(&mut self, session: &Arc<Session>, item: Item, request: Request, past: Past) {
+        let (session, slot) = (session.clone(), request.slot(&item.key));
+        self.history.in_flight.insert(slot, request.clone());
+        self.in_flight.spawn(slot, async move {
             let before = session.caches.get(&item.key);
             let outcome = match request {
-                Request::Write(purpose) => session.write(&item, known_uid, purpose).await.map(Some),
-                Request::DeleteWebhook => session.delete_webhook(&item).await.map(|()| None),
+                Request::Write(purpose) => session.write(&item, &past, purpose).await.map(Ended::Written),
+                Request::Exempt(due) => session.exempt(&item, &due).await.map(|()| Ended::Exempted(due)),
+                Request::Remove => {
+                    let circumstances = Circumstances { known_uid: past.uid, ..Circumstances::default() };
+                    Box::pin(session.remove(&item, circumstances)).await.map(Ended::Removed)
+                }
             };
             Done { session, item, before, outcome }
         });
@@ -118,20 +147,40 @@ impl Rollout {
 
     fn record(&mut self, key_hash: u64, request: Option<Request>, done: Done, last_applied: &mut LastApplied) {
         let Done { session, item, before, outcome } = done;
-        let (key, now) = (&item.key, Instant::now());
+        let (key, now, failures) = (&item.key, Instant::now(), &mut self.history.failures);
         let written = match outcome {
-            Ok(Some(written)) => written,
-            Ok(None) => return self.activities.push(Activity::WebhookDeleted(key.clone())),
+            Ok(Ended::Written(written)) => written,
+            Ok(Ended::Exempted(due)) => {
+                failures.remove(key_hash);
+                failures.reset_backoff(now);
+                let exempt = text::some_of(due.values().flatten(), 3, ", ");
+                self.activities.extend((!due.is_empty()).then(|| Activity::Exempted(key.clone(), exempt)));
+                self.history.exempted.insert(key_hash, Arc::unwrap_or_clone(due));
+                return;
+            }
+            Ok(Ended::Removed(removed)) => {
+                failures.reset_backoff(now);
+                // The watch may show it for a moment longer.
+                failures.add(key_hash, Failure::Terminating("it is being deleted".into()), now);
+                return self.activities.extend(removed.activity(key));
+            }
             Err(failure) => {
-                tracing::debug!(owner = session.owner(), object = %key, %failure, "write failed");
+                tracing::debug!(owner = session.owner(), object = Hidden::new(&item.revision.facts.secrets).hide(&key.to_string()), %failure, "write failed");
                 if matches!(failure, Failure::Unserved(_)) && !item.optional {
                     session.shared.cluster.discovery.forget(&key.kind.group);
                 }
-                return self.history.failures.add(key_hash, failure, now);
+                return failures.add(key_hash, failure, now);
             }
         };
-        self.history.failures.remove(key_hash);
+        failures.remove(key_hash);
+        if request == Some(Request::Write(Purpose::Upgrade)) {
+            // It may be what another object's webhook has been asking for.
+            failures.hasten_refused(now);
+        }
         let old = last_applied.get(key_hash);
+        if written.generated.is_some_and(|values| last_applied.set_generated(key_hash, values)) {
+            self.unsaved = Unsaved::Facts;
+        }
         let mut entry = AppliedEntry { hash: item.hash, addition: written.addition, ..AppliedEntry::default() };
         if let Some(live) = &written.live {
             (entry.fields, entry.stamp, entry.uid) = (session.fingerprint(key, live), live.stamp, live.uid_hash());
@@ -147,11 +196,16 @@ impl Rollout {
             self.history.comparisons.remove(&key_hash);
         }
         last_applied.set(key_hash, entry);
-        // The UID is what tells an object whose labels were stripped from a stranger's, so a new one is stored too.
+        let is_new_object = old.is_some_and(|old| old.uid != 0 && old.uid != entry.uid);
         let stored = |entry: AppliedEntry| (entry.hash, entry.fields, entry.addition, entry.uid);
-        if old.is_none_or(|old| stored(old) != stored(entry) || old.trust == Trust::Doubtful) {
+        if is_new_object {
+            // The UID is what tells an object whose labels were stripped from a stranger's.
+            self.unsaved = Unsaved::Facts;
+        } else if old.is_none_or(|old| stored(old) != stored(entry) || old.trust == Trust::Doubtful) {
             self.unsaved = self.unsaved.max(Unsaved::Applies);
         }
+        let is_emptied = is_new_object && written.effect == Effect::Created && key.is(CLAIM);
+        self.activities.extend(is_emptied.then(|| Activity::Emptied(key.clone())));
         self.activities.extend(written.warnings.into_iter().map(|warning| Activity::Warning(key.clone(), warning)));
         if written.effect == Effect::Recreated {
             self.activities.push(Activity::Recreated(key.clone()));
@@ -160,8 +214,8 @@ impl Rollout {
         if request == Some(Request::Write(Purpose::Repair)) && differs && !is_rotation {
             let manager = before.and_then(|live| live.other_manager.clone());
             let by_hand = manager.as_ref().is_none_or(|manager| session.shared.watches.managers().is_manual(manager));
-            self.history.conflicts.repaired(key_hash, manager, by_hand, now);
-            self.activities.push(Activity::Repaired(key.clone()));
+            self.history.conflicts.repaired(key_hash, (manager, written.changed.clone()), by_hand, now);
+            self.activities.extend((!is_emptied).then(|| Activity::Repaired(key.clone(), written.changed)));
         }
     }
 

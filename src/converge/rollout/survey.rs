@@ -1,12 +1,14 @@
 //! What a survey reads, and what it produces.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
 use crate::api::{GroupKind, ObjectKey};
+use crate::converge::exemptions::{Exempt, Exemptions};
 use crate::converge::health::Judged;
 use crate::converge::live::Live;
+use crate::converge::needs::Needs;
 use crate::converge::outcome::Purpose;
 use crate::converge::plan::Plan;
 use crate::converge::progress::Progress;
@@ -24,6 +26,8 @@ pub struct Goal<'a> {
     pub pruning: bool,
     /// It is a rollback, in which an object that cannot go back must not keep the others from it.
     pub rollback: bool,
+    /// Objects that hold the next revision back, and are not restored just now if they are gone.
+    pub paused: &'a [ObjectKey],
 }
 
 /// The cluster as the watches show it.
@@ -32,6 +36,8 @@ pub trait Watched {
     /// Whether an object that [`Watched::live`] lacks is really absent, or unlabelled.
     fn is_listed(&self, kind: &GroupKind) -> bool;
     fn skips(&self, entry: &Entry) -> bool;
+    /// Whether another owner's current revision lists the object.
+    fn is_anothers(&self, key: &ObjectKey) -> bool;
     fn has_namespace(&self, name: &str) -> bool;
     fn fingerprint(&self, key: &ObjectKey, live: &Live) -> u64;
     fn certificate_digest(&self, item: &Item) -> Option<u32>;
@@ -58,6 +64,10 @@ impl Watched for Session {
         self.skips(entry)
     }
 
+    fn is_anothers(&self, key: &ObjectKey) -> bool {
+        self.shared.owners.owner_of(self.owner(), key).is_some()
+    }
+
     fn has_namespace(&self, name: &str) -> bool {
         self.shared.watches.has_namespace(name)
     }
@@ -71,10 +81,20 @@ impl Watched for Session {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Request {
     Write(Purpose),
-    DeleteWebhook,
+    Exempt(Arc<Exemptions>),
+    /// Of a dropped object that is in the way.
+    Remove,
+}
+
+impl Request {
+    /// What its failures are recorded under. A configuration's exemptions change independently of the rest of it.
+    pub fn slot(&self, key: &ObjectKey) -> u64 {
+        let key_hash = LastApplied::key_hash(key);
+        if matches!(self, Self::Exempt(_)) { !key_hash } else { key_hash }
+    }
 }
 
 /// The result of a dry run that compared an object with its manifest.
@@ -92,6 +112,11 @@ pub struct History {
     pub failures: Failures,
     pub conflicts: Conflicts,
     pub comparisons: HashMap<u64, Comparison>,
+    /// Read only once an object keeps failing.
+    pub needs: Option<Box<Needs>>,
+    /// What the bundle's own unreachable webhooks block, each with the webhook's name.
+    pub blocked: BTreeSet<(Exempt, String)>,
+    pub exempted: BTreeMap<u64, Exemptions>,
 }
 
 pub struct Survey<'a> {
@@ -110,6 +135,7 @@ pub struct Findings {
     /// These are sent first.
     pub repairs: Vec<(Item, Request)>,
     pub upgrades: Vec<(Item, Request)>,
+    pub blocked: Vec<(Exempt, String)>,
 }
 
 impl Survey<'_> {

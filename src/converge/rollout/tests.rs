@@ -8,9 +8,11 @@ use serde_json::{Value, json};
 
 use super::survey::{Findings, Goal, History, Request, Survey, Watched};
 use crate::api::{GroupKind, ObjectKey};
+use crate::cluster::ApiError;
 use crate::converge::health::Health;
 use crate::converge::live::Live;
-use crate::converge::outcome::Purpose;
+use crate::converge::needs::Needs;
+use crate::converge::outcome::{Failure, Purpose};
 use crate::converge::plan::Plan;
 use crate::converge::session::Policy;
 use crate::revision::{AppliedEntry, Entry, Item, LastApplied, Record, State, testing};
@@ -28,6 +30,10 @@ impl Watched for Table {
     }
 
     fn skips(&self, _: &Entry) -> bool {
+        false
+    }
+
+    fn is_anothers(&self, _: &ObjectKey) -> bool {
         false
     }
 
@@ -80,7 +86,7 @@ impl World {
     }
 
     fn survey(&mut self) -> Findings {
-        let goal = Goal { plan: &self.plan, applied: false, pruning: self.pruning, rollback: false };
+        let goal = Goal { plan: &self.plan, applied: false, pruning: self.pruning, rollback: false, paused: &[] };
         let (policy, cluster, now, findings) = (&Policy::default(), &self.table, Instant::now(), Findings::default());
         Survey {
             goal,
@@ -126,4 +132,22 @@ fn an_obsolete_object_is_repaired_until_pruning_begins() {
     assert_eq!(world.due(Purpose::Repair), ["old"]);
     world.pruning = true;
     assert_eq!(world.due(Purpose::Repair), [""; 0]);
+}
+
+#[test]
+fn an_object_that_keeps_failing_holds_back_only_what_needs_it() {
+    let mut needy = object("apps/v1", "Deployment", "needy");
+    needy["spec"] = json!({"template": {"spec": {"volumes": [{"configMap": {"name": "refused"}}]}}});
+    let objects = [object("v1", "ConfigMap", "refused"), needy, object("apps/v1", "Deployment", "free")];
+    let (mut world, mut needs) = (World::of(&[&objects]), Needs::default());
+    let refused = world.item("refused");
+    objects.into_iter().map(testing::object).for_each(|object| needs.add(&refused.revision, &object.key, &object.body));
+    world.history.needs = Some(Box::new(needs));
+
+    for passes in [false, true] {
+        let failure = Failure::Api(ApiError::from_status(Some(403), b"{}"));
+        world.history.failures.add(LastApplied::key_hash(&refused.key), failure, Instant::now());
+        let due = world.due(Purpose::Upgrade);
+        assert_eq!((due.contains(&"free".into()), due.contains(&"needy".into())), (passes, false));
+    }
 }

@@ -1,4 +1,7 @@
-//! Keeps a bundle's own webhooks from blocking the bundle.
+//! Keeps a bundle's own webhooks from blocking the bundle, without switching any of them off.
+//!
+//! A webhook that answers is obeyed: what it refuses waits until the revision's own configuration is in force. One that
+//! cannot be reached lets through just what its own repair takes.
 
 use std::sync::Arc;
 
@@ -6,62 +9,110 @@ use super::survey::{Request, Survey};
 use crate::api::kinds::SERVICE;
 use crate::api::{DriftMode, ObjectKey};
 use crate::converge::decide;
+use crate::converge::exemptions::{Exempt, Exemptions};
 use crate::converge::health::Health;
 use crate::converge::outcome::Failure;
 use crate::revision::{Item, LastApplied, phase};
+use crate::text;
 
-/// The tries after which an object that the bundle's own webhook blocks is taken to be needed by its backend.
-const TRIES_BEFORE_DELETING: u32 = 6;
+/// After so many tries, an object that comes before the webhooks is taken to be needed by their backend in some way
+/// that its manifest does not show.
+const TRIES_BEFORE_EXEMPTING: u32 = 6;
 
 impl Survey<'_> {
-    fn blocking_webhook(&self, key_hash: u64) -> Option<Item> {
-        let Failure::Api(error) = self.history.failures.cause(key_hash)? else { return None };
-        self.goal.plan.webhook(error.unreachable_webhook().or(error.refusing_webhook())?)
+    fn refusal(&self, key_hash: u64) -> Option<&crate::cluster::ApiError> {
+        if let Failure::Api(error) = self.history.failures.cause(key_hash)? { Some(error) } else { None }
     }
 
     pub(super) fn is_blocked_by_own_webhook(&self, key_hash: u64) -> bool {
-        matches!(self.history.failures.cause(key_hash), Some(Failure::Api(error)) if error.is_conversion_failure())
-            || self.blocking_webhook(key_hash).is_some()
+        self.refusal(key_hash).is_some_and(|error| {
+            let name = error.unreachable_webhook().or(error.refusing_webhook());
+            error.is_conversion_failure() || name.is_some_and(|name| self.goal.plan.webhook(name).is_some())
+        })
     }
 
-    /// A webhook whose backend is broken, or that the current revision drops, must not block its own fix.
-    pub(super) fn delete_webhook_if_blocking(&mut self, key_hash: u64, blocked: &Item) {
-        let Some((webhook, failed)) = self.blocking_webhook(key_hash).zip(self.history.failures.get(key_hash)) else {
-            return;
-        };
-        let unreachable = matches!(&failed.failure, Failure::Api(error) if error.unreachable_webhook().is_some());
-        let successor = self.goal.plan.wanted.iter().find(|desired| desired.item.key == webhook.key);
-        let is_outdated = successor.is_none_or(|desired| {
-            !decide::is_reached(self.last_applied.get(desired.key_hash).as_ref(), desired.item.hash)
-        });
-        let is_backend = webhook.awaits.contains(&blocked.key) || (unreachable && blocked.key.is(SERVICE));
-        let may_be_needed = !self.goal.applied
-            && unreachable
-            && blocked.phase < phase::WEBHOOKS
-            && failed.tries() >= TRIES_BEFORE_DELETING;
-        let is_earlier = blocked.phase < webhook.phase || successor.is_none();
-        if (is_backend && (unreachable || !self.goal.applied)) || (is_outdated && is_earlier) || may_be_needed {
-            self.delete_webhook(webhook);
+    fn is_dropped(&self, configuration: &Item) -> bool {
+        self.goal.plan.obsolete.iter().any(|desired| desired.item.key == configuration.key)
+    }
+
+    /// The webhook configuration that refuses the object, if the current revision drops it.
+    pub(super) fn dropped_refuser(&self, key_hash: u64) -> Option<Item> {
+        let name = self.refusal(key_hash)?.refusing_webhook()?;
+        let mut dropped = self.goal.plan.obsolete.iter().map(|desired| &desired.item);
+        dropped
+            .find(|item| item.webhooks.iter().any(|it| it == name) && self.cluster.live(&item.key).is_some())
+            .cloned()
+    }
+
+    /// Exempts an object from the unreachable webhook that blocks it, if that webhook cannot recover otherwise.
+    pub(super) fn unblock(&mut self, key_hash: u64, blocked: &Item) {
+        let Some(name) = self.refusal(key_hash).and_then(|error| error.unreachable_webhook()) else { return };
+        let Some(configuration) = self.goal.plan.webhook(name) else { return };
+        let backends = configuration.awaits.iter().cloned();
+        let is_needed = blocked.key.is(SERVICE)
+            || configuration.awaits.contains(&blocked.key)
+            || self.history.needs.as_ref().is_some_and(|needs| needs.closure(backends).contains(&blocked.key));
+        let tries = self.history.failures.get(key_hash).map_or(0, |failed| failed.tries());
+        let may_be_needed = !self.goal.applied && blocked.phase < phase::WEBHOOKS && tries >= TRIES_BEFORE_EXEMPTING;
+        if is_needed || may_be_needed || self.is_dropped(&configuration) {
+            self.findings.blocked.push((Exempt::Object(blocked.key.clone()), name.to_owned()));
         }
     }
 
+    /// A webhook can block the pods of its own backend. Only the workload's status tells, and only in words.
     pub(super) fn unblock_pods(&mut self, item: &Item, trouble: &str) {
-        // A webhook can block the pods of its own backend.
-        let webhook = trouble
-            .split_once("failed calling webhook \"")
-            .and_then(|(_, rest)| self.goal.plan.webhook(rest.split('"').next()?));
+        let name = trouble.split_once("failed calling webhook \"").and_then(|(_, rest)| rest.split('"').next());
+        let is_its_own =
+            |name: &&str| self.goal.plan.webhook(name).is_some_and(|found| found.awaits.contains(&item.key));
         let may_write = !self.policy.suspended && (!self.goal.applied || self.policy.drift.mode != DriftMode::Report);
-        if let Some(webhook) = webhook.filter(|webhook| may_write && webhook.awaits.contains(&item.key)) {
-            self.delete_webhook(webhook);
+        if let Some(name) = name.filter(|_| may_write).filter(is_its_own) {
+            self.findings.blocked.push((Exempt::PodsOf(item.key.clone()), name.into()));
         }
     }
 
-    pub(super) fn delete_webhook(&mut self, webhook: Item) {
-        let may_go =
-            self.cluster.live(&webhook.key).is_some_and(|live| !live.keep && !live.suspended && !live.terminating);
-        let is_queued = self.findings.repairs.iter().any(|(queued, _)| queued.key == webhook.key);
-        if may_go && !is_queued && self.may_send(LastApplied::key_hash(&webhook.key)) {
-            self.findings.repairs.push((webhook, Request::DeleteWebhook));
+    /// Brings each webhook configuration to the exemptions that this survey has found due, which are usually none.
+    pub(super) fn settle_exemptions(&mut self) {
+        // A refusal names only the first webhook that failed, so the ones before it stay exempt.
+        let blocked = std::mem::take(&mut self.findings.blocked);
+        self.history.blocked.retain(|(exempt, _)| blocked.iter().any(|(still, _)| still == exempt));
+        self.history.blocked.extend(blocked);
+        let plan = self.goal.plan;
+        for desired in plan.all().filter(|desired| desired.item.key.kind.is_webhook_configuration()) {
+            let key = &desired.item.key;
+            let Some(live) = self.cluster.live(key).filter(|live| !live.terminating) else { continue };
+            let mut due = Exemptions::new();
+            let applied = self.last_applied.get(desired.key_hash).and_then(|entry| plan.applied(key, entry.hash));
+            let is_here = |name: &String| {
+                !live.keep && !live.suspended && applied.as_ref().unwrap_or(&desired.item).webhooks.contains(name)
+            };
+            for (exempt, name) in self.history.blocked.iter().filter(|(_, name)| is_here(name)) {
+                due.entry(name.clone()).or_default().insert(exempt.clone());
+            }
+            let (request, progress) = (Request::Exempt(Arc::new(due.clone())), &mut self.findings.progress);
+            if live.has_exemptions {
+                let exempt = text::some_of(due.values().flatten(), 3, ", ");
+                let what = if due.is_empty() { "some requests" } else { &exempt };
+                progress
+                    .warnings
+                    .push(format!("{key} lets {what} through unchecked, since its backend cannot be reached"));
+            }
+            let slot = request.slot(key);
+            let is_in_place = if due.is_empty() {
+                !live.has_exemptions
+            } else {
+                live.has_exemptions && self.history.exempted.get(&slot) == Some(&due)
+            };
+            if is_in_place {
+                self.history.failures.remove(slot);
+                continue;
+            }
+            progress
+                .warnings
+                .extend(self.history.failures.cause(slot).map(|failure| format!("cannot change {key}: {failure}")));
+            // Even a suspension does not keep a webhook from being put back.
+            if (self.policy.user.is_some() || !self.policy.needs_user) && self.may_send(slot) {
+                self.findings.repairs.push((desired.item.clone(), request));
+            }
         }
     }
 

@@ -5,38 +5,45 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::requests::{NO_VERSION, Write};
-use crate::api::kinds::SECRET;
+use crate::api::ObjectKey;
+use crate::api::kinds::{CRD, DEPLOYMENT, SECRET};
 use crate::cluster::{ApiError, Apply, Resource, View};
 use crate::converge::lenient;
 use crate::converge::outcome::{self, Effect, Failure, Purpose, Written};
+use crate::converge::past::Past;
 use crate::converge::session::Session;
 use crate::json;
+use crate::render::{drop_nulls, has_nulls};
 use crate::revision::{Api, Item};
 
 const MOST_DROPPED: usize = 100;
 
 impl Session {
-    /// `known_uid` is that of the object last applied under the item's key.
-    pub async fn write(&self, item: &Item, known_uid: Option<u64>, purpose: Purpose) -> Result<Written, Failure> {
+    pub async fn write(&self, item: &Item, past: &Past, purpose: Purpose) -> Result<Written, Failure> {
         let _room = self.room.take(item).await;
         let (resource, mut body) = self.manifest(item).await?;
         let addition = self.keyring.add_to(&mut body, item).or((purpose == Purpose::Check).then_some(0));
         let addition = addition.ok_or_else(|| ApiError::NotYet("its certificate cannot be loaded".into()))?;
         let client = if matches!(purpose, Purpose::Repair | Purpose::Compare) { &self.urgent } else { &self.client };
-        let mut write = Write { session: self, client, item, resource, purpose, body };
-        let (mut outcome, mut dropped) = (write.run(known_uid).await, Vec::new());
-        // An integration is written for some version of another project's CRD, and not always for this cluster's.
-        while item.optional
+        let mut write = Write { session: self, client, item, resource, purpose, body, past };
+        let (mut outcome, mut dropped) = (write.run().await, Vec::new());
+        // An integration is written for some version of another project's CRD, and an operator's Deployment for an
+        // installer that drops what the cluster does not know.
+        while (item.optional || (item.revision.facts.operator.is_some() && item.key.is(DEPLOYMENT)))
             && dropped.len() < MOST_DROPPED
             && let Err(Failure::Api(error)) = &outcome
         {
             match lenient::drop_undeclared(&mut write.body, error) {
                 fields if fields.is_empty() => break,
-                fields => {
-                    dropped.extend(fields.iter().map(|field| format!("{field} is left out, since its CRD lacks it")))
-                }
+                fields => dropped
+                    .extend(fields.iter().map(|field| format!("{field} is left out, since the cluster lacks it"))),
             }
-            outcome = write.run(known_uid).await;
+            outcome = write.run().await;
+        }
+        if let Err(Failure::Api(error)) = &outcome
+            && let Some(blocker) = Box::pin(write.blocker(error)).await?
+        {
+            outcome = Err(Failure::InTheWay(error.clone(), blocker.key.clone().into()));
         }
         let outcome = outcome::without_secrets(outcome, item);
         match outcome.map(|written| Written { addition, warnings: [dropped, written.warnings].concat(), ..written }) {
@@ -52,18 +59,25 @@ impl Session {
     }
 
     /// What the API server would make of the live object on an upgrade.
-    pub async fn dry_run_write(&self, item: &Item, object: &Value) -> Result<Value, Failure> {
+    pub async fn dry_run_write(&self, item: &Item, past: &Past, object: &Value) -> Result<Value, Failure> {
         let (resource, mut body) = self.manifest(item).await?;
         self.keyring.add_to(&mut body, item);
-        let write = Write { session: self, client: &self.client, item, resource, purpose: Purpose::Check, body };
-        let body = write.body_for(object, &self.read(&item.key.kind, object.to_string().as_bytes())?, false);
+        let write = Write { session: self, client: &self.client, item, resource, purpose: Purpose::Check, body, past };
+        let body = write.body_for(object, &self.read(&item.key.kind, object.to_string().as_bytes())?, false).await?;
         Ok(self.client.apply(&write.resource, &item.key, &body, Apply::dry_run(View::Full)).await?.parse()?)
     }
 
     async fn manifest(&self, item: &Item) -> Result<(Arc<Resource>, Value), Failure> {
         let (resource, mut body) = (self.resource(&item.api()).await?, self.shared.store.body(item).await?);
-        if item.key.namespace.is_empty() {
+        if !resource.namespaced {
             json::remove(&mut body, &["metadata", "namespace"]);
+        }
+        // Rendering has done this for the kinds whose CRDs the bundle has.
+        let kind = &item.key.kind;
+        if !kind.is_built_in() && has_nulls(&body) && !item.revision.provides(&item.api()) {
+            let key = ObjectKey::new(CRD, "", &format!("{}.{}", resource.plural, kind.group));
+            let crd = self.shared.cluster.client.get_value(&Resource::crds(), &key).await?;
+            crd.inspect(|crd| drop_nulls(&mut body, crd));
         }
         Ok((resource, body))
     }

@@ -1,14 +1,15 @@
-//! What it takes when an apply is refused: renewing stale managedFields, recreating, or removing what clashes.
+//! What it takes when an apply is refused: renewing stale managedFields, leaving a field as it is, recreating the
+//! object, or removing what clashes.
 
 use serde_json::{Value, json};
 
 use super::requests::Write;
-use crate::cluster::{ApiError, Precondition};
+use crate::cluster::ApiError;
 use crate::converge::clash::{Merged, Path};
 use crate::converge::live::Live;
 use crate::converge::outcome::{Effect, Failure, Written};
-use crate::converge::{fields, ignore, immutable};
-use crate::json::{self, members, string};
+use crate::converge::{fields, immutable};
+use crate::json::{self, string};
 
 const MOST_SUSPECTS: usize = 24;
 
@@ -21,42 +22,61 @@ impl Write<'_> {
         live: &Live,
         body: &Value,
     ) -> Result<Option<Written>, Failure> {
-        let would_work = |effect| Ok(Some(Written::of(effect)));
-        if let Some(entries) = self.without_stale_versions(object).await?.filter(|_| error.is_server_error()) {
+        let would_work = Ok(self.is_dry().then(|| Written::of(Effect::Changed)));
+        if error.is_server_error()
+            && let Some(entries) = self.without_stale_versions(object).await?
+        {
             self.patch(&fields::patch(object, entries), self.is_dry()).await?;
-            return if self.is_dry() { would_work(Effect::Changed) } else { Ok(None) };
+            return would_work;
         }
         if immutable::is_refused_change(&error) {
-            let keep = live.keep || self.item.keep;
-            if let Some(remedy) = immutable::objection(&self.item.key.kind, object, keep, self.session.policy.recreate)
-            {
-                return Err(Failure::Immutable(error, remedy));
-            }
-            return self.replace(object, live, body).await.map(Some);
+            return Ok(Some(match self.with_unasked_changes_undone(&error, object, body).await? {
+                Some(body) => self.apply(body, self.precondition(live), live, Some(object)).await?,
+                None => self.recreate(error, object, live, body).await?,
+            }));
         }
         let Some(patch) = self.without_clash(&error, object, body).await? else { return Err(error.into()) };
-        if self.is_dry() {
-            return would_work(Effect::Changed);
+        if !self.is_dry() {
+            self.patch(&patch, false).await?;
         }
-        self.patch(&patch, false).await?;
-        Ok(None)
+        would_work
     }
 
-    /// Deletes the object and creates it again, if a dry run of `body` says that will work.
-    pub(super) async fn replace(&self, object: &Value, live: &Live, body: &Value) -> Result<Written, Failure> {
-        match self.client.create(&self.resource, &self.item.key.namespace, body, true).await {
-            Err(error) if !immutable::is_only_in_the_way(&error, object) => return Err(error.into()),
-            _ if self.is_dry() => return Ok(Written::of(Effect::Recreated)),
-            _ => {}
+    /// The manifest with the fewest live values that make the API server accept it, found by dry runs.
+    async fn with_unasked_changes_undone(
+        &self,
+        error: &ApiError,
+        object: &Value,
+        body: &Value,
+    ) -> Result<Option<Value>, ApiError> {
+        let mut kept = immutable::unasked_changes(error, &self.item.key.kind, [&self.previous().await?, body, object]);
+        let keeping = |paths: &[Path]| {
+            let mut body = body.clone();
+            for path in paths {
+                json::set(&mut body, path, json::get(object, path).cloned().unwrap_or_default());
+            }
+            body
+        };
+        if kept.is_empty() || !self.accepts_on(object, &keeping(&kept)).await? {
+            return Ok(None);
         }
-        let mut body = self.body.clone();
-        ignore::keep_generated(&mut body, object, &self.item.generated);
-        let precondition = Precondition { uid: &live.uid, resource_version: Some(&live.resource_version) };
-        self.client.delete(&self.resource, &self.item.key, Some(precondition), "Background").await?;
-        match self.create(body).await {
-            Ok(written) => Ok(Written { effect: Effect::Recreated, ..written }),
-            Err(error) if error.is_conflict() || error.is_invalid() => Err(Failure::Recreating),
-            Err(error) => Err(error.into()),
+        for index in (0..kept.len()).rev() {
+            let fewer = [&kept[..index], &kept[index + 1..]].concat();
+            if !fewer.is_empty() && self.accepts_on(object, &keeping(&fewer)).await? {
+                kept = fewer;
+            }
+        }
+        Ok(Some(keeping(&kept)))
+    }
+
+    /// A dry run cannot take fields over, so after one that would have, this tries what the apply would leave.
+    async fn accepts_on(&self, object: &Value, body: &Value) -> Result<bool, ApiError> {
+        if !self.is_dry() {
+            return self.accepts(body).await;
+        }
+        match self.patch(&json!(Merged::new(object, body).patch(&[])), true).await {
+            Err(error) if error.is_invalid() => Ok(false),
+            outcome => outcome.map(|_| true),
         }
     }
 
@@ -73,30 +93,25 @@ impl Write<'_> {
         Ok(fields::with_served_versions(object, |version| served.contains(&version)))
     }
 
-    /// A patch that sets the manifest's values and removes the fewest foreign ones, found by dry runs.
+    /// A patch that sets the manifest's values and removes the fewest foreign ones, found by dry runs. It leaves the
+    /// metadata out, so it proves nothing about what a policy has refused.
     async fn without_clash(&self, error: &ApiError, object: &Value, body: &Value) -> Result<Option<Value>, ApiError> {
-        if !error.is_invalid() {
+        let is_about_content =
+            |cause: &crate::cluster::Cause| !cause.field.is_empty() && !cause.field.starts_with("metadata");
+        if !error.is_invalid() || error.causes().is_empty() || !error.causes().iter().all(is_about_content) {
             return Ok(None);
         }
         let merged = Merged::new(object, body);
-        let patch_without = |removed: &[Path]| {
-            let whole = merged.without(removed);
-            let parts = members(&whole).filter(|(name, _)| !["metadata", "status"].contains(&name.as_str()));
-            let mut patch: Vec<_> = parts
-                .map(
-                    |(name, part)| json!({"op": "add", "path": format!("/{}", json::escape_step(name)), "value": part}),
-                )
-                .collect();
-            if !self.is_dry() {
-                patch.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": object["metadata"]["resourceVersion"]}));
-            }
-            Value::from(patch)
-        };
         let (mut removed, mut faults) = (Vec::new(), error.causes().len());
         // The first try removes nothing more: the clash may lie inside something that the manifest has dropped.
         for suspect in [Path::new()].into_iter().chain(merged.suspects(error)).take(MOST_SUSPECTS) {
             removed.push(suspect);
-            let patch = patch_without(&removed);
+            let mut patch = merged.patch(&removed);
+            if !self.is_dry() {
+                let version = &object["metadata"]["resourceVersion"];
+                patch.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));
+            }
+            let patch = Value::from(patch);
             match self.patch(&patch, true).await {
                 Ok(_) => return Ok(Some(patch)),
                 Err(error) if error.is_invalid() && (1..faults).contains(&error.causes().len()) => {

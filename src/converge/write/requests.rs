@@ -10,10 +10,12 @@ use crate::cluster::{ApiError, Apply, Client, Reply, Resource, View};
 use crate::converge::ignore::{self, Occasion};
 use crate::converge::live::Live;
 use crate::converge::outcome::{Effect, Purpose, Written};
+use crate::converge::past::Past;
 use crate::converge::session::Session;
 use crate::converge::watches::view_of;
+use crate::converge::{difference, others_fields};
 use crate::json;
-use crate::revision::Item;
+use crate::revision::{Generated, Item};
 
 /// No object has this resource version, so an apply that demands it can only create.
 pub const NO_VERSION: &str = "1";
@@ -25,6 +27,7 @@ pub struct Write<'a> {
     pub resource: Arc<Resource>,
     pub purpose: Purpose,
     pub body: Value,
+    pub past: &'a Past,
 }
 
 impl Write<'_> {
@@ -45,33 +48,75 @@ impl Write<'_> {
         pointers
     }
 
+    /// The manifest that was last applied; null if there is none.
+    pub async fn previous(&self) -> Result<Value, ApiError> {
+        match &self.past.manifest {
+            Some(previous) if previous.hash != self.item.hash => self.session.shared.store.body(previous).await,
+            None if !self.is_repair() => Ok(Value::Null),
+            _ => Ok(self.body.clone()),
+        }
+    }
+
+    pub fn generated_in(&self, object: &Value) -> Option<Generated> {
+        let values =
+            self.item.generated.iter().filter_map(|pointer| Some((pointer.clone(), object.pointer(pointer)?.clone())));
+        (!self.item.generated.is_empty()).then(|| values.collect())
+    }
+
+    /// The manifest with the generated values that its object had when it was last seen.
+    pub fn as_it_was(&self) -> Value {
+        let (mut body, known) = (self.body.clone(), self.past.generated.iter().flat_map(|values| values.iter()));
+        for (pointer, value) in known.filter(|(pointer, _)| self.item.generated.contains(pointer)) {
+            json::set(&mut body, &json::steps(pointer), value.clone());
+        }
+        body
+    }
+
     pub async fn create(&self, mut body: Value) -> Result<Written, ApiError> {
         if self.item.key.is(NAMESPACE) {
             json::set(&mut body, &["metadata", "annotations", names::CREATED], "true".into());
         }
-        let written = self.apply(body, ("resourceVersion", NO_VERSION), &Live::default()).await?;
+        let written = self.apply(body, ("resourceVersion", NO_VERSION), &Live::default(), None).await?;
         Ok(Written { effect: Effect::Created, ..written })
     }
 
+    /// With the `object` that was read, a repair tells which fields it has changed.
     pub async fn apply(
         &self,
         mut body: Value,
         (field, value): (&str, &str),
         before: &Live,
+        object: Option<&Value>,
     ) -> Result<Written, ApiError> {
         json::set(&mut body, &["metadata", field], value.into());
-        let view = if self.is_dry() { View::Metadata } else { view_of(&self.item.key.kind) };
+        let object = object.filter(|_| self.purpose == Purpose::Repair);
+        let view = match object {
+            Some(_) => View::Full,
+            None if self.is_dry() => View::Metadata,
+            None => view_of(&self.item.key.kind),
+        };
         let reply =
             self.client.apply(&self.resource, &self.item.key, &body, Apply { dry_run: self.is_dry(), view }).await?;
         let live =
             if self.is_dry() { None } else { Some(self.session.insert_reply(&self.item.key.kind, &reply.body)?) };
         let unchanged = live.as_ref().is_some_and(|live| live.resource_version == before.resource_version);
+        let changed =
+            object.map(|object| reply.parse().map(|after| difference::between(object, &after))).transpose()?;
         Ok(Written {
-            effect: if unchanged { Effect::Unchanged } else { Effect::Changed },
             live,
             warnings: reply.warnings,
-            addition: 0,
+            generated: self.generated_in(&body),
+            changed: changed.unwrap_or_default(),
+            ..Written::of(if unchanged { Effect::Unchanged } else { Effect::Changed })
         })
+    }
+
+    /// Whether a dry run finds the body valid as an update.
+    pub async fn accepts(&self, body: &Value) -> Result<bool, ApiError> {
+        match self.client.apply(&self.resource, &self.item.key, body, Apply::dry_run(View::Metadata)).await {
+            Err(error) if error.is_invalid() => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
     }
 
     /// A dry run decides nothing that a concurrent change could make wrong.
@@ -79,8 +124,14 @@ impl Write<'_> {
         if self.is_dry() { ("uid", &live.uid) } else { ("resourceVersion", &live.resource_version) }
     }
 
-    pub fn body_for(&self, object: &Value, live: &Live, taking_over: bool) -> Value {
-        let mut body = self.body.clone();
+    /// The manifest, with what is left to others as the live object has it.
+    pub async fn body_for(&self, object: &Value, live: &Live, taking_over: bool) -> Result<Value, ApiError> {
+        let (mut body, kind) = (self.as_it_was(), &self.item.key.kind);
+        others_fields::keep_filled(kind, &mut body, object);
+        if others_fields::has_extensible(kind, &body) {
+            let (previous, managers) = (self.previous().await?, self.session.shared.watches.managers());
+            others_fields::keep_additions(kind, &mut body, object, &previous, managers);
+        }
         ignore::keep_generated(&mut body, object, &self.item.generated);
         ignore::keep_live(&mut body, object, &self.ignored(live), Occasion { repair: self.is_repair(), taking_over });
         if self.item.key.is(CRD) && self.is_repair() {
@@ -89,7 +140,7 @@ impl Write<'_> {
         if self.item.key.is(NAMESPACE) && live.created {
             json::set(&mut body, &["metadata", "annotations", names::CREATED], "true".into());
         }
-        body
+        Ok(body)
     }
 
     pub async fn patch(&self, patch: &Value, dry_run: bool) -> Result<Reply, ApiError> {

@@ -5,28 +5,30 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::requests::Write;
-use crate::api::kinds::{CRD, NAMESPACE, SECRET};
+use super::take_over::AGGREGATION_CONTROLLER;
+use crate::api::kinds::{CLUSTER_ROLE, NAMESPACE, OPERATOR_CONDITION, SECRET, SERVICE_ACCOUNT};
 use crate::api::names;
 use crate::cluster::{ApiError, Apply, Reply, View};
-use crate::converge::fields;
+use crate::converge::clash::Merged;
 use crate::converge::live::Live;
 use crate::converge::outcome::{Effect, Failure, Purpose, Written};
 use crate::converge::owners::Installer;
 use crate::converge::ownership::{self, Ownership};
+use crate::converge::{difference, fields, immutable, others_fields};
 use crate::json;
 
 const TRIES: usize = 6;
 
 impl Write<'_> {
-    pub(super) async fn run(&self, known_uid: Option<u64>) -> Result<Written, Failure> {
+    pub(super) async fn run(&self) -> Result<Written, Failure> {
         // Most writes need no read: the watch says enough, and a precondition guards against its lag.
         let watched = self.session.caches.get(&self.item.key);
         let tried_creating = watched.is_none();
         let quick = match watched {
             None if self.item.key.is(NAMESPACE) || self.purpose == Purpose::Compare => None,
-            None => Some(self.create(self.body.clone()).await),
+            None => Some(self.create(self.as_it_was()).await),
             Some(live) if self.needs_reading(&live) => None,
-            Some(live) => Some(self.apply(self.body.clone(), ("uid", &live.uid), &live).await),
+            Some(live) => Some(self.apply(self.body.clone(), ("uid", &live.uid), &live, None).await),
         };
         let mut last = match quick {
             Some(Ok(written)) => return Ok(written),
@@ -45,8 +47,8 @@ impl Write<'_> {
                 None if let Some(error) = last.take_if(|error| tried_creating && !error.is_conflict()) => {
                     Err(error.into())
                 }
-                None => self.create(self.body.clone()).await.map(Some).map_err(Failure::from),
-                Some(reply) => self.update(&reply, known_uid, &mut adopted).await,
+                None => self.create(self.as_it_was()).await.map(Some).map_err(Failure::from),
+                Some(reply) => self.update(&reply, &mut adopted).await,
             };
             match outcome {
                 Ok(Some(written)) if adopted => return Ok(Written { effect: Effect::Adopted, ..written }),
@@ -60,7 +62,8 @@ impl Write<'_> {
     }
 
     fn needs_reading(&self, live: &Live) -> bool {
-        self.purpose == Purpose::Compare
+        self.is_repair()
+            || others_fields::has_any(&self.item.key.kind, &self.body)
             || *live.owner != *self.session.owner()
             || live.fields == 0
             || live.patched
@@ -70,18 +73,12 @@ impl Write<'_> {
             || !self.ignored(live).is_empty()
             || (self.session.is_strict(&self.item.key) && live.by_hand != 0)
             || self.item.key.is(NAMESPACE)
-            || (self.item.key.is(CRD) && self.is_repair())
     }
 
     /// `None` after a preparatory write, which calls for reading the object again.
-    async fn update(
-        &self,
-        reply: &Reply,
-        known_uid: Option<u64>,
-        adopted: &mut bool,
-    ) -> Result<Option<Written>, Failure> {
-        let Self { session, item, .. } = self;
-        let (object, live) = (reply.parse::<Value>()?, Arc::new(session.read(&item.key.kind, &reply.body)?));
+    async fn update(&self, reply: &Reply, adopted: &mut bool) -> Result<Option<Written>, Failure> {
+        let (Self { session, item, .. }, known_uid) = (self, self.past.uid);
+        let (mut object, live) = (reply.parse::<Value>()?, Arc::new(session.read(&item.key.kind, &reply.body)?));
         let ownership = ownership::judge(session.owner(), &item.key, &live, known_uid, &*session.shared.owners);
         let is_namespace = item.key.is(NAMESPACE);
         let is_shared = matches!(ownership, Ownership::Other(_))
@@ -101,41 +98,61 @@ impl Write<'_> {
         {
             return Err(Failure::Foreign(Box::new(installer)));
         }
-        // Kubernetes makes a default account in each namespace before any bundle can.
-        if ownership == Ownership::Unowned && !session.policy.adopt && !is_namespace && !self.is_made_by_kubernetes() {
+
+        if ownership == Ownership::Unowned
+            && !session.policy.adopt
+            && !is_namespace
+            && !self.is_made_by_kubernetes(&object)
+        {
             return Err(Failure::Conflict(ownership));
         }
         *adopted |= ownership != Ownership::Ours;
         let hook_of = |object: &Value| object["metadata"]["annotations"][names::HOOK_OF].clone();
         if item.runs() && hook_of(&object) != hook_of(&self.body) && self.purpose != Purpose::Compare && !live.keep {
-            return self.replace(&object, &live, &self.body).await.map(Some);
+            self.check_replacement(&object, &self.body).await?;
+            return Ok(Some(if self.is_dry() {
+                Written::of(Effect::Recreated)
+            } else {
+                self.replace(&object, &live, false).await?
+            }));
         }
 
         // What others have put on a shared Namespace stays theirs.
         let taking_over = !is_namespace
-            && !item.key.is(crate::api::kinds::OPERATOR_CONDITION)
+            && !item.key.is(OPERATOR_CONDITION)
             && live.fields == 0
             && !live.released
             && known_uid != Some(live.uid_hash());
         let strict = session.is_strict(&item.key) && (!is_namespace || live.created);
-        let managers = session.shared.watches.managers();
-        let taken_over = fields::take_over(&object, |name| {
-            (taking_over && managers.is_installer(name)) || (strict && managers.is_manual(name))
-        });
-        let body = self.body_for(&object, &live, strict);
+        let taken_over = self.taken_over(&object, taking_over, strict);
+        let body = self.body_for(&object, &live, strict).await?;
         if self.purpose == Purpose::Compare {
             return self.compare(body, &object, live, taken_over.is_some() && strict).await.map(Some);
         }
-        if let Some(entries) = taken_over.filter(|_| !self.is_dry()) {
-            return self.patch(&fields::patch(&object, entries), false).await.map(|_| None).map_err(Failure::from);
+        let mut refusal = None;
+        match taken_over {
+            Some(entries) if !self.is_dry() => {
+                return self.patch(&fields::patch(&object, entries), false).await.map(|_| None).map_err(Failure::from);
+            }
+            // A dry run cannot take fields over first, so it tries what the apply would then leave.
+            Some(entries) if taking_over => {
+                object["metadata"]["managedFields"] = entries.into();
+                let patch = Merged::new(&object, &body).patch(&[]).into();
+                refusal = self.patch(&patch, true).await.err().filter(immutable::is_refused_change);
+            }
+            _ => {}
         }
-        match self.apply(body.clone(), self.precondition(&live), &live).await {
-            Ok(written) => Ok(Some(written)),
-            Err(error) => match self.remedy(error, &object, &live, &body).await {
-                // The body holds live values, which the manifest lacks.
-                Err(Failure::Api(error)) if item.key.is(SECRET) => Err(error.without_values_of(&body).into()),
-                outcome => outcome,
+        let error = match refusal {
+            Some(error) => error,
+            None => match self.apply(body.clone(), self.precondition(&live), &live, Some(&object)).await {
+                Ok(written) => return Ok(Some(written)),
+                Err(error) => error,
             },
+        };
+        match Box::pin(self.remedy(error, &object, &live, &body)).await {
+            // The body holds live values, which the manifest lacks.
+            Err(Failure::Api(error)) if item.key.is(SECRET) => Err(error.without_values_of(&body).into()),
+            outcome => outcome,
         }
     }
 
@@ -152,8 +169,14 @@ impl Write<'_> {
         Ok(None)
     }
 
-    fn is_made_by_kubernetes(&self) -> bool {
-        self.item.key.is(crate::api::kinds::SERVICE_ACCOUNT) && self.item.key.name == "default"
+    /// Each namespace gets a default account before any bundle can make one, and the aggregation controller can bring
+    /// back a ClusterRole that has just been deleted.
+    fn is_made_by_kubernetes(&self, object: &Value) -> bool {
+        let (key, mut entries) = (&self.item.key, fields::entries(object).peekable());
+        (key.is(SERVICE_ACCOUNT) && key.name == "default")
+            || (key.is(CLUSTER_ROLE)
+                && entries.peek().is_some()
+                && entries.all(|entry| entry["manager"] == AGGREGATION_CONTROLLER))
     }
 
     async fn compare(
@@ -163,27 +186,13 @@ impl Write<'_> {
         live: Arc<Live>,
         edited: bool,
     ) -> Result<Written, Failure> {
-        let content = |mut object: Value| {
-            for path in [
-                &["status"][..],
-                &["metadata", "managedFields"],
-                &["metadata", "generation"],
-                &["metadata", "resourceVersion"],
-            ] {
-                json::remove(&mut object, path);
-            }
-            object
-        };
         json::set(&mut body, &["metadata", "resourceVersion"], (*live.resource_version).into());
         let differs = match self.client.apply(&self.resource, &self.item.key, &body, Apply::dry_run(View::Full)).await {
-            Ok(reply) => content(reply.parse()?) != content(object.clone()),
+            Ok(reply) => !difference::between(object, &reply.parse()?).is_empty(),
             Err(error) if error.is_invalid() => true,
             Err(error) => return Err(error.into()),
         };
-        Ok(Written {
-            effect: if differs || edited { Effect::Changed } else { Effect::Unchanged },
-            live: Some(live),
-            ..Written::of(Effect::Unchanged)
-        })
+        let effect = if differs || edited { Effect::Changed } else { Effect::Unchanged };
+        Ok(Written { live: Some(live), generated: self.generated_in(object), ..Written::of(effect) })
     }
 }

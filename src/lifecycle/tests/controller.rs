@@ -191,6 +191,7 @@ impl Controller {
         let (bd, fleet, now) = (self.world.bd.clone().unwrap(), self.fleet.clone(), self.world.now);
         let incomplete = lifecycle.inventory().revisions().filter(|it| !self.world.revisions.contains(&it.id));
         let stored = Stored {
+            has_revisions: !self.world.revisions.is_empty(),
             has_state: self.world.state.is_some(),
             is_detached: self.world.state.as_ref().is_some_and(|(_, has_owner)| !has_owner),
             incomplete: incomplete.map(|revision| revision.id.clone()).collect(),
@@ -283,7 +284,10 @@ impl Controller {
             }
             Job::ScanForStrays => {
                 let owned = self.world.objects.iter().filter(|(_, object)| !object.is_released);
-                Outcome::Scanned(Ok(owned.map(|(key, _)| key.kind.clone()).collect()))
+                Outcome::Scanned(Ok(crate::converge::Scan {
+                    kinds: owned.map(|(key, _)| key.kind.clone()).collect(),
+                    is_complete: true,
+                }))
             }
             Job::InstallProviders { .. } | Job::Migrate(_) => unreachable!("no check of the model asks for it"),
         }
@@ -367,6 +371,7 @@ impl Controller {
             Step::DeleteRevision(id) => {
                 Outcome::RevisionDeleted(id.clone(), self.store(|world| world.delete_revision(&id))?)
             }
+            Step::PrepareRollback(_) => unreachable!("no release has a CRD"),
             Step::ReadCascade => {
                 Outcome::CascadeRead(Ok((false, self.world.state.as_ref().map(|(_, has_owner)| *has_owner))))
             }

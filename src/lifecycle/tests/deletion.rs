@@ -10,10 +10,11 @@ use crate::source::Retry;
 fn the_cascade_is_told_by_the_state_secret() {
     let mut world = World::new(None);
     let cascades = [(true, Some(true)), (false, Some(false)), (false, Some(true)), (false, None)]
-        .map(|(is_crd_going, has_owner)| Cascade::of(world.bd(), is_crd_going, has_owner));
+        .map(|(is_crd_going, has_owner)| Cascade::of(world.bd(), is_crd_going, has_owner, true));
+    assert_eq!(Cascade::of(world.bd(), false, None, false), Cascade::Unknown);
     assert_eq!(cascades, [Cascade::Orphan, Cascade::Orphan, Cascade::Background, Cascade::Foreground]);
     world.bd_mut().finalizers.push("foregroundDeletion".into());
-    assert_eq!(Cascade::of(world.bd(), false, Some(true)), Cascade::Foreground);
+    assert_eq!(Cascade::of(world.bd(), false, Some(true), true), Cascade::Foreground);
 }
 
 #[test]
@@ -45,10 +46,13 @@ fn deleted_without_store() -> Controller {
 }
 
 #[test]
-fn an_uninstall_without_its_store_holds_until_the_pull_works() {
+fn an_uninstall_without_its_store_holds_until_the_pull_works_and_a_person_confirms_it() {
     let mut davit = deleted_without_store();
     davit.faults.registry = None;
     davit.run(TIMEOUT + SECOND);
+    assert!(davit.world.bd().status.condition(condition::HELD).unwrap().message.contains("--cascade=orphan"));
+    davit.refresh();
+    davit.run(SECOND);
     assert!(davit.world.bd.is_none() && davit.world.owned().is_empty());
 }
 

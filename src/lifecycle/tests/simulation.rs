@@ -118,17 +118,14 @@ fn ends_converged(mut davit: Controller) {
 }
 
 fn ends_uninstalled(mut davit: Controller) {
-    let (data, objects) = (claims(&davit), davit.world.objects.len());
     let policy = davit.rng.choice([DeletionPolicy::Delete, DeletionPolicy::Delete, DeletionPolicy::Orphan]).unwrap();
     davit.edit(|spec| spec.deletion_policy = policy);
-    match davit.rng.u8(..4) {
-        0 => davit
-            .world
-            .state
-            .iter_mut()
-            .for_each(|(_, has_owner)| (*has_owner, davit.world.is_orphaning) = (false, true)),
+    let (data, objects) = (claims(&davit), davit.world.objects.len());
+    match (davit.rng.u8(..4), &mut davit.world.state) {
+        (0, Some((_, has_owner))) => (*has_owner, davit.world.is_orphaning) = (false, true),
+        (0, None) => davit.world.is_orphaning = davit.world.revisions.is_empty(),
         // A foreground deletion takes the state at once.
-        1 => davit.world.state = None,
+        (1, state) => *state = None,
         _ => {}
     }
     davit.delete();
@@ -142,7 +139,7 @@ fn ends_uninstalled(mut davit: Controller) {
     heal(&mut davit);
     davit.run(2 * TIMEOUT);
     if davit.world.bd.is_some() {
-        // The one way to stay: a lost revision that the spec no longer renders.
+        // Only the loss of the store can make it wait for a person.
         assert!(davit.world.has_lost && davit.is(condition::HELD), "{:#?}", davit.world.bd().status);
         return;
     }

@@ -188,7 +188,7 @@ impl World {
     pub fn uninstall(&mut self, key: &ObjectKey, policy: DeletionPolicy) {
         if policy != DeletionPolicy::Orphan {
             assert!(self.bd().uninstalling, "{key} was removed before that was recorded");
-            assert!(!self.is_orphaning || self.has_lost, "{key} was removed by an orphaning deletion");
+            assert!(!self.is_orphaning, "{key} was removed by an orphaning deletion");
             assert_eq!(policy, self.spec().deletion_policy);
             self.is_uninstalling = true;
         }

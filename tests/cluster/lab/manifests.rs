@@ -107,7 +107,6 @@ pub fn deployment_with(name: &str, container: Value) -> Value {
     deployment(name, "").with(json!({"spec": {"template": {"spec": {"containers": [container]}}}}))
 }
 
-/// Its pod runs until [`Lab::finish`].
 /// Four objects and no pods, so that only davit and the API server have work with it.
 pub fn small_app(name: &str, version: u64) -> [Value; 4] {
     let backend = json!({"spec": {"defaultBackend": {"service": {"name": name, "port": {"number": 80}}}}});
@@ -115,6 +114,14 @@ pub fn small_app(name: &str, version: u64) -> [Value; 4] {
     [account(name), workload, service(name), object("networking.k8s.io/v1", "Ingress", name).with(backend)]
 }
 
+/// One pod with the claim `data-NAME-0`.
+pub fn stateful_set(name: &str, class: Option<&str>, size: &str) -> Value {
+    let disk = claim("")["spec"].with(json!({"storageClassName": class, "resources": {"requests": {"storage": size}}}));
+    let spec = json!({"serviceName": name, "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": disk}]});
+    deployment(name, "app:1").with(json!({"kind": "StatefulSet", "spec": spec}))
+}
+
+/// Its pod runs until [`Lab::finish`].
 pub fn job(name: &str, image: &str) -> Value {
     let template = deployment(name, image)["spec"]["template"].with(json!({"spec": {"restartPolicy": "Never"}}));
     object("batch/v1", "Job", name).with(json!({"spec": {"template": template}}))
@@ -163,6 +170,11 @@ impl Lab {
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": self.unique(name)},
             "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": self.namespace}],
         }))
+    }
+
+    pub fn storage_class(&self) -> Value {
+        object("storage.k8s.io/v1", "StorageClass", &self.unique("class"))
+            .with(json!({"provisioner": "example.com/none"}))
     }
 
     /// This lab's API group.

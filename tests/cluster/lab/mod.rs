@@ -10,6 +10,7 @@
 //!
 //! A manifest is also the handle of its live object, and one that names no namespace is in the lab's own.
 
+mod admission;
 mod api;
 mod audit;
 mod bundle_deployment;
@@ -17,6 +18,7 @@ mod cluster;
 mod controller;
 mod front;
 mod gateway;
+mod https;
 mod layer;
 mod link;
 mod manifests;
@@ -39,6 +41,7 @@ use std::sync::{Arc, LazyLock};
 
 pub use serde_json::{Value, json};
 
+pub use admission::Verdict;
 pub use bundle_deployment::BundleDeployment;
 pub use front::{Front, Reply};
 pub use layer::Layer;

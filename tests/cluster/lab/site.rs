@@ -1,6 +1,5 @@
 //! A web server for a folder: plain files, and the git repositories in it through `git http-backend`.
 
-use std::convert::Infallible;
 use std::fs::File;
 use std::path::PathBuf;
 use std::process::Command;
@@ -8,16 +7,11 @@ use std::sync::{Arc, Mutex};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use bytes::Bytes;
 use http::Response;
 use http::request::Parts;
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use http_body_util::Full;
 
+use super::https::{self, Answer};
 use super::link::Listener;
 use super::registry::certify;
 use super::{Scratch, digest_of};
@@ -41,19 +35,11 @@ impl Site {
     pub fn start() -> Self {
         let (folder, log) = (Scratch::new(), Arc::new(Mutex::new(Vec::new())));
         let authority = certify(&folder);
-        let certificate = CertificateDer::from_pem_file(folder.join("tls.crt")).unwrap();
-        let key = PrivateKeyDer::from_pem_file(folder.join("tls.key")).unwrap();
-        #[expect(deprecated, reason = "this picks ring, as davit does")]
-        let builder = rustls::ServerConfig::builder().with_no_client_auth();
-        let tls = tokio_rustls::TlsAcceptor::from(Arc::new(builder.with_single_cert(vec![certificate], key).unwrap()));
         let (root, statuses) = (folder.path.clone(), log.clone());
-        let listener = Listener::serve(move |stream| {
-            let (tls, root, log) = (tls.clone(), root.clone(), statuses.clone());
-            async move {
-                let Ok(stream) = tls.accept(stream).await else { return };
-                let service = hyper::service::service_fn(|request| serve(root.clone(), log.clone(), request));
-                let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
-            }
+        let listener = https::serve(&folder, move |head, body| {
+            let answer = answer(root.clone(), head, body);
+            statuses.lock().unwrap().push(answer.status().as_u16());
+            answer
         });
         Self { host: listener.address.to_string(), authority, log, _listener: listener, folder }
     }
@@ -66,20 +52,6 @@ impl Site {
     pub fn count(&self, status: u16) -> usize {
         self.log.lock().unwrap().iter().filter(|sent| **sent == status).count()
     }
-}
-
-type Answer = Response<Full<Bytes>>;
-
-async fn serve(
-    root: PathBuf,
-    log: Arc<Mutex<Vec<u16>>>,
-    request: http::Request<Incoming>,
-) -> Result<Answer, Infallible> {
-    let (head, body) = request.into_parts();
-    let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
-    let answer = tokio::task::spawn_blocking(move || answer(root, &head, &body)).await.unwrap();
-    log.lock().unwrap().push(answer.status().as_u16());
-    Ok(answer)
 }
 
 fn header<'a>(head: &'a Parts, name: &str) -> &'a str {

@@ -1,0 +1,170 @@
+//! The data that the garbage collector would delete with an object, found by following ownerReferences up from the data.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use tokio::sync::Mutex;
+
+use crate::api::kinds::{CLAIM, CRD, NAMESPACE, VOLUME};
+use crate::api::{GroupKind, ObjectKey, names};
+use crate::cluster::{self, ApiError, Cluster, List, View};
+
+/// One scan serves all the deletions of a moment.
+const FRESH: Duration = Duration::from_secs(2);
+const PAGE: usize = 500;
+
+/// An object that has owners.
+pub struct Dependent {
+    pub key: ObjectKey,
+    pub uid: String,
+    pub resource_version: String,
+    pub owners: Vec<OwnerReference>,
+    pub is_marked: bool,
+}
+
+/// By the UID of each of their owners.
+#[derive(Default)]
+pub struct Dependents(HashMap<String, Vec<Arc<Dependent>>>);
+
+impl Dependent {
+    fn of(key: ObjectKey, metadata: ObjectMeta) -> Option<Self> {
+        let owners = metadata.owner_references.filter(|owners| !owners.is_empty())?;
+        // The claim of a generic ephemeral volume is named after its pod, and is meant to go with it.
+        let is_scratch_of = |owner: &OwnerReference| {
+            owner.kind == "Pod" && owner.controller == Some(true) && key.name.starts_with(&format!("{}-", owner.name))
+        };
+        if key.kind.holds_data() && (metadata.deletion_timestamp.is_some() || owners.iter().any(is_scratch_of)) {
+            return None;
+        }
+        let is_marked = names::says_keep(|name| metadata.annotations.as_ref()?.get(name).map(String::as_str));
+        Some(Self { key, uid: metadata.uid?, resource_version: metadata.resource_version?, owners, is_marked })
+    }
+}
+
+impl Dependents {
+    fn add(&mut self, dependent: Dependent) {
+        let dependent = Arc::new(dependent);
+        dependent.owners.iter().for_each(|owner| self.0.entry(owner.uid.clone()).or_default().push(dependent.clone()));
+    }
+
+    /// What an object owns, directly or through others, as far as that leads to data.
+    pub fn below(&self, uid: &str) -> Vec<&Dependent> {
+        let (mut found, mut seen, mut open) = (Vec::new(), HashSet::new(), vec![uid]);
+        while let Some(uid) = open.pop() {
+            for dependent in self.0.get(uid).into_iter().flatten().filter(|dependent| seen.insert(&dependent.uid)) {
+                found.push(&**dependent);
+                open.push(&dependent.uid);
+            }
+        }
+        found
+    }
+
+    pub fn data_below(&self, uid: &str) -> impl Iterator<Item = &Dependent> {
+        self.below(uid).into_iter().filter(|dependent| dependent.key.kind.holds_data())
+    }
+
+    /// Whether some object that `is_it` accepts, by kind and name, owns data.
+    pub fn any_owns_data(&self, is_it: impl Fn(&str, &str) -> bool) -> bool {
+        let mut owners = self.0.values().flatten().flat_map(|dependent| &dependent.owners);
+        owners.any(|owner| is_it(&owner.kind, &owner.name) && self.data_below(&owner.uid).next().is_some())
+    }
+}
+
+/// The latest scan of each namespace. The empty name stands for the whole cluster.
+#[derive(Default)]
+pub struct DependentScans(Mutex<HashMap<String, (Instant, Arc<Dependents>)>>);
+
+impl DependentScans {
+    /// What objects of a namespace can own, or with the empty name what cluster-scoped ones can.
+    pub async fn of(&self, cluster: &Cluster, namespace: &str) -> Result<Arc<Dependents>, ApiError> {
+        let (asked, mut scans) = (Instant::now(), self.0.lock().await);
+        scans.retain(|_, (ended, _)| asked < *ended + FRESH);
+        if let Some((_, dependents)) = scans.get(namespace).or(scans.get("")) {
+            return Ok(dependents.clone());
+        }
+        let dependents = Arc::new(scan(cluster, namespace).await?);
+        scans.insert(namespace.into(), (Instant::now(), dependents.clone()));
+        Ok(dependents)
+    }
+
+    pub async fn forget(&self) {
+        self.0.lock().await.clear();
+    }
+}
+
+/// Lists the kinds of data, then the kinds of their owners, and so on. With the controller's rights: an account cannot
+/// be asked to list every kind.
+async fn scan(cluster: &Cluster, namespace: &str) -> Result<Dependents, ApiError> {
+    let data = if namespace.is_empty() { &[CLAIM, VOLUME, NAMESPACE, CRD][..] } else { &[CLAIM] };
+    let mut open: Vec<_> = data.iter().map(|kind| (GroupKind::from(*kind), "v1".to_owned())).collect();
+    let (mut dependents, mut seen) = (Dependents::default(), BTreeSet::from_iter(open.iter().map(|it| it.0.clone())));
+    while let Some((kind, version)) = open.pop() {
+        let found = match list(cluster, &kind, &version, namespace).await {
+            // Someone else's broken API must not block every deletion. The garbage collector cannot follow it either.
+            Err(error) if !kind.is_built_in() && !error.is_unanswered() => continue,
+            found => found?,
+        };
+        for dependent in found {
+            for owner in &dependent.owners {
+                let (group, version) = owner.api_version.rsplit_once('/').unwrap_or(("", &owner.api_version));
+                let kind = GroupKind::new(group, &owner.kind);
+                open.extend(seen.insert(kind.clone()).then(|| (kind, version.into())));
+            }
+            dependents.add(dependent);
+        }
+    }
+    Ok(dependents)
+}
+
+async fn list(cluster: &Cluster, kind: &GroupKind, version: &str, namespace: &str) -> Result<Vec<Dependent>, ApiError> {
+    let resource = cluster.discovery.resolve_any(kind, Some(version)).await?;
+    let Some(resource) = resource.filter(|resource| resource.namespaced || namespace.is_empty()) else {
+        return Ok(Vec::new());
+    };
+    let read = |json: &[u8]| {
+        let metadata = cluster::metadata_of(json).ok()?;
+        Dependent::of(
+            resource.key(metadata.namespace.as_deref().unwrap_or_default(), metadata.name.as_ref()?),
+            metadata,
+        )
+    };
+    let (mut list, mut found) = (List::new(&resource, View::Metadata, PAGE).within(namespace), Vec::new());
+    while let Some(page) = list.page(&cluster.client, read).await? {
+        found.extend(page.into_iter().flatten());
+    }
+    Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::kinds::{POD, STATEFUL_SET};
+
+    #[test]
+    fn data_is_found_through_other_objects_and_scratch_space_is_none() {
+        let mut dependents = Dependents::default();
+        for (kind, name, owner_kind, owner) in [
+            (CLAIM, "data", "StatefulSet", "set"),
+            (STATEFUL_SET, "set", "Database", "db"),
+            (CLAIM, "pod-scratch", "Pod", "pod"),
+            (POD, "pod", "Cache", "cache"),
+            (POD, "loop", "Pod", "loop"),
+        ] {
+            let owners = json!([{"kind": owner_kind, "name": owner, "uid": owner, "controller": true}]);
+            let metadata =
+                serde_json::from_value(json!({"uid": name, "resourceVersion": "1", "ownerReferences": owners}));
+            Dependent::of(ObjectKey::new(kind, "n", name), metadata.unwrap())
+                .into_iter()
+                .for_each(|it| dependents.add(it));
+        }
+        assert_eq!(["db", "set", "cache", "loop"].map(|uid| dependents.data_below(uid).count()), [1, 1, 0, 0]);
+        assert!(
+            dependents.any_owns_data(|kind, _| kind == "Database")
+                && !dependents.any_owns_data(|kind, _| kind == "Cache")
+        );
+    }
+}

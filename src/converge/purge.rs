@@ -1,0 +1,45 @@
+//! Deletes the custom resources of one of the bundle's CRDs, under the policy `Purge`.
+
+use super::data_rule::Ruling;
+use super::inspect::PAGE;
+use super::outcome::Failure;
+use super::ownership;
+use super::remove::Removed;
+use super::session::Session;
+use crate::api::DeletionPolicy;
+use crate::cluster::{self, ApiError, Crd, List, Resource, View};
+use crate::revision::Item;
+
+impl Session {
+    pub(super) async fn purge_instances(&self, item: &Item, known_uid: Option<u64>) -> Result<Removed, Failure> {
+        let Some(reply) = self.client.get(&Resource::crds(), &item.key, View::Full).await? else {
+            return Ok(Removed::Absent);
+        };
+        let live = self.read(&item.key.kind, &reply.body)?;
+        let is_spared = matches!(self.ruling(item, &live, DeletionPolicy::Purge, true), Ruling::Keep(_))
+            || !ownership::is_removable(self.owner(), &live, known_uid);
+        let resource =
+            Crd::read(reply.parse()?).filter(|crd| crd.is_established() && !is_spared).and_then(|crd| crd.instances());
+        let Some(resource) = resource else { return Ok(Removed::Absent) };
+        let (mut list, mut outcome) = (List::new(&resource, View::Metadata, PAGE), Removed::Absent);
+        let read = |json: &[u8]| {
+            let metadata = cluster::metadata_of(json)?;
+            let key = resource.key(&metadata.namespace.unwrap_or_default(), &metadata.name.unwrap_or_default());
+            Ok::<_, ApiError>((key, self.read(&resource.kind, json)?))
+        };
+        while let Some(page) = list.page(&self.client, read).await? {
+            for instance in page {
+                let (key, instance) = instance?;
+                if instance.terminating && !instance.keep {
+                    outcome = Removed::Lingering(format!("its resource {key} remains: {}", instance.lingering()));
+                } else if !self.survives_purge(&key, &instance).await? {
+                    self.delete(&resource, (&key, &item.revision), &instance, "Background").await?;
+                    if matches!(outcome, Removed::Absent) {
+                        outcome = Removed::Lingering("its resources are being deleted".into());
+                    }
+                }
+            }
+        }
+        Ok(outcome)
+    }
+}
