@@ -133,7 +133,8 @@ async fn against_new_crd(input: &Input, diff: &Diff, item: &Item) -> Result<Opti
     };
     let unknown = schema.losses(&body, None).into_iter().map(|path| format!("{path} is not declared in its CRD"));
     // A mutating webhook may yet supply what is missing.
-    let faults = if item.awaits.is_empty() { schema.faults(&body) } else { Vec::new() };
+    let faults =
+        if item.awaits.is_empty() { super::shipped::faults(input, item, &schema, &body).await } else { Vec::new() };
     Ok(Some(unknown.chain(faults).next().map_or(Ok(()), Err)))
 }
 

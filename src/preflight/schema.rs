@@ -23,6 +23,19 @@ pub fn field<'a>(schema: &'a Value, name: &str) -> Option<&'a Value> {
     schema["properties"].get(name).or(schema.get("additionalProperties").filter(|rest| **rest != false))
 }
 
+/// The items of a list, each with the one that it replaces. Only in a list of type `map` can that be told.
+pub fn with_their_past<'v>(
+    schema: &Value,
+    list: &'v Value,
+    old: Option<&'v Value>,
+) -> impl Iterator<Item = (&'v Value, Option<&'v Value>)> {
+    let keys = &schema["x-kubernetes-list-map-keys"];
+    let identity = move |item: &Value| Vec::from_iter(strings(keys).map(|key| item[key].to_string()));
+    let olds = old.filter(|_| schema["x-kubernetes-list-type"] == "map").into_iter().flat_map(items);
+    let olds: HashMap<_, _> = olds.map(|item| (identity(item), item)).collect();
+    items(list).map(move |item| (item, olds.get(&identity(item)).copied()))
+}
+
 fn is_blank(value: &Value) -> bool {
     match value {
         Value::Null => true,
@@ -57,8 +70,13 @@ impl<'a> Schema<'a> {
 
     /// What the schema refuses, its CEL rules aside.
     pub fn faults(&self, object: &Value) -> Vec<String> {
-        let mut faults = Vec::new();
-        self.validate(self.root, &self.completed(object), "", &mut faults);
+        self.new_faults(object, None)
+    }
+
+    /// In an update, a value that does not change may stay invalid.
+    pub fn new_faults(&self, object: &Value, old: Option<&Value>) -> Vec<String> {
+        let (mut faults, old) = (Vec::new(), old.map(|old| self.completed(old)));
+        self.validate(self.root, (&self.completed(object), old.as_ref()), "", &mut faults);
         faults
     }
 
@@ -69,8 +87,14 @@ impl<'a> Schema<'a> {
         object
     }
 
-    fn validate(&self, schema: &'a Value, value: &Value, path: &str, faults: &mut Vec<String>) {
-        if faults.len() >= MOST_FINDINGS || (value.is_null() && schema["nullable"] == true) {
+    fn validate(
+        &self,
+        schema: &'a Value,
+        (value, old): (&Value, Option<&Value>),
+        path: &str,
+        faults: &mut Vec<String>,
+    ) {
+        if faults.len() >= MOST_FINDINGS || old == Some(value) || (value.is_null() && schema["nullable"] == true) {
             return;
         }
         let place = if path.is_empty() { "the resource" } else { path };
@@ -80,18 +104,18 @@ impl<'a> Schema<'a> {
         }
         for (name, inner) in members(value) {
             if let Some(schema) = field(schema, name) {
-                self.validate(schema, inner, &format!("{path}.{name}"), faults);
+                self.validate(schema, (inner, old.and_then(|old| old.get(name))), &format!("{path}.{name}"), faults);
             }
         }
-        for (index, item) in items(value).enumerate() {
+        for (index, item) in with_their_past(schema, value, old).enumerate() {
             self.validate(&schema["items"], item, &format!("{path}[{index}]"), faults);
         }
-        items(&schema["allOf"]).for_each(|schema| self.validate(schema, value, path, faults));
+        items(&schema["allOf"]).for_each(|schema| self.validate(schema, (value, old), path, faults));
     }
 
     fn accepts(&self, schema: &'a Value, value: &Value) -> bool {
         let mut faults = Vec::new();
-        self.validate(schema, value, "", &mut faults);
+        self.validate(schema, (value, None), "", &mut faults);
         faults.is_empty()
     }
 

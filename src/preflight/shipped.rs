@@ -79,6 +79,20 @@ impl Trial<'_> {
     }
 }
 
+/// What a schema refuses in a manifest, less what the live resource excuses: values that stay, and others' fields.
+pub async fn faults(input: &Input, item: &Item, schema: &Schema<'_>, manifest: &Value) -> Vec<String> {
+    let mut faults = schema.faults(manifest);
+    if !faults.is_empty()
+        && let Ok(Some(live)) = read(input, item).await
+    {
+        let mut object = manifest.clone();
+        add_what_stays(&mut object, &live, false);
+        let remaining = schema.new_faults(&object, Some(&live));
+        faults.retain(|fault| remaining.contains(fault));
+    }
+    faults
+}
+
 async fn read(input: &Input, item: &Item) -> Result<Option<Value>, ApiError> {
     let (session, key) = (&input.session, &item.key);
     if !session.policy.adopt && session.caches.is_complete(&key.kind) && session.caches.get(key).is_none() {

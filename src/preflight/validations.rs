@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
-use super::schema::field;
+use super::schema::{field, with_their_past};
 use crate::cel::{Expression, Undecided, Variables};
-use crate::json::{items, members, string, strings};
+use crate::json::{items, members, string};
 use crate::task::lock;
 use crate::text;
 
@@ -110,14 +110,8 @@ impl<'a> Validations<'a> {
                 self.walk(child, &format!("{path}.{name}"), report);
             }
         }
-        // Only the items of a list of type `map` have a past.
-        let identity = |item: &Value| {
-            Vec::from_iter(strings(&schema["x-kubernetes-list-map-keys"]).map(|key| item[key].to_string()))
-        };
-        let olds = old.filter(|_| schema["x-kubernetes-list-type"] == "map").into_iter().flat_map(items);
-        let olds: HashMap<_, _> = olds.map(|item| (identity(item), item)).collect();
-        for (index, item) in items(value).enumerate() {
-            let child = node.child(&schema["items"], item, olds.get(&identity(item)).copied());
+        for (index, (item, old)) in with_their_past(schema, value, old).enumerate() {
+            let child = node.child(&schema["items"], item, old);
             self.walk(child, &format!("{path}[{index}]"), report);
         }
     }

@@ -55,6 +55,17 @@ fn a_shipped_resource_is_judged_as_the_write_would_be() {
     assert_eq!(lab.field(&noted, "/spec/size"), 6);
 }
 
+#[test]
+fn a_shipped_value_that_does_not_change_may_stay_past_a_new_maximum() {
+    let lab = Lab::shared();
+    let crd =
+        |most: u8| lab.widgets_with(json!({"size": {"type": "integer", "maximum": most}, "note": {"type": "string"}}));
+    let bd = lab.install([&crd(9), &lab.sized_widget("main", 9)]);
+    bd.change_to([&crd(5), &lab.sized_widget("main", 8)]);
+    assert_mentions(&bd.held("Rejected"), &["main", "maximum"]);
+    bd.upgrade([&crd(5), &lab.sized_widget("main", 9).with(json!({"spec": {"note": "n"}}))]);
+}
+
 /// Each case is a schema, a rule and a value. The API server itself says whether the value is valid.
 fn cases() -> Vec<(Value, &'static str, Value)> {
     let text = || json!({"type": "string", "maxLength": 60});

@@ -40,6 +40,7 @@ mod memory;
 mod migration;
 mod model;
 mod monitoring;
+mod operator_fields;
 mod operators;
 mod others_fields;
 mod polling;

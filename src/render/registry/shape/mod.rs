@@ -20,7 +20,7 @@ type Fields = Map<String, Value>;
 pub fn conform(object: &mut Fields) -> Findings {
     let has = |name, value: &str| object.get(name).is_some_and(|found| found == value);
     match KNOWN.kinds.iter().find(|(version, kind, _)| has("apiVersion", version) && has("kind", kind)) {
-        Some((_, _, shape)) => conform_to(object, shape),
+        Some((_, kind, shape)) => conform_to(object, shape, *kind == "Deployment"),
         None => conform_metadata(object),
     }
 }
@@ -34,11 +34,11 @@ pub fn conform_metadata(object: &mut Fields) -> Findings {
 }
 
 pub fn conform_config(config: &mut Fields) -> Findings {
-    conform_to(config, &KNOWN.config)
+    conform_to(config, &KNOWN.config, true)
 }
 
-fn conform_to(fields: &mut Fields, shape: &Shape) -> Findings {
-    let mut findings = Findings::default();
+fn conform_to(fields: &mut Fields, shape: &Shape, keeps_unknown: bool) -> Findings {
+    let mut findings = Findings { keeps_unknown, ..Findings::default() };
     findings.fields(fields, resolve(shape), &Path::Root);
     findings
 }
@@ -50,6 +50,8 @@ pub struct Findings {
     lines: Vec<String>,
     left_out: usize,
     mistyped: Option<String>,
+    /// A newer cluster may know more of a Deployment, so its write drops only what the API server refuses.
+    keeps_unknown: bool,
 }
 
 impl Findings {
@@ -140,6 +142,12 @@ impl Findings {
                     if self.value(&mut value, shape, &place) {
                         fields.insert(name.clone(), value);
                     }
+                }
+                None if self.keeps_unknown
+                    && !matches!(path, Path::Root)
+                    && !known.keys().any(|name| name.eq_ignore_ascii_case(&written)) =>
+                {
+                    fields.insert(written.clone(), value);
                 }
                 None => self.note(&place, format_args!("is unknown as of Kubernetes {RELEASE}, and is left out")),
             }

@@ -57,12 +57,9 @@ fn fields_are_fitted_to_their_types() {
     let container = "{name: main, runAsNonRoot: true, ImagePullPolicy: Always, args: [1, true, ~], command: run, stdin: 'true',
         ports: [{containerPort: '80', protocol: ''}], resources: {limits: {cpu: 0.5, memory: ~}}, securityContext: [], tty: ~}";
     let found = bundle().set(&format!("{POD}/containers"), &format!("[{container}]")).render();
-    let expected = "{name: main, imagePullPolicy: Always, args: ['1', 'true', ''], command: [run], stdin: true,
+    let expected = "{name: main, runAsNonRoot: true, imagePullPolicy: Always, args: ['1', 'true', ''], command: [run], stdin: true,
         ports: [{containerPort: 80}], resources: {limits: {cpu: 0.5}}, env: [{name: OPERATOR_CONDITION_NAME, value: op.v1.2.0}]}";
     assert_eq!(found.template()["spec"]["containers"][0], yaml(expected));
-    found.assert_warns(
-        "Deployment \"op\": spec.template.spec.containers[0].runAsNonRoot is unknown as of Kubernetes 1.34",
-    );
     found.assert_warns("ImagePullPolicy is read as imagePullPolicy");
     found.assert_warns("containerPort must be an integer, not text, and is converted");
     found.assert_warns("securityContext must be a mapping, not a list, and is left out");
