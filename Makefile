@@ -66,8 +66,8 @@ bench-catalog:
 lint: tools
 	cargo fmt --check
 	cargo clippy --locked --all-targets --all-features -- -D warnings
-	"$$(hack/tools.sh shellcheck)/shellcheck" --external-sources hack/*.sh .ci/run
-	PATH="$$(hack/tools.sh actionlint shellcheck):$$PATH" actionlint .github/workflows/*.yaml
+	"$$(hack/tools.sh shellcheck)/shellcheck" --external-sources hack/*.sh .ci/run examples/gitops/ci/*.sh
+	PATH="$$(hack/tools.sh actionlint shellcheck):$$PATH" actionlint .github/workflows/*.yaml examples/gitops/.github/workflows/*.yaml
 
 tools:
 	@hack/tools.sh >/dev/null

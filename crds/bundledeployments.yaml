@@ -652,9 +652,10 @@ spec:
                 description: When a new revision may start, and what it may do.
                 properties:
                   approval:
-                    description: Automatic, the default, starts any revision. With Manual only approvedRevisions start, the first one too.
+                    description: Automatic, the default, starts any revision. With Manual only approvedRevisions start, the first one too. With OnRisk a revision needs approval if it gains rights or pod privileges, loses part of a CRD, removes a workload or data, adds or widens a webhook or APIService, or is a downgrade.
                     enum:
                     - Automatic
+                    - OnRisk
                     - Manual
                     type: string
                   approvedRevisions:
@@ -666,6 +667,11 @@ spec:
                     maxItems: 1000
                     type: array
                     x-kubernetes-list-type: atomic
+                  minimumAge:
+                    description: How long what a poll finds has to wait, counted from when davit first saw it, such as 72h. An edit of the source does not wait.
+                    maxLength: 32
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
                   onTimeout:
                     description: What to do when a new revision is not healthy in time. Wait, the default, reports it. Rollback returns to the last healthy revision. Prune removes the old objects regardless.
                     enum:
@@ -707,6 +713,8 @@ spec:
                           - RolledBack
                           - NotUpgradeable
                           - PackageChanged
+                          - TooRecent
+                          - OutsideWindow
                           type: string
                         revision:
                           description: The id in status.pending.revision. For a held deletion, that of the current revision.
@@ -718,6 +726,35 @@ spec:
                       - revision
                       type: object
                     maxItems: 100
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  windows:
+                    description: If any are given, a revision starts only while one of them is open. The first install, a rollback and repairs never wait.
+                    items:
+                      properties:
+                        duration:
+                          description: How long it stays open, such as 4h. At least 1s.
+                          maxLength: 32
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be at least 1s
+                            rule: duration(self) >= duration('1s')
+                        schedule:
+                          description: "When it opens, in cron's five fields: \"0 2 * * 6\" is Saturday at 02:00."
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        timeZone:
+                          description: The zone of the schedule, such as Europe/Berlin; UTC if left out.
+                          maxLength: 64
+                          minLength: 1
+                          type: string
+                      required:
+                      - duration
+                      - schedule
+                      type: object
+                    maxItems: 20
                     type: array
                     x-kubernetes-list-type: atomic
                 type: object
@@ -1706,11 +1743,21 @@ spec:
                     description: Everything that stands in the way.
                     items:
                       properties:
+                        findings:
+                          description: The message as a list, if it joins several findings.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
                         message:
                           description: The objects, the cause and the remedy.
                           type: string
                         reason:
                           description: The kind of hold.
+                          type: string
+                        until:
+                          description: When the hold ends, if time alone ends it.
+                          format: date-time
                           type: string
                       required:
                       - message

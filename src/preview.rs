@@ -11,14 +11,14 @@ use crate::api::kinds::{NAMESPACE, RBAC};
 use crate::api::{BundleDeployment, DeletionPolicy, Hold, ObjectKey, Spec};
 use crate::cluster::{self, ApiError, Client, List, Resource, View};
 use crate::converge::{self, Caches, PlannedAction, Policy, Session};
-use crate::diff::Sides;
+use crate::diff::{Sides, generated};
 use crate::fleet::Summary;
 use crate::inventory::Inventory;
 use crate::json::string;
 use crate::preflight::least::Shipped;
 use crate::preflight::{self, Diff, Input, PreflightResult};
 use crate::resolve::{Content, Request, Resolver, Target};
-use crate::revision::{Entry, Facts, Item, LastApplied, Origin, Revision, SpecHash};
+use crate::revision::{Entry, Facts, Item, LastApplied, Origin, RenderedFrom, Revision, SpecHash};
 use crate::services::Services;
 use crate::settings::Settings;
 
@@ -67,14 +67,14 @@ impl Renderer {
     /// The objects of a BundleDeployment's bundle in the order of their phases, and what is known of the bundle.
     pub async fn render(&self, manifest: &Value) -> Fallible<(Vec<Shipped>, Facts)> {
         let (bd, spec) = read(manifest)?;
-        let (revision, _) = resolve(&self.0, request(&self.0, &bd, &spec).await).await?;
+        let (revision, origin) = resolve(&self.0, request(&self.0, &bd, &spec).await).await?;
         let mut items: Vec<_> = revision.items().collect();
         items.sort_by_key(|item| item.phase);
         let mut objects = Vec::new();
         for item in items {
             objects.push(Shipped { key: item.key.clone(), body: self.0.body(&item).await?, if_absent: item.if_absent });
         }
-        Ok((objects, revision.facts.clone()))
+        Ok((objects, Facts { version: Some(origin.version), ..revision.facts.clone() }))
     }
 }
 
@@ -112,7 +112,10 @@ impl Preview {
             result.warnings.extend(revision.facts.warnings.iter().cloned());
         }
         // With the user's rights, so that the changes show even while the service account lacks its own.
-        let sides = self.compare(&input, &self.as_user(&bd, &spec, &input.session.caches)).await?;
+        let mut sides = self.compare(&input, &self.as_user(&bd, &spec, &input.session.caches)).await?;
+        if !is_current {
+            sides.risks = preflight::risk::of_candidate(&input, result.effects.clone()).await?;
+        }
         let running = current.map(|record| record.origin.version.clone());
         Ok(Proposal { id: revision.id.clone(), version: origin.version, running, is_current, result, sides })
     }
@@ -167,6 +170,21 @@ impl Preview {
         Ok(wanted
             .chain(obsolete.map(|desired| (desired.item.key.clone(), Shape::Aside("awaits pruning".into()))))
             .collect())
+    }
+
+    /// The fields that a stored revision was rendered from, if it records them, and their hash.
+    pub async fn rendered_from(&self, name: &str, id: &str) -> Fallible<(Option<RenderedFrom>, Option<String>)> {
+        self.open_store().await?;
+        let store = &self.services.shared.store;
+        let missing = || format!("it is not stored in {}", store.namespace());
+        let revision = store.revision(name, id).await?.ok_or_else(missing)?;
+        let render_key = store.state(name).await?.and_then(|state| Some(state.record(id)?.origin.render_key.clone()));
+        Ok((revision.facts.rendered_from.clone(), render_key))
+    }
+
+    /// The hash of the fields that affect rendering, with what `valuesFrom` holds now.
+    pub async fn render_key(&self, spec: &Spec) -> String {
+        SpecHash::of(spec, self.services.resolver.values_digest(spec).await.ok().as_deref()).render_key
     }
 
     async fn open_store(&self) -> Fallible<()> {
@@ -265,7 +283,7 @@ async fn dry_run(input: &Input, session: &Session, item: &Item) -> Result<Sides,
         None => None,
     };
     let Some(live) = live else {
-        sides.new.insert(key.clone(), store.body(item).await?);
+        sides.new.insert(key.clone(), generated::mark_at(store.body(item).await?, &item.generated));
         return Ok(sides);
     };
     let owner = string(&live["metadata"]["labels"][crate::api::names::OWNER_NAME_LABEL]);
@@ -282,7 +300,7 @@ async fn dry_run(input: &Input, session: &Session, item: &Item) -> Result<Sides,
                 .get(LastApplied::key_hash(key))
                 .and_then(|entry| input.plan.applied(key, entry.hash));
             let old = if let Some(applied) = applied { store.body(&applied).await? } else { live };
-            (old, store.body(item).await?)
+            (generated::mark_at(old, &item.generated), generated::mark_at(store.body(item).await?, &item.generated))
         }
     };
     sides.old.insert(key.clone(), old);

@@ -73,6 +73,7 @@ impl Services {
             revision: revision.clone(),
             release: crate::fleet::Release::new(revision, origin),
             origin: origin.clone(),
+            arrival: preflight::timing::Arrival::of(state, spec, &revision.id, origin),
             installed_version: state.installed().map(|record| record.origin.version.clone()),
             plan: plan.clone(),
             last_applied: state.last_applied.clone(),

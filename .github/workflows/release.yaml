@@ -69,8 +69,42 @@ jobs:
             *.image
           if-no-files-found: error
 
+  # Only the command line is meant for macOS. The tests need Linux, so this renders the example and no more.
+  macos:
+    needs: test
+    strategy:
+      matrix:
+        include:
+          - {arch: amd64, target: x86_64-apple-darwin}
+          - {arch: arm64, target: aarch64-apple-darwin}
+    runs-on: macos-15
+    timeout-minutes: 45
+    permissions:
+      contents: read
+    env:
+      ARCH: ${{ matrix.arch }}
+      TARGET: ${{ matrix.target }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - name: Build the binary
+        run: |
+          rustup default 1.95
+          rustup target add "$TARGET"
+          cargo build --locked --release --target "$TARGET"
+          tar -czf "davit-$GITHUB_REF_NAME-darwin-$ARCH.tar.gz" LICENSE -C "target/$TARGET/release" davit
+      - name: Render the example
+        if: matrix.arch == 'arm64'
+        run: '"target/$TARGET/release/davit" render examples/shop/v1'
+      - uses: actions/upload-artifact@v4
+        with:
+          name: darwin-${{ matrix.arch }}
+          path: davit-*.tar.gz
+          if-no-files-found: error
+
   publish:
-    needs: build
+    needs: [build, macos]
     runs-on: ubuntu-24.04
     timeout-minutes: 15
     permissions:

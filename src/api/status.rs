@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Source, is_default};
+use crate::text;
 
 /// What runs, what waits, and why.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -142,9 +143,50 @@ pub struct Hold {
     pub reason: HoldReason,
     /// The objects, the cause and the remedy.
     pub message: String,
+    /// The message as a list, if it joins several findings.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    pub findings: Vec<String>,
+    /// When the hold ends, if time alone ends it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("format" = "date-time"))]
+    pub until: Option<String>,
 }
 
-/// In the order of reporting. Approval comes last, so that nobody is asked to approve what cannot start.
+impl Hold {
+    pub fn new(reason: HoldReason, message: String) -> Self {
+        Self { reason, message, findings: Vec::new(), until: None }
+    }
+
+    /// In milliseconds since 1970.
+    pub fn end(&self) -> Option<i64> {
+        Some(self.until.as_ref()?.parse::<jiff::Timestamp>().ok()?.as_millisecond())
+    }
+
+    /// Of at most `most` lines that together take about `bytes`, and a last one that counts the rest.
+    pub fn of_lines(reason: HoldReason, lines: &[String], most: usize, bytes: usize) -> Self {
+        let (mut findings, mut room) = (Vec::new(), bytes);
+        for line in lines.iter().take(most) {
+            if !findings.is_empty() && line.len() > room {
+                break;
+            }
+            let line = text::bounded(line, room);
+            room = room.saturating_sub(line.len() + 2);
+            findings.push(line);
+        }
+        let rest = lines.len() - findings.len();
+        findings.extend((rest > 0).then(|| format!("and {rest} more")));
+        let message = findings.join("; ");
+        Self { findings: if findings.len() > 1 { findings } else { Vec::new() }, ..Self::new(reason, message) }
+    }
+
+    pub fn lines(&self) -> &[String] {
+        if self.findings.is_empty() { std::slice::from_ref(&self.message) } else { &self.findings }
+    }
+}
+
+/// In the order of reporting. Approval comes after the faults, so that nobody is asked to approve what cannot start,
+/// and what needs no person comes last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum HoldReason {
     RolledBack,
@@ -158,6 +200,8 @@ pub enum HoldReason {
     RequiredByOthers,
     Rejected,
     ApprovalRequired,
+    TooRecent,
+    OutsideWindow,
 }
 
 impl HoldReason {
@@ -173,7 +217,14 @@ impl HoldReason {
             Self::RequiredByOthers => "RequiredByOthers",
             Self::Rejected => "Rejected",
             Self::ApprovalRequired => "ApprovalRequired",
+            Self::TooRecent => "TooRecent",
+            Self::OutsideWindow => "OutsideWindow",
         }
+    }
+
+    /// It comes from the spec's own policy, and is no fault of the revision.
+    pub fn is_policy(self) -> bool {
+        matches!(self, Self::ApprovalRequired | Self::TooRecent | Self::OutsideWindow)
     }
 
     pub fn can_be_waived(self) -> bool {

@@ -35,12 +35,7 @@ pub async fn run(args: Args) -> Outcome {
         None => awaiting(&found)?.revision.revision.clone(),
     };
     let change = |_: &Deployed, spec: &mut Value| {
-        let mut approved: Vec<_> = strings(&spec["upgrade"]["approvedRevisions"]).map(String::from).collect();
-        if !approved.contains(&id) {
-            approved.push(id.clone());
-            approved.drain(..approved.len().saturating_sub(MOST_APPROVALS));
-            json::set(spec, &["upgrade", "approvedRevisions"], json!(approved));
-        }
+        add(spec, &id);
         Ok(())
     };
     let done = Deployed::edit(&client, name, change).await?.map_or("was approved already", |_| "is approved");
@@ -49,9 +44,20 @@ pub async fn run(args: Args) -> Outcome {
     };
     say(&format!("revision {id} of {name} (version {}) {done}", pending.revision.version))?;
     for hold in pending.holds.iter().filter(|hold| hold.reason != HoldReason::ApprovalRequired) {
-        super::console::warn(&format!("it is still held for {}: {}", hold.reason.as_str(), hold.message));
+        let lines = super::report::holds(std::slice::from_ref(hold), None);
+        super::console::warn(&format!("it is still held for {}", lines[0]));
+        lines[1..].iter().for_each(|line| super::console::report(line));
     }
     Ok(())
+}
+
+pub fn add(spec: &mut Value, id: &str) {
+    let mut approved: Vec<_> = strings(&spec["upgrade"]["approvedRevisions"]).collect();
+    if !approved.contains(&id) {
+        approved.push(id);
+        let kept = json!(approved[approved.len().saturating_sub(MOST_APPROVALS)..]);
+        json::set(spec, &["upgrade", "approvedRevisions"], kept);
+    }
 }
 
 fn awaiting(found: &Deployed) -> Fallible<&Pending> {

@@ -6,12 +6,13 @@ use super::cluster::{self, ClusterArgs, Deployed};
 use super::console::{Differs, Fallible, Outcome, print};
 use super::manifest::{self, Manifest};
 use super::output::{Data, Page, during};
-use super::rendering::Rendering;
+use super::rendering::{Generated, Rendering};
 use super::report::{self, Report};
 use crate::api::names;
 use crate::cluster::{Client, Resource};
-use crate::diff::Sides;
+use crate::diff::{Repeats, Sides};
 use crate::json;
+use crate::preflight::risk::{self, Effects, Upgrade};
 use crate::preview::{Preview, Proposal};
 use crate::render::Hidden;
 
@@ -30,6 +31,9 @@ pub struct Args {
     /// Print this instead of text
     #[arg(long, short, value_name = "FORMAT")]
     output: Option<Format>,
+    /// Show a change that repeats across objects in each of them, instead of once
+    #[arg(long)]
+    full: bool,
     #[command(flatten)]
     cluster: ClusterArgs,
     #[command(flatten)]
@@ -63,15 +67,30 @@ pub async fn run(args: Args) -> Outcome {
     if reports.iter().any(Report::differs) { Err(Differs.into()) } else { Ok(()) }
 }
 
+impl Args {
+    /// Programs get every change.
+    fn repeats(&self) -> Repeats {
+        if self.full || matches!(self.output, Some(Format::Json | Format::Yaml)) {
+            Repeats::Shown
+        } else {
+            Repeats::Folded
+        }
+    }
+}
+
 async fn of_bundles(args: &Args, old: &str, new: &str) -> Fallible<Report> {
-    let mut sides = Sides::default();
+    let (mut sides, mut versions) = (Sides::default(), Vec::new());
     for (subject, objects) in [(old, &mut sides.old), (new, &mut sides.new)] {
-        for bundle in args.rendering.load(subject, &args.cluster).await? {
+        let bundles = args.rendering.load_as(subject, &args.cluster, Generated::Marked).await?;
+        versions.push(if let [only] = &bundles[..] { only.version.clone() } else { None });
+        for bundle in bundles {
             objects.extend(bundle.objects.into_iter().map(|object| (object.key, object.body)));
             sides.secrets.extend(bundle.secrets);
         }
     }
-    Ok(Report { title: format!("{old} → {new}"), comparison: sides.compare(), ..Report::default() })
+    let versions = versions[0].as_deref().zip(versions[1].as_deref());
+    sides.risks = risk::list(&Upgrade { old: &sides.old, new: &sides.new, versions, effects: &Effects::default() });
+    Ok(Report { title: format!("{old} → {new}"), comparison: sides.compare(args.repeats()), ..Report::default() })
 }
 
 async fn connect(args: &Args) -> Fallible<(Client, Preview)> {
@@ -93,7 +112,7 @@ async fn of_pending(args: &Args, name: &str) -> Fallible<Report> {
     if found.is_deleting() {
         return Err(format!("{name} is being uninstalled; see: davit uninstall {name} --dry-run").into());
     }
-    propose(&mut preview, name, &found.object, found.is_observed()).await
+    propose(args, &mut preview, name, &found.object, found.is_observed()).await
 }
 
 async fn of_file(args: &Args, path: &str) -> Fallible<Vec<Report>> {
@@ -108,7 +127,7 @@ async fn of_file(args: &Args, path: &str) -> Fallible<Vec<Report>> {
             }
             object = live;
         }
-        reports.push(propose(&mut preview, &name, &object, false).await?);
+        reports.push(propose(args, &mut preview, &name, &object, false).await?);
     }
     Ok(reports)
 }
@@ -121,7 +140,7 @@ async fn validate(client: &Client, object: &Value) -> Outcome {
     }
 }
 
-async fn propose(preview: &mut Preview, name: &str, object: &Value, pending: bool) -> Fallible<Report> {
+async fn propose(args: &Args, preview: &mut Preview, name: &str, object: &Value, pending: bool) -> Fallible<Report> {
     let proposal = during(&format!("fetching and checking {name}"), preview.propose(object, pending)).await;
     let Proposal { id, version, running, is_current, mut result, sides } =
         proposal.map_err(|error| format!("BundleDeployment {name}: {error}"))?;
@@ -135,7 +154,11 @@ async fn propose(preview: &mut Preview, name: &str, object: &Value, pending: boo
     };
     let (mut holds, mut unchecked, mut warnings) = (result.holds, result.unchecked, result.warnings);
     let hidden = Hidden::new(&sides.secrets);
-    let messages = holds.iter_mut().map(|hold| &mut hold.message).chain(&mut unchecked).chain(&mut warnings);
+    let messages = holds
+        .iter_mut()
+        .flat_map(|hold| hold.findings.iter_mut().chain([&mut hold.message]))
+        .chain(&mut unchecked)
+        .chain(&mut warnings);
     messages.for_each(|message| *message = hidden.hide(message));
-    Ok(Report { title, revision: Some(id), holds, unchecked, warnings, comparison: sides.compare() })
+    Ok(Report { title, revision: Some(id), holds, unchecked, warnings, comparison: sides.compare(args.repeats()) })
 }

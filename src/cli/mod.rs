@@ -12,12 +12,14 @@ mod install;
 mod manifest;
 mod output;
 mod pin;
+mod pods;
 mod push;
 mod rbac;
 mod registry;
 mod render;
 mod rendering;
 mod report;
+mod rollback;
 mod status;
 mod switches;
 mod uninstall;
@@ -55,8 +57,8 @@ enum Command {
     Refresh(switches::Args),
     /// List the stored revisions
     History(history::Args),
-    /// Pin the source of an earlier revision
-    Rollback(history::Rollback),
+    /// Go back to the source, values, patches and images of an earlier revision
+    Rollback(rollback::Args),
     /// Rewrite the image references in BundleDeployment files to tag@digest
     Pin(pin::Args),
     /// Print the least-privileged ServiceAccount and roles for a bundle
@@ -71,7 +73,7 @@ enum Command {
     /// Run the controller
     Controller(controller::Args),
     /// Print the BundleDeployment CRD
-    Crds,
+    Crds(crds::Args),
     /// Print a completion script
     Completions {
         /// The shell that will read it
@@ -110,14 +112,14 @@ fn execute(command: Command) -> Outcome {
         Command::Resume(args) => Box::pin(switches::suspend(args, false)),
         Command::Refresh(args) => Box::pin(switches::refresh(args)),
         Command::History(args) => Box::pin(history::run(args)),
-        Command::Rollback(args) => Box::pin(history::roll_back(args)),
+        Command::Rollback(args) => Box::pin(rollback::run(args)),
         Command::Pin(args) => Box::pin(pin::run(args)),
         Command::Rbac(args) => Box::pin(rbac::run(args)),
         Command::Render(args) => Box::pin(render::run(args)),
         Command::Push(args) => Box::pin(push::run(args)),
         Command::Catalog(command) => Box::pin(catalog::run(command)),
         Command::Controller(args) => Box::pin(controller::run(args)),
-        Command::Crds => return crds::run(),
+        Command::Crds(args) => return crds::run(&args),
         Command::Completions { shell } => return completions(shell),
     };
     let outcome = runtime.block_on(work);

@@ -113,7 +113,11 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
 /// The time since a timestamp, in its largest unit.
 pub fn age(timestamp: &str, now: jiff::Timestamp) -> String {
     let Ok(then) = timestamp.parse::<jiff::Timestamp>() else { return "?".into() };
-    match (now.as_second() - then.as_second()).max(0) {
+    span(now.as_second() - then.as_second())
+}
+
+pub fn span(seconds: i64) -> String {
+    match seconds.max(0) {
         seconds @ ..120 => format!("{seconds}s"),
         seconds @ ..7200 => format!("{}m", seconds / 60),
         seconds @ ..172_800 => format!("{}h", seconds / 3600),

@@ -1,5 +1,6 @@
 //! The flags of the commands that render a bundle, and their way from a folder, an image or a file to its objects.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -76,6 +77,16 @@ pub struct Bundle {
     pub spec: Option<Spec>,
     /// The texts in the objects that depend on values from Secrets.
     pub secrets: Vec<String>,
+    /// The one that it declares, or else its tag.
+    pub version: Option<String>,
+}
+
+/// What becomes of the values that a chart makes up on each run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Generated {
+    Kept,
+    /// They are found by rendering again, and replaced by a word.
+    Marked,
 }
 
 impl Rendering {
@@ -99,6 +110,10 @@ impl Rendering {
     }
 
     pub async fn load(&self, bundle: &str, cluster: &ClusterArgs) -> Fallible<Vec<Bundle>> {
+        self.load_as(bundle, cluster, Generated::Kept).await
+    }
+
+    pub async fn load_as(&self, bundle: &str, cluster: &ClusterArgs, generated: Generated) -> Fallible<Vec<Bundle>> {
         if cluster.is_set() && !self.from_cluster {
             return Err("this reads no cluster; drop the cluster flags, or add --from-cluster".into());
         }
@@ -108,7 +123,7 @@ impl Rendering {
             if !local::is_archive(path, &data) {
                 let manifests = manifest::parse(bundle, &data, &self.limits)?;
                 if !manifests.is_empty() {
-                    return self.load_specs(manifests, cluster).await;
+                    return self.load_specs(manifests, cluster, generated).await;
                 }
             }
             file = Some(local::of_file(path, data, &self.limits)?);
@@ -125,8 +140,13 @@ impl Rendering {
         let rendered = render::render(&files, &options, &self.limits)?;
         rendered.warnings.iter().for_each(|warning| warn(warning));
         let ship = |object: render::Object| Shipped { key: object.key, body: object.body, if_absent: object.if_absent };
-        let objects = rendered.objects.into_iter().map(ship).collect();
-        Ok(vec![Bundle { objects, namespace: options.namespace, spec: None, secrets: Vec::new() }])
+        let mut objects: Vec<_> = rendered.objects.into_iter().map(ship).collect();
+        if generated == Generated::Marked && rendered.format == Format::Helm {
+            mark_generated(&mut objects, render::render(&files, &options, &self.limits)?.objects.into_iter().map(ship));
+        }
+        let tag = crate::source::reference_parts(bundle).1.filter(|_| !path.exists());
+        let version = rendered.version.or(tag.map(String::from));
+        Ok(vec![Bundle { objects, namespace: options.namespace, spec: None, secrets: Vec::new(), version }])
     }
 
     fn options(&self) -> Fallible<Options> {
@@ -146,23 +166,39 @@ impl Rendering {
         })
     }
 
-    async fn load_specs(&self, manifests: Vec<Manifest>, cluster: &ClusterArgs) -> Fallible<Vec<Bundle>> {
+    async fn load_specs(
+        &self,
+        manifests: Vec<Manifest>,
+        cluster: &ClusterArgs,
+        generated: Generated,
+    ) -> Fallible<Vec<Bundle>> {
         self.refuse_for_a_spec()?;
         let client = if self.from_cluster { Some(cluster.connect().await?) } else { None };
         let renderer = Renderer::new(cluster.settings(self.limits)?, client.as_ref());
         let mut bundles = Vec::new();
         for Manifest { name, object, spec } in manifests {
             let rendered = during(&format!("reading the bundle of {name}"), renderer.render(&object)).await;
-            let (objects, facts) = rendered.map_err(|error| format!("BundleDeployment {name}: {error}"))?;
+            let (mut objects, facts) = rendered.map_err(|error| format!("BundleDeployment {name}: {error}"))?;
+            if generated == Generated::Marked && facts.format == Format::Helm.name() {
+                mark_generated(&mut objects, renderer.render(&object).await?.0);
+            }
             facts.warnings.iter().for_each(|warning| warn(warning));
             bundles.push(Bundle {
                 objects,
                 namespace: spec.install_namespace.clone(),
                 spec: Some(spec),
                 secrets: facts.secrets,
+                version: facts.version,
             });
         }
         Ok(bundles)
+    }
+}
+
+fn mark_generated(objects: &mut [Shipped], again: impl IntoIterator<Item = Shipped>) {
+    let again: BTreeMap<_, _> = again.into_iter().map(|object| (object.key, object.body)).collect();
+    for object in objects {
+        again.get(&object.key).into_iter().for_each(|again| crate::diff::generated::mark(&mut object.body, again));
     }
 }
 

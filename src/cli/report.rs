@@ -1,9 +1,10 @@
 //! What `davit diff` found, for a terminal and for a pull request.
 
+use jiff::Timestamp;
 use serde::Serialize;
 
-use super::output::{Page, Tone};
-use crate::api::Hold;
+use super::output::{Page, Tone, span};
+use crate::api::{Hold, HoldReason};
 use crate::diff::{Action, Change, Comparison};
 use crate::preflight;
 use crate::text;
@@ -30,10 +31,27 @@ pub struct Report {
     pub comparison: Comparison,
 }
 
-/// One line for each hold. `approve` takes the place of the kubectl command that the controller suggests.
+/// A line for each hold, or a list if it has several findings. `approve` takes the place of the kubectl command that
+/// the controller suggests.
 pub fn holds(holds: &[Hold], approve: Option<&str>) -> Vec<String> {
-    let line = |hold: &Hold| format!("{}: {}", hold.reason.as_str(), preflight::with_command(hold, approve));
-    holds.iter().map(line).collect()
+    holds_at(holds, approve, None)
+}
+
+/// With `now`, a hold that time ends says how long that takes.
+pub fn holds_at(holds: &[Hold], approve: Option<&str>, now: Option<Timestamp>) -> Vec<String> {
+    let lines = |hold: &Hold| match (label(hold, now), &preflight::with_command(hold, approve)[..]) {
+        (reason, [line]) => vec![format!("{reason}: {line}")],
+        (reason, lines) => {
+            [format!("{reason}:")].into_iter().chain(lines.iter().map(|line| format!("  - {line}"))).collect()
+        }
+    };
+    holds.iter().flat_map(lines).collect()
+}
+
+fn label(hold: &Hold, now: Option<Timestamp>) -> String {
+    let left = hold.end().zip(now).map(|(end, now)| end / 1000 - now.as_second()).filter(|left| *left > 0);
+    let left = left.map(|left| format!(", for {} more", span(left))).unwrap_or_default();
+    format!("{}{left}", hold.reason.as_str())
 }
 
 impl Report {
@@ -49,23 +67,46 @@ impl Report {
             0 => format!("{create} to create, {change} to change, {delete} to delete"),
             _ => format!("{create} to create, {change} to change, {delete} to delete, {keep} to let go and keep"),
         };
-        self.revision.iter().map(|id| format!("Revision {id}")).chain([counts]).collect()
+        let folded = self.comparison.changes.len() - self.shown().count();
+        let folded =
+            (folded > 0).then(|| format!("{folded} of them have only the repeated changes; --full shows each"));
+        self.revision.iter().map(|id| format!("Revision {id}")).chain([counts]).chain(folded).collect()
     }
 
-    fn sections(&self) -> [(&'static str, Tone, Vec<String>); 5] {
+    fn sections(&self) -> [(&'static str, Tone, Vec<String>); 7] {
+        let Comparison { risks, rights_gained, crd_losses, repeated, .. } = &self.comparison;
+        let others = |lines: &[String]| {
+            Vec::from_iter(lines.iter().filter(|line| !risks.iter().any(|risk| risk.detail == **line)).cloned())
+        };
+        // The risks that call for approval have their own section.
+        let brief = |hold: &Hold| match hold.findings.last().filter(|_| hold.reason == HoldReason::ApprovalRequired) {
+            Some(demand) => Hold::new(hold.reason, demand.clone()),
+            None => hold.clone(),
+        };
         [
-            ("RBAC rights gained", Tone::Yellow, self.comparison.rights_gained.clone()),
-            ("CRD versions and fields lost", Tone::Red, self.comparison.crd_losses.clone()),
-            ("Holds", Tone::Yellow, holds(&self.holds, None)),
+            ("Risks", Tone::Red, risks.iter().map(ToString::to_string).collect()),
+            (
+                if risks.is_empty() { "RBAC rights gained" } else { "Other RBAC rights gained" },
+                Tone::Plain,
+                others(rights_gained),
+            ),
+            ("CRD versions and fields lost", Tone::Red, others(crd_losses)),
+            ("Holds", Tone::Yellow, holds(&Vec::from_iter(self.holds.iter().map(brief)), None)),
             ("Warnings", Tone::Plain, self.warnings.clone()),
             ("Not checked", Tone::Faint, self.unchecked.clone()),
+            ("Repeated changes", Tone::Cyan, repeated.clone()),
         ]
+    }
+
+    /// All but the objects whose every change is among the repeated ones.
+    fn shown(&self) -> impl Iterator<Item = &Change> {
+        self.comparison.changes.iter().filter(|change| !change.diff.is_empty() || change.note.is_some())
     }
 
     pub fn write(&self, page: &mut Page) {
         page.section(&self.title, Tone::Plain, &self.summary());
         self.sections().iter().for_each(|(heading, tone, lines)| page.section(heading, *tone, lines));
-        for change in &self.comparison.changes {
+        for change in self.shown() {
             page.heading(&heading(change));
             for line in &change.diff {
                 let tone = match line.chars().next() {
@@ -89,11 +130,8 @@ impl Report {
         for (heading, _, lines) in &sections {
             text += &format!("#### {heading}\n\n{}", block("text", lines, room));
         }
-        let lines = self
-            .comparison
-            .changes
-            .iter()
-            .flat_map(|change| [format!("# {}", heading(change))].into_iter().chain(change.diff.clone()));
+        let lines =
+            self.shown().flat_map(|change| [format!("# {}", heading(change))].into_iter().chain(change.diff.clone()));
         let lines: Vec<_> = lines.collect();
         if !lines.is_empty() {
             let diff = block("diff", &lines, left(&text).saturating_sub(FRAME_BYTES));
@@ -163,7 +201,6 @@ fn block(language: &str, lines: &[String], bytes: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::HoldReason;
 
     #[test]
     fn nothing_breaks_out_of_a_block_and_a_long_one_is_cut() {
@@ -175,7 +212,7 @@ mod tests {
     fn a_file_too_long_for_one_comment_keeps_what_is_held_and_counts_the_rest() {
         let mut reports: Vec<_> =
             (0..2000).map(|index| Report { title: format!("app-{index}: 1.0.0"), ..Report::default() }).collect();
-        reports[1999].holds.push(Hold { reason: HoldReason::Rejected, message: "no way ".repeat(100) });
+        reports[1999].holds.push(Hold::new(HoldReason::Rejected, "no way ".repeat(100)));
         let text = comment(&reports);
         let left_out = reports.len() - text.matches("### davit diff").count();
         assert!(text.len() <= MARKDOWN_BYTES && text.contains("Rejected: no way"), "{} bytes", text.len());
@@ -195,10 +232,15 @@ mod tests {
             let report = Report {
                 title: "shop: 1.0.0 → 1.1.0".into(),
                 revision: Some("0".repeat(32)),
-                holds: vec![Hold { reason: HoldReason::Rejected, message: line }],
+                holds: vec![Hold::new(HoldReason::Rejected, line)],
                 unchecked: lines.clone(),
                 warnings: lines.clone(),
-                comparison: Comparison { rights_gained: lines.clone(), crd_losses: lines, changes: vec![change] },
+                comparison: Comparison {
+                    rights_gained: lines.clone(),
+                    crd_losses: lines,
+                    changes: vec![change],
+                    ..Comparison::default()
+                },
             };
             for share in [60, 10, 2, 1] {
                 let text = report.markdown(MARKDOWN_BYTES / share);

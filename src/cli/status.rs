@@ -17,6 +17,8 @@ use crate::preview::{Preview, Shape};
 
 const POLL: Duration = Duration::from_secs(1);
 const MOST_EVENTS: usize = 8;
+/// An Event repeats what the sections above it say in full.
+const EVENT_BYTES: usize = 160;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,6 +44,7 @@ enum Snapshot {
 struct Detail {
     found: Deployed,
     objects: Fallible<Vec<(ObjectKey, Shape)>>,
+    pods: Vec<String>,
     events: Fallible<Vec<Value>>,
 }
 
@@ -60,7 +63,8 @@ pub async fn run(args: Args) -> Outcome {
             Some((name, preview)) => {
                 let found = Deployed::get(&client, name).await?;
                 let objects = during("reading its objects", preview.objects(&found.object)).await;
-                Snapshot::One(Box::new(Detail { events: events(&client, &found).await, objects, found }))
+                let pods = super::pods::troubles(&client, objects.as_deref().unwrap_or_default()).await;
+                Snapshot::One(Box::new(Detail { events: events(&client, &found).await, objects, pods, found }))
             }
         };
         let show = |now| args.output.map_or_else(|| snapshot.text(now), |format| format.of(&snapshot.data()));
@@ -116,6 +120,7 @@ impl Snapshot {
                 let objects = detail.objects.as_ref().ok().map(|all| Vec::from_iter(all.iter().map(object)));
                 let mut data = brief(&detail.found);
                 (data["objects"], data["events"]) = (json!(objects), json!(detail.events.as_ref().ok()));
+                data["pods"] = json!(detail.pods);
                 data
             }
         }
@@ -128,7 +133,8 @@ impl Snapshot {
             Self::One(detail) => {
                 let mut page = Page::new();
                 head(&mut page, &detail.found, now);
-                pending(&mut page, &detail.found);
+                page.section("Pods", Tone::Red, &detail.pods);
+                pending(&mut page, &detail.found, now);
                 match &detail.objects {
                     Ok(objects) => tree(&mut page, objects),
                     Err(error) => page.section("Objects", Tone::Faint, &[error.to_string()]),
@@ -138,7 +144,8 @@ impl Snapshot {
                 let row = |event: &Value| {
                     let [time, kind, reason, note] =
                         ["time", "type", "reason", "note"].map(|name| string(&event[name]));
-                    [age(time, now), kind.into(), reason.into(), note.split(", or run: kubectl ").take(1).collect()]
+                    let note: String = note.split(", or run: kubectl ").take(1).collect();
+                    [age(time, now), kind.into(), reason.into(), crate::text::bounded(&note, EVENT_BYTES)]
                 };
                 let events = detail
                     .events
@@ -225,7 +232,7 @@ fn head(page: &mut Page, found: &Deployed, now: Timestamp) {
     page.section("Problems", Tone::Red, &Vec::from_iter(problems.iter().map(line)));
 }
 
-fn pending(page: &mut Page, found: &Deployed) {
+fn pending(page: &mut Page, found: &Deployed, now: Timestamp) {
     let Some(pending) = &found.status.pending else { return };
     if !found.is_deleting() {
         page.heading("Pending");
@@ -236,7 +243,7 @@ fn pending(page: &mut Page, found: &Deployed) {
         pending.manual_steps_url.iter().for_each(|url| page.line(Tone::Yellow, &format!("  {:11}{url}", "Read first")));
     }
     let approve = format!("davit approve {} {}", found.name, pending.revision.revision);
-    page.section("Holds", Tone::Yellow, &super::report::holds(&pending.holds, Some(&approve)));
+    page.section("Holds", Tone::Yellow, &super::report::holds_at(&pending.holds, Some(&approve), Some(now)));
     page.section("Not checked", Tone::Faint, &pending.unchecked);
 }
 

@@ -67,6 +67,8 @@ impl Wait {
             }
             let Some(found) = found else { continue };
             if let Some(obstacle) = obstacle(&found) {
+                drop(progress);
+                listed_holds(&found).iter().for_each(|line| super::console::report(line));
                 return Err(obstacle.into());
             }
             let activity = activity(&found);
@@ -85,6 +87,12 @@ fn activity(found: &Deployed) -> String {
     }
 }
 
+/// The holds, if one of them has too many findings for one line.
+fn listed_holds(found: &Deployed) -> Vec<String> {
+    let holds = found.status.pending.as_ref().map(|pending| &pending.holds[..]).unwrap_or_default();
+    if holds.iter().all(|hold| hold.findings.is_empty()) { Vec::new() } else { super::report::holds(holds, None) }
+}
+
 /// Why the BundleDeployment cannot go on without a person, if that is so.
 fn obstacle(found: &Deployed) -> Option<String> {
     let name = &found.name;
@@ -94,6 +102,8 @@ fn obstacle(found: &Deployed) -> Option<String> {
     let stalled = found.holds(condition::STALLED)?;
     Some(if stalled.reason == HoldReason::ApprovalRequired.as_str() {
         format!("{name} needs approval; see `davit diff {name}`, then run: davit approve {name}")
+    } else if !listed_holds(found).is_empty() {
+        format!("{name} is stalled ({}); for more, run: davit status {name}", stalled.reason)
     } else {
         format!("{name} is stalled ({}): {}; for more, run: davit status {name}", stalled.reason, stalled.message)
     })

@@ -162,7 +162,7 @@ impl Election {
 
     /// The term counts from before the request, since a standby may see the write before its answer is in.
     async fn claim(&self, lease: Option<&Lease>) -> Result<Lease, ApiError> {
-        let (sent, now) = (Instant::now(), Some(MicroTime(jiff::Timestamp::now())));
+        let (sent, now) = (Instant::now(), Some(MicroTime(k8s_openapi::jiff::Timestamp::now())));
         let mut spec = LeaseSpec {
             holder_identity: Some(self.identity.clone()),
             lease_duration_seconds: DURATION.as_secs().try_into().ok(),
@@ -205,7 +205,7 @@ mod tests {
     #[test]
     fn another_holders_time_runs_from_its_last_change_and_outlasts_the_lease() {
         let lease = |holder: &str, renewed| {
-            let renew_time = Some(MicroTime(jiff::Timestamp::constant(renewed, 0)));
+            let renew_time = Some(MicroTime(k8s_openapi::jiff::Timestamp::constant(renewed, 0)));
             let spec = LeaseSpec { holder_identity: Some(holder.into()), renew_time, ..LeaseSpec::default() };
             Lease { spec: Some(spec), ..Lease::default() }
         };

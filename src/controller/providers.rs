@@ -98,7 +98,12 @@ fn manifest(
         source: Source { catalog: Some(catalog.into()), ..Source::default() },
         poll_interval: spec.poll_interval.clone(),
         service_account_name: spec.service_account_name.clone(),
-        upgrade: Upgrade { approval: spec.upgrade.approval, ..Upgrade::default() },
+        upgrade: Upgrade {
+            approval: spec.upgrade.approval,
+            minimum_age: spec.upgrade.minimum_age.clone(),
+            windows: spec.upgrade.windows.clone(),
+            ..Upgrade::default()
+        },
         ..Spec::default()
     };
     let metadata = json!({"name": bundle.package, "annotations": {names::REQUIRED_BY: user}});

@@ -55,6 +55,8 @@ impl Reconciler {
         loop {
             self.subscription.set(self.lifecycle.topics(&cx));
             let Some(action) = self.lifecycle.decide(&mut cx) else { break };
+            // An uninstall's last action can end this worker, so its Event goes out before.
+            self.lifecycle.events(&mut cx).into_iter().for_each(|event| context.events.send(bd, event));
             if let Some(outcome) = self.executor.execute(action, &mut self.lifecycle, bd, spec).await {
                 self.lifecycle.record(&mut cx, outcome, Instant::now());
             }

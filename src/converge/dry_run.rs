@@ -38,7 +38,7 @@ impl Session {
         last_applied: &LastApplied,
         policy: DeletionPolicy,
     ) -> Result<BTreeMap<ObjectKey, PlannedAction>, ApiError> {
-        let asked = items.iter().map(|item| self.action(item, last_applied, policy));
+        let asked = Vec::from_iter(items.iter().map(|item| self.action(item, last_applied, policy)));
         let answers: Vec<_> = stream::iter(asked).buffered(16).try_collect().await?;
         let mut actions: BTreeMap<_, _> =
             items.iter().zip(answers).filter_map(|(item, action)| Some((item.key.clone(), action?))).collect();

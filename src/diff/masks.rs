@@ -73,6 +73,10 @@ impl<'a> Masks<'a> {
     }
 }
 
+pub fn is_in(text: &str) -> bool {
+    text.contains(START)
+}
+
 /// Replaces each mask by the same word.
 pub fn uniform(diff: &str) -> String {
     let mut parts = diff.split(START);

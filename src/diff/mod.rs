@@ -1,9 +1,8 @@
 //! Compares two sets of objects, without I/O.
 
-mod crds;
+mod fold;
+pub mod generated;
 mod masks;
-mod objects;
-mod rights;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -11,10 +10,10 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
-use self::objects::Objects;
 use crate::api::ObjectKey;
 use crate::api::kinds::SECRET;
 use crate::json::{self, members};
+use crate::preflight::risk::{self, Objects, Risk};
 use crate::render::{Hidden, to_yaml};
 use masks::Masks;
 
@@ -36,6 +35,7 @@ pub struct Sides {
     pub new: Objects,
     /// The texts in either side that depend on values from Secrets.
     pub secrets: Vec<String>,
+    pub risks: Vec<Risk>,
     notes: BTreeMap<ObjectKey, String>,
 }
 
@@ -54,16 +54,49 @@ pub struct Change {
     pub action: Action,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
-    /// The lines of a unified diff.
+    /// The lines of a unified diff. There are none if all its changes are folded.
     pub diff: Vec<String>,
 }
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Comparison {
+    pub risks: Vec<Risk>,
     pub rights_gained: Vec<String>,
     pub crd_losses: Vec<String>,
+    /// What was taken out of the diffs, since it repeats across objects.
+    #[serde(skip)]
+    pub repeated: Vec<String>,
     pub changes: Vec<Change>,
+}
+
+/// What becomes of the changes that repeat across objects.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Repeats {
+    Folded,
+    Shown,
+}
+
+/// A change whose diff has yet to be made of its masked sides.
+struct Draft {
+    change: Change,
+    is_secret: bool,
+    old: Option<Value>,
+    new: Option<Value>,
+}
+
+impl Draft {
+    fn pair(&mut self) -> Option<fold::Pair<'_>> {
+        let (old, new) = self.old.as_mut().zip(self.new.as_ref())?;
+        Some(fold::Pair { name: &self.change.object, is_secret: self.is_secret, old, new })
+    }
+
+    fn finish(self) -> Change {
+        let [old, new] = [self.old, self.new].map(|side| side.as_ref().map(to_yaml).unwrap_or_default());
+        let lines = similar::TextDiff::configure().timeout(PATIENCE).diff_lines(&old, &new);
+        let diff = masks::uniform(&lines.unified_diff().to_string());
+        Change { diff: diff.split_terminator('\n').map(String::from).collect(), ..self.change }
+    }
 }
 
 impl Sides {
@@ -78,18 +111,22 @@ impl Sides {
         self.notes.extend(other.notes);
     }
 
-    pub fn compare(&self) -> Comparison {
+    pub fn compare(&self, repeats: Repeats) -> Comparison {
         let keys: BTreeSet<_> = self.old.keys().chain(self.new.keys()).chain(self.notes.keys()).collect();
         let hidden = Hidden::new(&self.secrets);
         let hide = |lines: Vec<String>| lines.iter().map(|line| hidden.hide(line)).collect();
+        let mut drafts: Vec<_> = keys.into_iter().filter_map(|key| self.draft(key, &hidden)).collect();
+        let pairs = drafts.iter_mut().filter(|_| repeats == Repeats::Folded).filter_map(Draft::pair);
         Comparison {
-            rights_gained: hide(rights::gained(&self.old, &self.new)),
-            crd_losses: hide(crds::lost(&self.old, &self.new)),
-            changes: keys.into_iter().filter_map(|key| self.change(key, &hidden)).collect(),
+            risks: self.risks.iter().map(|risk| risk.clone().hiding(&hidden)).collect(),
+            rights_gained: hide(risk::rights_gained(&self.old, &self.new)),
+            crd_losses: hide(risk::crd_losses(&self.old, &self.new)),
+            repeated: fold::fold(pairs.collect()),
+            changes: drafts.into_iter().map(Draft::finish).collect(),
         }
     }
 
-    fn change(&self, key: &ObjectKey, hidden: &Hidden) -> Option<Change> {
+    fn draft(&self, key: &ObjectKey, hidden: &Hidden) -> Option<Draft> {
         let (mut old, mut new) = (self.old.get(key).map(content), self.new.get(key).map(content));
         let action = match (&old, &new) {
             (None, None) => Action::Keep,
@@ -105,12 +142,9 @@ impl Sides {
             );
         }
         Masks::new(hidden).apply(old.as_mut(), new.as_mut());
-        let [old, new] = [old, new].map(|side| side.as_ref().map(to_yaml).unwrap_or_default());
-        let lines = similar::TextDiff::configure().timeout(PATIENCE).diff_lines(&old, &new);
-        let diff = masks::uniform(&lines.unified_diff().to_string());
-        let diff = diff.split_terminator('\n').map(String::from).collect();
         let note = self.notes.get(key).map(|note| hidden.hide(note));
-        Some(Change { object: hidden.hide(&key.to_string()), action, note, diff })
+        let change = Change { object: hidden.hide(&key.to_string()), action, note, diff: Vec::new() };
+        Some(Draft { change, is_secret: key.is(SECRET), old, new })
     }
 }
 
@@ -135,7 +169,7 @@ fn masked(secret: &Value, other: Option<&Value>, side: &str) -> Value {
             *field = "(hidden)".into();
             continue;
         };
-        for (name, value) in values {
+        for (name, value) in values.iter_mut().filter(|(_, value)| *value != generated::GENERATED) {
             let twin = other.and_then(|other| other.pointer(pointer)?.get(name));
             let differs = twin.is_some_and(|twin| twin != value);
             *value = if differs { format!("(hidden, {side})") } else { "(hidden)".into() }.into();
@@ -151,21 +185,25 @@ mod tests {
     use super::*;
     use crate::revision::testing::object;
 
-    pub fn objects(bodies: impl IntoIterator<Item = Value>) -> Objects {
+    fn objects(bodies: impl IntoIterator<Item = Value>) -> Objects {
         bodies.into_iter().map(object).map(|object| (object.key, object.body)).collect()
     }
 
     #[test]
     fn a_value_from_a_secret_is_hidden_in_any_kind() {
         let new = objects([json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"url": "db://hunter2@db"}})]);
-        let diff = Sides { new, secrets: vec!["hunter2".into()], ..Sides::default() }.compare().changes.remove(0).diff;
+        let diff = Sides { new, secrets: vec!["hunter2".into()], ..Sides::default() }
+            .compare(Repeats::Shown)
+            .changes
+            .remove(0)
+            .diff;
         assert_eq!(diff.last().unwrap(), "+  url: db://[hidden]@db");
     }
 
     fn changed_lines(old: Value, new: Value, secrets: &[&str]) -> Vec<String> {
         let [old, new] = [old, new].map(|spec| objects([json!({"apiVersion": "v1", "kind": "Sample", "spec": spec})]));
         let secrets = secrets.iter().map(ToString::to_string).collect();
-        let diff = Sides { old, new, secrets, ..Sides::default() }.compare().changes.remove(0).diff;
+        let diff = Sides { old, new, secrets, ..Sides::default() }.compare(Repeats::Shown).changes.remove(0).diff;
         diff.into_iter().filter(|line| line.starts_with(['+', '-'])).collect()
     }
 
@@ -203,12 +241,42 @@ mod tests {
     }
 
     #[test]
+    fn a_change_of_many_objects_is_said_once_and_no_other_is_lost() {
+        let side = |version: &str, key: &str| {
+            let labels = json!({"version": version});
+            let one = |kind, name: &str| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "labels": labels}, "data": {"key": key}});
+            let mut odd = one("Sample", "odd");
+            odd["data"] = json!({"own": version});
+            objects(
+                ["a", "b", "c"].into_iter().flat_map(|name| [one("Secret", name), one("ConfigMap", name)]).chain([odd]),
+            )
+        };
+        let mut sides = Sides { old: side("1", "hunter2"), new: side("2", "hunter3"), ..Sides::default() };
+        let changed = |comparison: &Comparison| {
+            let lines = comparison.changes.iter().flat_map(|change| change.diff.clone());
+            lines.filter(|line| line.starts_with('+')).collect::<Vec<_>>().join("")
+        };
+        let folded = sides.compare(Repeats::Folded);
+        assert!(folded.repeated[0].starts_with("data.key: \"hunter2\" → \"hunter3\", in ConfigMap"));
+        assert_eq!(folded.repeated[1..], ["label version: \"1\" → \"2\", in 7 objects"]);
+        assert_eq!(
+            (folded.changes.len(), changed(&folded)),
+            (7, "+  own: \"2\"".to_owned() + &"+  key: (hidden, new)".repeat(3))
+        );
+        assert_eq!(changed(&sides.compare(Repeats::Shown)).matches("version").count(), 7);
+
+        sides.secrets = vec!["hunter2".into(), "hunter3".into()];
+        let hidden = sides.compare(Repeats::Folded);
+        assert_eq!((hidden.repeated.len(), changed(&hidden).matches("[hidden]").count()), (1, 3));
+    }
+
+    #[test]
     fn a_secret_shows_which_keys_change_and_no_value() {
         let secret =
             |data| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": data});
         let old = objects([secret(json!({"same": "alpha", "other": "bravo"}))]);
         let new = objects([secret(json!({"same": "alpha", "other": "delta", "added": "echo"}))]);
-        let diff = Sides { old, new, ..Sides::default() }.compare().changes.remove(0).diff;
+        let diff = Sides { old, new, ..Sides::default() }.compare(Repeats::Shown).changes.remove(0).diff;
         let changed: Vec<_> = diff.iter().filter(|line| line.starts_with(['+', '-'])).collect();
         assert_eq!(changed, ["-  other: (hidden, old)", "+  added: (hidden)", "+  other: (hidden, new)"]);
         assert!(!diff.concat().contains("alpha"));

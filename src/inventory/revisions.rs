@@ -48,14 +48,15 @@ pub struct Start {
 }
 
 /// The state without its last-applied record, which has its own rules for saving.
-fn snapshot(State { records, installed, rolled_back, stray_kinds, last_applied: _ }: &State) -> Arc<State> {
-    let (records, installed, rolled_back, stray_kinds) =
-        (records.clone(), installed.clone(), rolled_back.clone(), stray_kinds.clone());
-    Arc::new(State { records, installed, rolled_back, stray_kinds, last_applied: LastApplied::default() })
+fn snapshot(State { records, installed, rolled_back, stray_kinds, sightings, last_applied: _ }: &State) -> Arc<State> {
+    let (records, installed, rolled_back, stray_kinds, sightings) =
+        (records.clone(), installed.clone(), rolled_back.clone(), stray_kinds.clone(), sightings.clone());
+    Arc::new(State { records, installed, rolled_back, stray_kinds, sightings, last_applied: LastApplied::default() })
 }
 
 /// That the current revision has turned healthy needs no save, since status records it.
-fn is_same(saved: &State, State { records, installed, rolled_back, stray_kinds, last_applied: _ }: &State) -> bool {
+fn is_same(saved: &State, state: &State) -> bool {
+    let State { records, installed, rolled_back, stray_kinds, sightings, last_applied: _ } = state;
     let has_same_records = match (saved.records.split_last(), records.split_last()) {
         (Some((was, older_were)), Some((is, older))) if (was.healthy, was.proven) != (is.healthy, is.proven) => {
             older_were == older && *is == Record { healthy: is.healthy, proven: is.proven, ..was.clone() }
@@ -64,6 +65,7 @@ fn is_same(saved: &State, State { records, installed, rolled_back, stray_kinds, 
     };
     has_same_records
         && (&saved.installed, &saved.rolled_back, &saved.stray_kinds) == (installed, rolled_back, stray_kinds)
+        && saved.sightings == *sightings
 }
 
 impl Inventory {

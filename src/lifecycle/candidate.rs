@@ -16,8 +16,8 @@ use crate::fleet::{Claim, Prospect, Release};
 use crate::inventory::{Inventory, Start};
 use crate::olm::CLUSTER_SERVICE_VERSION;
 use crate::preflight::PreflightResult;
+use crate::preflight::timing::{self, Arrival};
 use crate::revision::{Origin, Record, Revision};
-use crate::text;
 
 /// A result that has waited longer than this for its start is checked again.
 const FRESH: Duration = Duration::from_secs(5);
@@ -86,8 +86,12 @@ impl Candidate {
         if let State::Held(result) = &self.state { Some(result) } else { None }
     }
 
+    pub fn holds(&self) -> impl Iterator<Item = &Hold> + Clone {
+        self.held().into_iter().flat_map(|result| &result.holds)
+    }
+
     pub fn prospect(&self, is_suspended: bool) -> Prospect {
-        let mut reasons = self.held().into_iter().flat_map(|result| &result.holds).map(|hold| hold.reason).peekable();
+        let mut reasons = self.holds().map(|hold| hold.reason).peekable();
         let is_hopeless =
             |reason| matches!(reason, HoldReason::Forbidden | HoldReason::Rejected | HoldReason::RolledBack);
         if is_suspended || reasons.clone().any(is_hopeless) {
@@ -153,12 +157,16 @@ impl Candidate {
             if cx.is_start_blocked || self.waits_for_dependents(cx, inventory) {
                 return None;
             }
-            if cx.now <= at + FRESH {
+            // The window may have closed since the check.
+            let arrival = Arrival::of(&inventory.state, cx.spec, &self.revision.id, &self.origin);
+            if cx.now <= at + FRESH
+                && timing::holds(&cx.spec.upgrade, &self.revision.id, arrival, cx.unix_ms).is_empty()
+            {
                 return self.start(cx, inventory).map(|start| Action::Await(Step::Start(start)));
             }
             self.reconsider();
         }
-        if self.awaits_an_edit() || !self.recheck.is_due(cx) {
+        if self.needs_no_check(cx) || !self.recheck.is_due(cx) {
             return None;
         }
         (self.work, self.judged) = (Work::Checking, Some((cx.bd.generation, cx.bd.refresh.clone())));
@@ -170,10 +178,11 @@ impl Candidate {
         }))
     }
 
-    /// Only an edit lifts these holds, and an edit starts a check anyway.
-    fn awaits_an_edit(&self) -> bool {
-        let awaits_word = |hold: &Hold| matches!(hold.reason, HoldReason::ApprovalRequired | HoldReason::RolledBack);
-        self.recheck.is_scheduled() && self.held().is_some_and(|result| result.holds.iter().all(awaits_word))
+    /// Only an edit or their time lifts these holds, and an edit starts a check anyway.
+    fn needs_no_check(&self, cx: &mut ReconcileContext<'_>) -> bool {
+        let has_ended = self.holds().filter_map(Hold::end).min().is_some_and(|end| cx.has_reached_time(end));
+        let stands = |hold: &Hold| hold.reason.is_policy() || hold.reason == HoldReason::RolledBack;
+        !has_ended && self.recheck.is_scheduled() && self.held().is_some() && self.holds().all(stands)
     }
 
     /// A dependent has a say in an operator's upgrade even if it was only just edited, or has lost its store, and so
@@ -224,7 +233,8 @@ impl Candidate {
         // Without an account, a controller that requires one creates nothing.
         let has_account = cx.spec.service_account_name.is_some() || !cx.requires_service_account;
         let lacks_provider = result.holds.iter().any(|hold| hold.reason == HoldReason::RequirementsNotMet);
-        if lacks_provider && has_account && self.catalog.is_some() && !result.missing.is_empty() {
+        let has_to_wait = result.holds.iter().any(|hold| hold.until.is_some());
+        if lacks_provider && !has_to_wait && has_account && self.catalog.is_some() && !result.missing.is_empty() {
             // A provider that OLM is installing or removing changes what is missing.
             topics.insert(Topic::Kind(CLUSTER_SERVICE_VERSION.into()));
             self.work = Work::ProvidersDue(result);
@@ -245,8 +255,8 @@ impl Candidate {
         let Work::InstallingProviders(mut result) = std::mem::take(&mut self.work) else { return };
         result.needs_person |= !for_a_person.is_empty();
         if let Some(hold) = result.holds.iter_mut().find(|hold| hold.reason == HoldReason::RequirementsNotMet) {
-            let lines: Vec<_> = for_a_person.into_iter().chain(of_olm).chain([hold.message.clone()]).collect();
-            hold.message = text::bounded(&lines.join("; "), 6000);
+            let lines: Vec<_> = for_a_person.into_iter().chain(of_olm).chain(hold.lines().to_vec()).collect();
+            *hold = Hold::of_lines(hold.reason, &lines, usize::MAX, 6000);
         }
         self.hold(result);
     }
@@ -297,7 +307,7 @@ fn keep_wording(result: &mut PreflightResult, earlier: &PreflightResult) {
     };
     for hold in result.holds.iter_mut().filter(|hold| hold.reason == HoldReason::Rejected) {
         if let Some(same) = earlier.holds.iter().find(|old| old.reason == hold.reason && gist(old) == gist(hold)) {
-            hold.message.clone_from(&same.message);
+            hold.clone_from(same);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::action::Applied;
 use super::events::Event;
@@ -97,6 +97,13 @@ impl<'a> ReconcileContext<'a> {
     /// Whether `moment` has come. If not, a reconcile is requested for it.
     pub(super) fn has_reached(&mut self, moment: Instant) -> bool {
         self.requeue.unless_reached(moment, self.input.now)
+    }
+
+    /// The same for a time of day. A long wait is taken in steps, since the clock may be set meanwhile.
+    pub(super) fn has_reached_time(&mut self, unix_ms: i64) -> bool {
+        const LONGEST_STEP: Duration = Duration::from_secs(60);
+        let left = Duration::from_millis(u64::try_from(unix_ms.saturating_sub(self.unix_ms)).unwrap_or(0));
+        self.has_reached(self.now + left.min(LONGEST_STEP))
     }
 
     pub(super) fn is_due(&mut self, backoff: &Backoff) -> bool {

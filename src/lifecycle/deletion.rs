@@ -223,7 +223,7 @@ impl Deletion {
     }
 
     fn hold(&mut self, message: String, topics: BTreeSet<Topic>, now: Instant) {
-        let holds = vec![Hold { reason: HoldReason::RequirementsNotMet, message }];
+        let holds = vec![Hold::new(HoldReason::RequirementsNotMet, message)];
         self.recheck.schedule(topics, Duration::ZERO, now);
         self.held = Some(Box::new(PreflightResult { holds, needs_person: true, ..PreflightResult::default() }));
     }

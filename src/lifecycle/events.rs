@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::api::{Status, condition, reason};
+use crate::api::{HoldReason, Status, condition, reason};
 use crate::converge::{Activity, Keep};
+use crate::revision::{Record, State};
 use crate::text;
 
 #[derive(Debug, PartialEq)]
@@ -11,15 +12,21 @@ pub struct Event {
     pub severity: &'static str,
     pub reason: &'static str,
     pub note: String,
+    /// The version that is left, and the one that takes its place.
+    pub versions: Option<[String; 2]>,
 }
 
 impl Event {
     pub fn normal(reason: &'static str, note: String) -> Self {
-        Self { severity: "Normal", reason, note }
+        Self { severity: "Normal", reason, note, versions: None }
     }
 
     pub fn warning(reason: &'static str, note: String) -> Self {
-        Self { severity: "Warning", reason, note }
+        Self { severity: "Warning", reason, note, versions: None }
+    }
+
+    fn between(self, from: &str, to: &str) -> Self {
+        Self { versions: Some([from.into(), to.into()]), ..self }
     }
 }
 
@@ -70,8 +77,43 @@ pub fn of_activities(activities: &[Activity]) -> Vec<Event> {
         severity,
         reason,
         note: format!("{verb} {}", text::some_of(lines, 8, "; ")),
+        versions: None,
     };
     groups.into_iter().map(event).collect()
+}
+
+fn span([from, to]: [(&str, &str); 2]) -> String {
+    format!("from {} to {} (revision {} to {})", from.0, to.0, from.1, to.1)
+}
+
+fn of_step(event: impl FnOnce(String) -> Event, from: &Record, to: &Record) -> Event {
+    let span = span([from, to].map(|record| (record.origin.version.as_str(), record.id.as_str())));
+    event(span).between(&from.origin.version, &to.origin.version)
+}
+
+/// For the rollback that davit starts after a timeout.
+pub fn of_rollback(failed: &Record, target: &Record, cause: &str) -> Event {
+    let note = |span| format!("rolled back {span}, since the upgrade was not healthy in time: {cause}");
+    of_step(|span| Event::warning("RolledBack", note(span)), failed, target)
+}
+
+/// For a current revision that has just turned healthy. davit's own rollback was announced when it started.
+pub fn of_finish(state: &State) -> Option<Event> {
+    let (from, to) = state.previous().zip(state.current()).filter(|(_, to)| !to.rollback)?;
+    let is_return = to.first_started.is_some() && to.is_way_back_from(from);
+    let (reason, verb) = if is_return { ("RolledBack", "rolled back") } else { ("Upgraded", "upgraded") };
+    Some(of_step(|span| Event::normal(reason, format!("{verb} {span}, and healthy")), from, to))
+}
+
+/// A held deletion or rollback has no changes, and a revision that was rolled back is no news.
+fn of_offer(old: &Status, new: &Status) -> Option<Event> {
+    let (from, pending) = new.current.as_ref().zip(new.pending.as_ref().filter(|it| it.changes.is_some()))?;
+    let (to, reasons) = (&pending.revision, Vec::from_iter(pending.holds.iter().map(|hold| hold.reason.as_str())));
+    let is_known = old.pending.as_ref().is_some_and(|before| before.revision.revision == to.revision)
+        || reasons.contains(&HoldReason::RolledBack.as_str());
+    let span = span([from, to].map(|side| (side.version.as_str(), side.revision.as_str())));
+    let note = format!("an upgrade {span} is held for {}", reasons.join(", "));
+    (!is_known).then(|| Event::normal("UpgradeOffered", note).between(&from.version, &to.version))
 }
 
 pub fn of_status(old: &Status, new: &Status) -> Vec<Event> {
@@ -93,7 +135,11 @@ pub fn of_status(old: &Status, new: &Status) -> Vec<Event> {
         began(condition::UNPACKED, &|found| !found.is_true()).map(|note| Event::warning("UnpackFailed", note)),
         began(condition::INSTALLED, &|found| found.reason == reason::INSTALL_FAILED)
             .map(|note| Event::warning("InstallFailed", note)),
-        began(condition::HELD, &|found| found.is_true()).map(|note| Event::warning("Held", note)),
+        of_offer(old, new),
+        began(condition::HELD, &|found| found.is_true()).map(|note| {
+            let only_waits = new.pending.as_ref().is_some_and(|it| it.holds.iter().all(|hold| hold.until.is_some()));
+            if only_waits { Event::normal("Held", note) } else { Event::warning("Held", note) }
+        }),
         began(condition::READY, &|found| found.reason == reason::TIMED_OUT)
             .map(|note| Event::warning("TimedOut", note)),
     ];

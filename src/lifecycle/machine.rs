@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::action::{Action, Announcement, Outcome, StartError, WantedJobs};
+use super::aging;
 use super::candidate::{self, Candidate};
 use super::context::{Input, ReconcileContext};
 use super::deletion::{self, Deletion};
-use super::events::Event;
+use super::events::{self, Event};
 use super::hiding;
 use super::result::Parts;
 use super::rollout::Rollout;
@@ -219,7 +220,7 @@ impl Lifecycle {
     fn offer(&self) -> Offer {
         match &self.candidate {
             None => Offer::None,
-            Some(candidate) if candidate.held().is_some() => Offer::Held,
+            Some(candidate) if candidate.holds().any(|hold| !hold.reason.is_policy()) => Offer::Held,
             Some(_) => Offer::Open,
         }
     }
@@ -252,6 +253,8 @@ impl Lifecycle {
 
     fn fetch(&mut self, cx: &mut ReconcileContext<'_>) -> Option<Action> {
         self.invalidate(cx);
+        let Self { inventory, source, candidate, .. } = self;
+        aging::take_in(cx, &mut inventory.state, source.spec_hash(), source.poll.as_deref(), candidate.as_deref());
         let offer = self.offer();
         self.source.decide(cx, &self.inventory, offer)
     }
@@ -305,9 +308,7 @@ impl Lifecycle {
             return;
         };
         let Some((revision, failed)) = before.current().zip(before.state.current()) else { return };
-        let (id, version, cause) = (&failed.id, &failed.origin.version, &rolled_back.cause);
-        let note = format!("revision {id} ({version}) was not healthy in time, and is rolled back: {cause}");
-        cx.events.push(Event::warning("RolledBack", note));
+        cx.events.push(events::of_rollback(failed, &start.record, &rolled_back.cause));
         // The failed revision is still what the spec asks for, so it waits under the hold `RolledBack`.
         let is_asked_for = self.source.spec_hash().is_met_by(&failed.origin) && self.source.flaw().is_none();
         match &mut self.candidate {

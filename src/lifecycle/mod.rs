@@ -4,6 +4,7 @@
 //! [`Outcome`], and at the end asks it for the status.
 
 mod action;
+mod aging;
 mod candidate;
 mod context;
 mod deletion;

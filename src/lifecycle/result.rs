@@ -15,7 +15,7 @@ use crate::converge::Progress;
 use crate::inventory::Inventory;
 use crate::resolve::Flaw;
 use crate::source::Retry;
-use crate::text;
+use crate::{preflight, text};
 
 /// Most revisions are applied within this time, and then need no status that says they are under way.
 const QUIET: Duration = Duration::from_secs(2);
@@ -130,6 +130,7 @@ impl Parts<'_> {
         if let Takeover::Failing(trouble) = &cx.takeover {
             warnings.push(trouble.clone());
         }
+        warnings.extend(preflight::windows::faults(&cx.spec.upgrade.windows, cx.unix_ms));
         warnings.extend(progress.warnings.iter().cloned());
         warnings.extend(
             cx.spec.config.unknown.keys().map(|key| format!("spec.config.{key} is unknown, and has no effect")),

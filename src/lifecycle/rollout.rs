@@ -83,9 +83,11 @@ impl Rollout {
         if let Some(record) = state.current_mut().filter(|_| progress.complete) {
             cx.has_completed |= !record.applied;
             record.applied = true;
-            record.healthy |= progress.unhealthy.is_empty() && !progress.repairing;
+            let turns_healthy = !record.healthy && progress.unhealthy.is_empty() && !progress.repairing;
+            record.healthy |= turns_healthy;
             record.proven |= record.healthy;
             state.installed = Some(record.id.clone());
+            cx.events.extend(turns_healthy.then(|| events::of_finish(state)).flatten());
         }
         self.count_time(cx, inventory, applied.is_blind, now);
         cx.applied = Some(applied);

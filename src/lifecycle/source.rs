@@ -4,13 +4,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::action::{Action, Job};
+use super::aging;
 use super::context::{Input, ReconcileContext};
 use crate::api::{self, Approval, Spec};
 use crate::backoff::{self, Backoff};
 use crate::catalog::{Catalog, Requirement};
 use crate::cluster::Topic;
 use crate::inventory::Inventory;
-use crate::resolve::{Basis, Content, Flaw, Position, Request, Resolution, Resolved, Target, can_move, reached_by};
+use crate::resolve::{
+    Basis, Content, Flaw, Poll, Position, Request, Resolution, Resolved, Target, can_move, is_polled, reached_by,
+};
 use crate::revision::{Origin, Revision, SpecHash};
 use crate::source::{self, Retry};
 
@@ -49,6 +52,7 @@ pub struct Answer {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Offer {
     None,
+    /// Nothing is wrong with it, though it may wait for approval or for its time.
     Open,
     Held,
 }
@@ -78,6 +82,10 @@ pub struct Source {
     /// Why the last fetch failed. It stands during the next one, so that status does not flap.
     pub error: Option<source::Error>,
     pub catalog: Option<Arc<Catalog>>,
+    /// What the last poll found.
+    pub poll: Option<Box<Poll>>,
+    /// [`aging::newest_old_enough`] when the last fetch began.
+    old_enough: Option<i64>,
 }
 
 /// The source's own content: its ConfigMaps, or the keys that must have signed it.
@@ -188,13 +196,20 @@ impl Source {
             (self.answer, self.error) = (Some(answer), None);
             return None;
         }
-        if cx.spec.suspend || !self.is_due(cx, is_satisfied, offer) {
+        let (state, upgrade) = (&inventory.state, &cx.spec.upgrade);
+        let old_enough = aging::newest_old_enough(cx, state);
+        if let Some(moment) = state.sightings.as_ref().and_then(|all| all.next_change(upgrade, cx.unix_ms)) {
+            cx.has_reached_time(moment);
+        }
+        let has_aged = matches!(self.fetch, Fetch::Done(Basis::Latest, _)) && old_enough != self.old_enough;
+        if cx.spec.suspend || !(has_aged || self.is_due(cx, is_satisfied, offer)) {
             return None;
         }
         let mut request = Request::new(&cx.bd.name, cx.spec, self.spec_hash().clone()).after(inventory, cx.fleet);
         if self.basis == Basis::Latest {
             request.chosen = None;
         }
+        (request.aging, self.old_enough) = (aging::for_request(cx, state), old_enough);
         let knows_outcome = offer != Offer::None || matches!(self.flaw(), Some(Flaw::Invalid(_) | Flaw::Unreadable(_)));
         request.known = self.answer.as_ref().filter(|_| knows_outcome).map(|answer| answer.target.clone());
         let is_urgent = self.fetch == Fetch::Due && !cx.bd.is_observed();
@@ -213,7 +228,7 @@ impl Source {
             Fetch::Done(..) if !is_satisfied && has_nothing => true,
             // An edit that fails on the running content is tried on the newest, unless it only awaits approval.
             Fetch::Done(Basis::CurrentContent, _) if !is_satisfied => {
-                let is_held = offer == Offer::Held && spec.upgrade.approval == Approval::Automatic;
+                let is_held = offer == Offer::Held && spec.upgrade.approval != Approval::Manual;
                 let tries_latest = can_move && (offer == Offer::None || is_held);
                 if tries_latest {
                     self.basis = Basis::Latest;
@@ -222,10 +237,7 @@ impl Source {
             }
             // The edit has started, and nobody has asked yet where the source points.
             Fetch::Done(Basis::CurrentContent, _) => can_move || spec.source.catalog.is_some(),
-            // ConfigMaps are watched, and need no poll.
-            Fetch::Done(Basis::Latest, at) => {
-                can_move && spec.source.config_maps.is_none() && cx.has_reached(at + spec.poll_interval())
-            }
+            Fetch::Done(Basis::Latest, at) => is_polled(&spec.source) && cx.has_reached(at + spec.poll_interval()),
         }
     }
 
@@ -237,7 +249,7 @@ impl Source {
         self.catalog = catalog.or(self.catalog.take());
         self.began.get_or_insert(now);
         self.fetch = Fetch::Done(basis, now);
-        let Resolved { target, notes, running, content } = match result {
+        let Resolved { target, notes, running, content, poll } = match result {
             Ok(resolved) => resolved,
             Err(error) => {
                 self.fail(error, basis, spec, now);
@@ -245,6 +257,7 @@ impl Source {
                 return if is_new_catalog { Change::Withdraw } else { Change::Keep };
             }
         };
+        self.poll = poll.map(Box::new);
         running.into_iter().for_each(|listing| inventory.relist(listing));
         let (flaw, change) = match content {
             Content::Known => (self.answer.take().and_then(|answer| answer.flaw), Change::Keep),

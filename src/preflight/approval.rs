@@ -2,24 +2,34 @@
 
 use serde_json::json;
 
+use super::changes::Diff;
 use super::findings::Findings;
 use super::input::Input;
+use super::risk;
 use crate::api::{Approval, Hold, HoldReason, names};
 use crate::catalog::{Range, Version};
+use crate::cluster::ApiError;
+use crate::text;
 
 /// Stands between the demand for approval and the command that gives it.
 const OR_RUN: &str = ", or run: ";
 
-/// A hold's message with another command for approving, or with none.
-pub fn with_command(hold: &Hold, command: Option<&str>) -> String {
-    match hold.message.rsplit_once(OR_RUN).filter(|_| hold.reason == HoldReason::ApprovalRequired) {
-        Some((demand, _)) => command.map_or_else(|| demand.into(), |command| format!("{demand}{OR_RUN}{command}")),
-        None => hold.message.clone(),
+/// The risks in one hold stay within this, so that the demand for approval after them is never cut off.
+const RISK_BYTES: usize = 16_000;
+
+/// A hold's findings with another command for approving, or with none.
+pub fn with_command(hold: &Hold, command: Option<&str>) -> Vec<String> {
+    let mut lines = hold.lines().to_vec();
+    if let Some(last) = lines.last_mut().filter(|_| hold.reason == HoldReason::ApprovalRequired)
+        && let Some((demand, _)) = last.rsplit_once(OR_RUN)
+    {
+        *last = command.map_or_else(|| demand.into(), |command| format!("{demand}{OR_RUN}{command}"));
     }
+    lines
 }
 
 pub fn check(input: &Input, found: &mut Findings) {
-    let (name, id, upgrade) = (input.session.owner(), &input.revision.id, &input.spec.upgrade);
+    let (name, id) = (input.session.owner(), &input.revision.id);
     if let Some(rolled_back) = input.rolled_back.as_ref().filter(|rolled_back| rolled_back.id == *id) {
         let retry = format!("kubectl annotate bundledeployment {name} --overwrite {}=$(date +%s)", names::REFRESH);
         let line = format!(
@@ -28,13 +38,39 @@ pub fn check(input: &Input, found: &mut Findings) {
         );
         found.hold(HoldReason::RolledBack, line);
     }
-    let demand =
-        manual_steps(input).or_else(|| (upgrade.approval == Approval::Manual).then(|| "needs approval".into()));
-    if let Some(demand) = demand.filter(|_| !upgrade.approved_revisions.contains(id)) {
-        let line =
-            format!("revision {id} {demand}; add it to spec.upgrade.approvedRevisions{OR_RUN}{}", command(input));
+}
+
+/// It follows the dry runs, which tell what would be recreated. The demand is the hold's last line.
+pub async fn ask(input: &Input, diff: &Diff, found: &mut Findings) -> Result<(), ApiError> {
+    let (id, upgrade) = (&input.revision.id, &input.spec.upgrade);
+    if upgrade.approved_revisions.contains(id) {
+        return Ok(());
+    }
+    let risks = match upgrade.approval {
+        Approval::OnRisk => risk::of_candidate(input, risk::effects(diff)).await?,
+        Approval::Automatic | Approval::Manual => Vec::new(),
+    };
+    let demand = match (manual_steps(input), risks.len()) {
+        (Some(demand), _) => demand,
+        (None, 0) if upgrade.approval == Approval::Manual => "needs approval".into(),
+        (None, 0) => return Ok(()),
+        (None, 1) => "needs approval for 1 risk".into(),
+        (None, count) => format!("needs approval for {count} risks"),
+    };
+    let mut room = RISK_BYTES;
+    for (index, risk) in risks.iter().enumerate() {
+        let line = text::bounded(&risk.to_string(), 1000);
+        let Some(left) = room.checked_sub(line.len() + 2) else {
+            let rest = format!("and {} more, which `davit diff {}` lists", risks.len() - index, input.session.owner());
+            found.hold(HoldReason::ApprovalRequired, rest);
+            break;
+        };
+        room = left;
         found.hold(HoldReason::ApprovalRequired, line);
     }
+    let line = format!("revision {id} {demand}; add it to spec.upgrade.approvedRevisions{OR_RUN}{}", command(input));
+    found.hold(HoldReason::ApprovalRequired, line);
+    Ok(())
 }
 
 /// A version or a range that cannot be read counts as a match: skipping the steps is the greater harm.

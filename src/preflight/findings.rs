@@ -37,6 +37,7 @@ pub struct PreflightResult {
     pub in_the_way: Vec<ObjectKey>,
     /// It takes objects that another BundleDeployment drops only once this one has started.
     pub swaps: bool,
+    pub effects: super::risk::Effects,
 }
 
 impl PreflightResult {
@@ -50,6 +51,8 @@ impl PreflightResult {
 #[derive(Default)]
 pub struct Findings {
     pub lines: BTreeMap<HoldReason, Vec<String>>,
+    /// The holds that time lifts.
+    pub waits: Vec<Hold>,
     pub unchecked: BTreeSet<String>,
     pub warnings: BTreeSet<String>,
     pub migrations: Vec<Migration>,
@@ -80,26 +83,28 @@ impl Findings {
     }
 
     pub fn into_result(self, changes: Changes) -> PreflightResult {
+        let is_only_rejected = self.waits.is_empty() && self.lines.keys().eq([&HoldReason::Rejected]);
         let passes_by_itself = |reason: &HoldReason| *reason == HoldReason::RequirementsNotMet && !self.hopeless;
         let hold = |(reason, lines): (&HoldReason, &Vec<String>)| {
-            // A list of rights is of use only if it is whole.
-            let (most, bytes) = if *reason == HoldReason::Forbidden {
+            // A list of rights or risks is of use only if it is whole.
+            let (most, bytes) = if matches!(reason, HoldReason::Forbidden | HoldReason::ApprovalRequired) {
                 (usize::MAX, 4 * HOLD_BYTES)
             } else {
                 (LINES_IN_A_HOLD, HOLD_BYTES)
             };
-            Hold { reason: *reason, message: text::bounded(&text::some_of(lines, most, "; "), bytes) }
+            Hold::of_lines(*reason, lines, most, bytes)
         };
         PreflightResult {
-            needs_person: !self.lines.keys().all(passes_by_itself),
-            holds: self.lines.iter().map(hold).collect(),
+            needs_person: !self.lines.keys().all(passes_by_itself)
+                || self.waits.iter().any(|hold| hold.until.is_none()),
+            holds: self.lines.iter().map(hold).chain(self.waits).collect(),
             unchecked: text::listed(&self.unchecked, MOST_UNCHECKED),
             changes,
             warnings: self.warnings.into_iter().collect(),
             migrations: self.migrations,
             missing: self.missing,
             topics: self.topics,
-            in_the_way: if self.lines.keys().eq([&HoldReason::Rejected]) { self.in_the_way } else { Vec::new() },
+            in_the_way: if is_only_rejected { self.in_the_way } else { Vec::new() },
             swaps: self.swaps,
             ..PreflightResult::default()
         }

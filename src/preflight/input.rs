@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::timing::Arrival;
 use crate::api::Spec;
 use crate::converge::{Past, Plan, Session};
 use crate::fleet::{Fleet, Release};
@@ -16,6 +17,7 @@ pub struct Input {
     pub revision: Arc<Revision>,
     pub release: Arc<Release>,
     pub origin: Origin,
+    pub arrival: Arrival,
     pub installed_version: Option<String>,
     /// What runs now.
     pub plan: Arc<Plan>,

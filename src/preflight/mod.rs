@@ -13,11 +13,14 @@ pub mod least;
 mod operator;
 mod requirements;
 mod rights;
+pub mod risk;
 pub mod rules;
 mod run;
 mod schema;
 mod shipped;
+pub mod timing;
 mod validations;
+pub mod windows;
 
 pub use approval::with_command;
 pub use changes::Diff;

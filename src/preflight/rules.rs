@@ -14,7 +14,7 @@ pub struct Grant {
 }
 
 /// A role can multiply to millions of grants; so many are enough to refuse it.
-const MOST_GRANTS: usize = 20_000;
+pub const MOST_GRANTS: usize = 20_000;
 
 fn grants(rule: &Value) -> impl Iterator<Item = Grant> {
     let names = strings(&rule["resourceNames"])

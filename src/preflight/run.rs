@@ -6,7 +6,8 @@ use super::changes::Diff;
 use super::findings::{Findings, PreflightResult};
 use super::input::Input;
 use super::{
-    approval, crd_safety, declared, dependents, dry_run, health_rules, operator, requirements, rights, shipped,
+    approval, crd_safety, declared, dependents, dry_run, health_rules, operator, requirements, rights, risk, shipped,
+    timing,
 };
 use crate::api::{Changes, DeletionPolicy, HoldReason, Spec};
 use crate::cluster::ApiError;
@@ -45,11 +46,15 @@ pub async fn check(input: &mut Input) -> Result<PreflightResult, ApiError> {
         dry_run::check(input, &mut diff, &explained, &mut found).await?;
     }
     found.waive(&input.spec, &input.revision.id);
+    approval::ask(input, &diff, &mut found).await?;
+    let unix_ms = jiff::Timestamp::now().as_millisecond();
+    found.waits = timing::holds(&input.spec.upgrade, &input.revision.id, input.arrival, unix_ms);
     let mut live = input.revision.entries.iter().filter_map(|entry| input.session.caches.get(&entry.key));
     Ok(PreflightResult {
         finds_a_workload: diff.finds_a_workload(),
         finds_own_objects: live.any(|live| *live.owner == *input.session.owner() && live.fields != 0),
         relies_on,
+        effects: risk::effects(&diff),
         ..found.into_result(diff.summary())
     })
 }

@@ -1,11 +1,7 @@
 //! What the kernel tells of a child process, and the limit that it enforces. Only Linux does either.
 
-use std::fs;
 use std::process::Child;
 use std::time::Duration;
-
-/// The unit of the times in /proc.
-const TICK: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub struct Usage {
@@ -15,8 +11,16 @@ pub struct Usage {
     pub busy: Duration,
 }
 
+#[cfg(not(target_os = "linux"))]
+pub fn usage(_: &Child) -> Usage {
+    Usage::default()
+}
+
+#[cfg(target_os = "linux")]
 pub fn usage(child: &Child) -> Usage {
-    let read = |file| fs::read_to_string(format!("/proc/{}/{file}", child.id())).unwrap_or_default();
+    /// The unit of the times in /proc.
+    const TICK: Duration = Duration::from_millis(10);
+    let read = |file| std::fs::read_to_string(format!("/proc/{}/{file}", child.id())).unwrap_or_default();
     let (status, stat) = (read("status"), read("stat"));
     let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
     // utime and stime are the twelfth and thirteenth fields after the name, which may hold any character.

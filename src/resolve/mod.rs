@@ -1,5 +1,6 @@
 //! Turns a spec into a revision, for the controller and the CLI alike.
 
+mod aging;
 mod channel;
 mod config_maps;
 mod credentials;
@@ -12,8 +13,9 @@ mod revision;
 mod target;
 mod values;
 
+pub use aging::{Aging, Poll};
 pub use channel::{Position, sought};
 pub use request::{Basis, Content, Flaw, Request, Resolution, Resolved};
 pub use resolver::Resolver;
-pub use target::{Target, can_move, reached_by};
+pub use target::{Target, can_move, is_polled, reached_by};
 pub use values::ValuesError;

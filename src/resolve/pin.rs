@@ -8,7 +8,7 @@ use super::target::{Target, for_bundle, reached_by};
 use super::{channel, config_maps, credentials};
 use crate::api::{CatalogSource, GitRef, GitSource, HttpSource, ImageSource, Source, SourceType, Spec, public_address};
 use crate::catalog::Catalog;
-use crate::revision::Listing;
+use crate::revision::{Listing, Sighting};
 use crate::source::{self, Access, Download, Files, Remote, Retry, Wanted};
 
 #[derive(Default)]
@@ -57,6 +57,36 @@ pub async fn pin(
         verify(resolver, spec, image).await?;
     }
     Ok(found)
+}
+
+/// What an earlier poll found, unless its catalog or its tag has withdrawn it since. Its signature is checked anew.
+pub async fn again(
+    resolver: &Resolver,
+    request: &Request,
+    catalog: Option<&Catalog>,
+    sighting: &Sighting,
+) -> Result<Option<Target>, source::Error> {
+    let (spec, asked) = (&*request.spec, &request.spec.source);
+    if let Some((source, catalog)) = asked.catalog.as_deref().zip(catalog) {
+        let (only, [demands, coming]) =
+            (CatalogSource { version: sighting.listed_version.clone(), ..source.clone() }, &request.demands);
+        let choice = channel::choose(catalog, &only, &request.position, demands, coming);
+        let Some(listing) = choice.ok().and_then(|choice| choice.next) else { return Ok(None) };
+        let pinned = reached_by(asked, &pin_bundle(resolver, spec, source, &listing.image).await?);
+        return Ok(Some(Target { pinned, listing: Some(listing) }).filter(|it| it.has_content_of(&sighting.source)));
+    }
+    let pinned = reached_by(asked, &sighting.source);
+    if let Some((image, asked)) = pinned.image.as_deref().zip(asked.image.as_deref()) {
+        let digest = |source: &ImageSource| source::reference_parts(&source.reference).2.map(String::from);
+        if let Some((tagged, _)) = image.reference.split_once('@').filter(|_| asked.version.is_some()) {
+            let now = pin_image(resolver, spec, &ImageSource { reference: tagged.into(), ..image.clone() }).await?;
+            if now.image.as_deref().and_then(digest) != digest(image) {
+                return Ok(None);
+            }
+        }
+        verify(resolver, spec, image).await?;
+    }
+    Ok(Some(Target { pinned, listing: None }))
 }
 
 fn check_provider(resolver: &Resolver, asked: &Source) -> Result<(), source::Error> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::aging::{Aging, Poll};
 use super::channel::Position;
 use super::target::Target;
 use crate::api::{Source, Spec};
@@ -28,6 +29,7 @@ pub struct Request {
     pub position: Position,
     /// What the other BundleDeployments require now, and once their candidates have started.
     pub demands: [Vec<Requirement>; 2],
+    pub aging: Option<Box<Aging>>,
 }
 
 /// Which content a request renders.
@@ -82,6 +84,8 @@ pub struct Resolved {
     /// The catalog's listing of the current revision.
     pub running: Option<Listing>,
     pub content: Content,
+    /// `None` if the request has chosen the content.
+    pub poll: Option<Poll>,
 }
 
 pub enum Content {

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use super::aging::{Aging, Poll};
 use super::pin::{self, Pinned};
 use super::queue::{Input, blocking};
 use super::request::{Content, Flaw, Request, Resolution, Resolved};
 use super::resolver::{Resolver, failure};
 use super::target::{self, Target};
+use crate::catalog::Catalog;
 use crate::cluster::{ApiError, Cluster};
 use crate::memory::{self, SpillError};
 use crate::render::{self, Capabilities, Format, Options, SecretValues};
@@ -22,19 +24,64 @@ impl Resolver {
         let result = Box::pin(async {
             let values =
                 self.values(&request.spec).await.map_err(|error| failure(error.to_string(), Retry::Backoff))?;
-            let Pinned { target, notes, running, files } = pin::pin(self, request, &mut catalog).await?;
-            let content = if request.known.as_ref().is_some_and(|known| known.is_same(&target)) {
-                Content::Known
-            } else {
-                match self.revision_of(request, &target, files, values).await? {
-                    Ok(revision) => Content::Revision(revision.clone(), origin(request, &revision, &target).into()),
-                    Err(flaw) => Content::Flawed(flaw),
-                }
-            };
-            Ok(Resolved { target, notes, running, content })
+            let Pinned { target, mut notes, running, files } = pin::pin(self, request, &mut catalog).await?;
+            let mut poll = request.chosen.is_none().then(|| Poll { latest: target.clone(), flawed: Vec::new() });
+            if let Some((aging, found)) = request.aging.as_ref().zip(poll.as_mut())
+                && let Some((earlier, content)) =
+                    Box::pin(self.old_enough(request, aging, catalog.as_deref(), &values, found)).await
+            {
+                let listed = target.listing.as_ref().map(|listing| listing.version.as_str());
+                let version = listed.or(target::label(&target.pinned, &target.pinned)).unwrap_or_default();
+                notes.extend(aging.note(&target, version, &request.spec.upgrade));
+                return Ok(Resolved { target: earlier, notes, running, content, poll });
+            }
+            let content = self.content(request, &target, files, values).await?;
+            Ok(Resolved { target, notes, running, content, poll })
         })
         .await;
         Resolution { catalog, result }
+    }
+
+    /// The newest content that is old enough and still to be had, unless that is the latest.
+    async fn old_enough(
+        &self,
+        request: &Request,
+        aging: &Aging,
+        catalog: Option<&Catalog>,
+        values: &[SecretValues],
+        poll: &mut Poll,
+    ) -> Option<(Target, Content)> {
+        for sighting in aging.instead_of(&poll.latest, &request.spec.upgrade) {
+            let attempt = async {
+                let Some(target) = pin::again(self, request, catalog, &sighting).await? else { return Ok(None) };
+                self.content(request, &target, None, values.to_vec()).await.map(|content| Some((target, content)))
+            };
+            match attempt.await {
+                Ok(Some((_, Content::Flawed(Flaw::Invalid(_) | Flaw::Unreadable(_))))) => {
+                    poll.flawed.push(sighting.source)
+                }
+                Ok(Some((_, Content::Flawed(Flaw::Unrendered(_)))) | None) => {}
+                Ok(found) => return found,
+                Err(error) => tracing::warn!(name = request.name, %error, "cannot fetch a version that is old enough"),
+            }
+        }
+        None
+    }
+
+    async fn content(
+        &self,
+        request: &Request,
+        target: &Target,
+        at_hand: Option<Files>,
+        values: Vec<SecretValues>,
+    ) -> Result<Content, source::Error> {
+        if request.known.as_ref().is_some_and(|known| known.is_same(target)) {
+            return Ok(Content::Known);
+        }
+        Ok(match self.revision_of(request, target, at_hand, values).await? {
+            Ok(revision) => Content::Revision(revision.clone(), origin(request, &revision, target).into()),
+            Err(flaw) => Content::Flawed(flaw),
+        })
     }
 
     async fn revision_of(
@@ -87,10 +134,10 @@ impl Resolver {
             let unknown = |error| failure(format!("cannot tell Helm the cluster's APIs: {error}"), Retry::Backoff);
             options.cluster = capabilities(cluster).await.map_err(unknown)?;
         }
-        let key = id.clone();
+        let (key, from) = (id.clone(), revision::RenderedFrom::of(&request.spec));
         let render = move |files: &Files| {
             let rendered = render::render(files, &options, &limits)?;
-            spilled(Revision::new(&name, id.clone(), rendered).map_err(Flaw::Invalid)?.into())
+            spilled(Revision::new(&name, id.clone(), rendered, Some(from.clone())).map_err(Flaw::Invalid)?.into())
         };
         let built = self.queue.run(&mut input, Some(&key), bytes, render).await;
         drop(input);

@@ -1,7 +1,7 @@
 //! Pinned content, and what can be told about a source without I/O.
 
 use crate::api::{CatalogSource, ImageSource, RegistryOptions, Source, SourceType};
-use crate::revision::{Listing, Origin};
+use crate::revision::{Listing, Origin, Sighting};
 use crate::source::{self, ImageRef};
 
 /// Content that can be fetched again and again with the same result.
@@ -16,6 +16,11 @@ pub struct Target {
 impl Target {
     pub fn of(origin: &Origin) -> Self {
         Self { pinned: origin.source.clone(), listing: origin.listing.clone() }
+    }
+
+    pub fn sighted(&self, first_seen: i64) -> Sighting {
+        let listed_version = self.listing.as_ref().map(|listing| listing.version.clone());
+        Sighting { source: self.pinned.brief(), listed_version, first_seen, ..Sighting::default() }
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
@@ -35,6 +40,11 @@ pub fn can_move(source: &Source) -> bool {
         || source.git.as_ref().is_some_and(|git| git.reference.commit.is_none())
         || source.http.as_ref().is_some_and(|http| http.sha256.is_none())
         || source.config_maps.is_some()
+}
+
+/// ConfigMaps are watched, and need no poll.
+pub fn is_polled(source: &Source) -> bool {
+    can_move(source) && source.config_maps.is_none()
 }
 
 /// The tag that was asked for or chosen, or else the start of the digest or commit.

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::phase;
+use super::rendered_from::RenderedFrom;
 use super::state::Occasion;
 use crate::api::{GroupKind, ObjectKey, is_default};
 use crate::render::{Hook, Operator};
@@ -36,6 +37,8 @@ pub struct Facts {
     /// The texts in its objects that depend on values from Secrets, to be kept out of messages.
     #[serde(skip_serializing_if = "is_default")]
     pub secrets: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub rendered_from: Option<RenderedFrom>,
 }
 
 /// One version of a kind. An empty kind stands for all that an aggregated API serves.

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use super::entry::{Api, Entry, Facts};
 use super::payload::{self, Packed};
 use super::phase;
+use super::rendered_from::RenderedFrom;
 use crate::api::kinds::{API_SERVICE, CRD};
 use crate::api::{GroupKind, ObjectKey, names};
 use crate::cluster::Discovery;
@@ -46,7 +47,12 @@ impl Deref for Item {
 }
 
 impl Revision {
-    pub fn new(owner: &str, id: String, rendered: Rendered) -> Result<Self, String> {
+    pub fn new(
+        owner: &str,
+        id: String,
+        rendered: Rendered,
+        rendered_from: Option<RenderedFrom>,
+    ) -> Result<Self, String> {
         let Rendered { format, objects, warnings, version, manual_steps_url, manual_steps_from, operator, secrets } =
             rendered;
         let facts = Facts {
@@ -54,6 +60,7 @@ impl Revision {
             version,
             warnings,
             secrets,
+            rendered_from,
             manual_steps_url,
             manual_steps_from,
             operator: operator.map(Box::new),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::LastApplied;
+use super::{LastApplied, Sightings};
 use crate::api::{GroupKind, RevisionStatus, Source, is_default};
 
 const HISTORY: usize = 5;
@@ -20,6 +20,8 @@ pub struct State {
     pub rolled_back: Option<RolledBack>,
     /// Kinds that may have objects which only a lost revision listed.
     pub stray_kinds: BTreeSet<GroupKind>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub sightings: Option<Box<Sightings>>,
     #[serde(skip)]
     pub last_applied: LastApplied,
 }
@@ -56,6 +58,9 @@ pub struct Record {
     pub origin: Origin,
     /// Milliseconds since 1970. Zero for a stored revision of which nothing else is known.
     pub started: i64,
+    /// When it was started for the first time, if it has been started again since.
+    #[serde(skip_serializing_if = "is_default")]
+    pub first_started: Option<i64>,
     /// Since it was last started: applied in full, and after that healthy.
     pub applied: bool,
     pub healthy: bool,
@@ -103,6 +108,15 @@ impl Record {
         }
     }
 
+    fn debut(&self) -> i64 {
+        self.first_started.unwrap_or(self.started)
+    }
+
+    /// Whether starting this revision after the other is a rollback. Trying a newer one again is none.
+    pub fn is_way_back_from(&self, other: &Self) -> bool {
+        self.proven && self.debut() < other.debut()
+    }
+
     pub fn warn(&mut self, warning: String) {
         let warning = crate::text::bounded(&warning, 600);
         if self.warnings.len() < MOST_WARNINGS && !self.warnings.contains(&warning) {
@@ -136,6 +150,19 @@ impl State {
         self.record(self.installed.as_ref()?)
     }
 
+    /// The revision that was current before this one.
+    pub fn previous(&self) -> Option<&Record> {
+        self.records.iter().rev().nth(1).filter(|record| record.started != 0)
+    }
+
+    /// When davit first saw this pinned content, as far as it remembers.
+    pub fn first_seen(&self, source: &Source) -> Option<i64> {
+        let sighted = self.sightings.as_ref().and_then(|all| all.get(source)).map(|sighting| sighting.first_seen);
+        let identity = source.identity();
+        let ran = self.records.iter().filter(|it| it.started != 0 && it.origin.source.identity() == identity);
+        ran.map(Record::debut).chain(sighted).min()
+    }
+
     /// The revision that a rollback would return to.
     pub fn last_healthy(&self) -> Option<&Record> {
         self.records.iter().rev().skip(1).find(|record| record.proven)
@@ -148,10 +175,11 @@ impl State {
 
     /// Makes a revision the current one.
     pub fn start(&mut self, record: Record) {
-        let proven = self.record(&record.id).is_some_and(|earlier| earlier.proven);
+        let earlier = self.record(&record.id).filter(|earlier| earlier.started != 0);
+        let (proven, first_started) = (earlier.is_some_and(|earlier| earlier.proven), earlier.map(Record::debut));
         self.records.retain(|earlier| earlier.id != record.id);
         self.records.reserve_exact(1);
-        self.records.push(Record { proven, ..record });
+        self.records.push(Record { proven, first_started, ..record });
     }
 
     /// Takes in a stored revision that the state does not know. It serves only to prune.

@@ -29,5 +29,5 @@ pub fn revision(id: &str, bodies: impl IntoIterator<Item = Value>) -> Arc<Revisi
         manual_steps_from: None,
         secrets: Vec::new(),
     };
-    Arc::new(Revision::new("shop", id.into(), rendered).unwrap())
+    Arc::new(Revision::new("shop", id.into(), rendered, None).unwrap())
 }

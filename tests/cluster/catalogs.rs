@@ -455,3 +455,24 @@ fn a_bundle_tag_that_is_pushed_again_mends_an_invalid_or_held_bundle_and_leaves_
     assert_eq!(bd.status()["resolvedSource"]["image"]["ref"], mended);
     assert_eq!(lab.version(), "1");
 }
+
+#[test]
+fn under_a_minimum_age_an_earlier_step_starts_unless_the_catalog_has_dropped_it() {
+    let lab = Lab::shared();
+    let step = |version| entry(&lab, "op", version).edge(json!({"skipRange": format!("<{version}")}));
+    let (first, second) = (entry(&lab, "op", "1.0.0"), step("1.1.0").replacing("1.0.0"));
+    let (third, fourth) = (step("1.2.0").replacing("1.1.0"), step("1.3.0").replacing("1.1.0"));
+    let policy = json!({"upgrade": {"minimumAge": "1h"}});
+    let bd = follow(&lab, &publish(&lab, &[&first], &[]), "op", json!({}), policy);
+    runs(&bd, "1.0.0");
+    let offer = |entries: &[&Entry], version| {
+        publish(&lab, entries, &[]);
+        json!({"reason": "TooRecent", "revision": crate::timing::too_recent(&bd, version)["revision"]})
+    };
+    let waivers = [offer(&[&first, &second], "1.1.0"), offer(&[&first, &second, &third], "1.2.0")];
+    offer(&[&first, &second, &fourth], "1.3.0");
+    bd.set_upgrade(json!({"waive": waivers}));
+    runs(&bd, "1.1.0");
+    crate::timing::too_recent(&bd, "1.3.0");
+    assert_eq!(history(&bd), ["1.1.0", "1.0.0"]);
+}

@@ -35,3 +35,31 @@ fn trouble_is_announced_as_a_warning() {
     bd.change_to([&lab.widget("unserved")]);
     assert_event(&bd, "Held", "Warning", &["Widget"]);
 }
+
+#[test]
+fn an_offered_a_finished_and_a_rolled_back_upgrade_name_both_versions() {
+    let lab = Lab::shared();
+    let release = |version: &str, object: &Value| {
+        lab.registry.push(&lab.namespace, version, &[Layer::of([object])]);
+        format!("{}/{}:{version}", lab.registry.host, lab.namespace)
+    };
+    let bd = lab.deploy(&release("1.0.0", &settings("1")));
+    let assert_step = |reason: &str, severity: &str, from: &str, to: &str| {
+        assert_event(&bd, reason, severity, &[&format!("from {from} to {to}")]);
+        let versions = json!({"davit.dev/from-version": from, "davit.dev/to-version": to});
+        assert_eq!(bd.event(reason)["metadata"]["annotations"], versions);
+    };
+    bd.ready();
+    bd.set_upgrade(json!({"approval": "Manual"}));
+    bd.pin(&release("1.1.0", &settings("2")));
+    assert_step("UpgradeOffered", "Normal", "1.0.0", "1.1.0");
+    bd.set_upgrade(json!({"approval": "Automatic"}));
+    assert_step("Upgraded", "Normal", "1.0.0", "1.1.0");
+    bd.set_upgrade(json!({"onTimeout": "Rollback", "timeout": "1s"}));
+    bd.pin(&release("2.0.0", &deployment("web", "broken:1")));
+    assert_step("RolledBack", "Warning", "2.0.0", "1.1.0");
+    bd.pending("RolledBack");
+    bd.event("Pruned");
+    let steps = bd.events().into_iter().filter(|event| event["metadata"]["annotations"].is_object());
+    assert_eq!(steps.count(), 3);
+}

@@ -181,6 +181,14 @@ fn a_timeout_and_the_command_roll_back_without_the_registry(restored: &Restored)
     }
 }
 
+fn the_command_says_that_it_cannot_restore_their_values(restored: &Restored) {
+    let (lab, bd) = (restored.lab, restored.lab.created("chart"));
+    let id = bd.status()["current"]["revision"].clone();
+    bd.edit(json!({"suspend": true, "config": {"values": {"added": "later"}}}));
+    let refusal = lab.davit(&["rollback", &bd.name, id.as_str().unwrap()]).error();
+    assert_mentions(&refusal, &["does not record", "by hand"]);
+}
+
 #[test]
 fn what_dde9f8a_stored_is_opened_repaired_from_and_rolled_back_to() {
     let lab = Lab::private_named("stored");
@@ -190,4 +198,5 @@ fn what_dde9f8a_stored_is_opened_repaired_from_and_rolled_back_to() {
     an_upgrade_under_way_finishes_or_rolls_back(&restored);
     approved_ids_start(&restored);
     a_timeout_and_the_command_roll_back_without_the_registry(&restored);
+    the_command_says_that_it_cannot_restore_their_values(&restored);
 }

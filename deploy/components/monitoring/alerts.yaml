@@ -45,6 +45,7 @@ spec:
           expr: |
             max by (name) (davit_bundledeployment_condition{type="Ready"}) == 0
             unless max by (name) (davit_bundledeployment_condition{type="Stalled"}) == 1
+            unless max by (name) (davit_bundledeployment_hold{reason="OutsideWindow"}) > 0
           for: 15m
           labels:
             severity: warning
@@ -68,7 +69,7 @@ spec:
             summary: "{{ $labels.name }} has drift that is not being repaired."
             description: kubectl describe bd {{ $labels.name }} gives the cause.
         - alert: BundleDeploymentHeld
-          expr: max by (name, reason) (davit_bundledeployment_hold) > 0
+          expr: max by (name, reason) (davit_bundledeployment_hold{reason!~"TooRecent|OutsideWindow"}) > 0
           for: 1h
           labels:
             severity: info

@@ -14,7 +14,7 @@ if obj.spec.suspend then
   return { status = "Suspended", message = "spec.suspend is set" }
 elseif ready.status == "True" then
   return { status = "Healthy", message = ready.message }
-elseif ready.reason == "ApprovalRequired" then
+elseif ready.reason == "ApprovalRequired" or (ready.reason == "OutsideWindow" and not conditions.Stalled) then
   return { status = "Suspended", message = ready.message }
 elseif conditions.Stalled and conditions.Stalled.status == "True" then
   return { status = "Degraded", message = ready.message }

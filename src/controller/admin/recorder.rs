@@ -17,10 +17,14 @@ const NOTE_BYTES: usize = 1024;
 const NAMESPACE: &str = "default";
 
 fn body(event: &Event, name: &str, uid: &str) -> Value {
+    let mut metadata = json!({"name": format!("{name}.{:016x}", fastrand::u64(..))});
+    if let Some([from, to]) = &event.versions {
+        metadata["annotations"] = json!({"davit.dev/from-version": from, "davit.dev/to-version": to});
+    }
     json!({
         "apiVersion": "events.k8s.io/v1",
         "kind": "Event",
-        "metadata": {"name": format!("{name}.{:016x}", fastrand::u64(..))},
+        "metadata": metadata,
         "eventTime": format!("{:.6}", jiff::Timestamp::now()),
         "reportingController": "davit.dev/controller",
         "reportingInstance": "davit",

@@ -13,8 +13,9 @@ use crate::fleet::{Fleet, Summary};
 use crate::inventory::{self, Inventory, Stage, Start};
 use crate::lifecycle::*;
 use crate::preflight::PreflightResult;
-use crate::resolve::{Basis, Content, Flaw, Request, Resolution, Resolved, Target, ValuesError};
-use crate::revision::{AppliedEntry, Revision};
+use crate::preflight::timing::{self, Arrival};
+use crate::resolve::{Basis, Content, Flaw, Poll, Request, Resolution, Resolved, Target, ValuesError};
+use crate::revision::{AppliedEntry, Origin, Revision};
 use crate::source::{self, Retry};
 
 const RETRY: Duration = Duration::from_secs(15);
@@ -279,8 +280,8 @@ impl Controller {
             Job::Check { .. } if self.happens(self.faults.failures) => {
                 Outcome::Checked(Err(ApiError::Transport("lost".into())), JOB_TIME)
             }
-            Job::Check { revision, .. } => {
-                Outcome::Checked(Ok((revision.clone(), self.check(&revision, inventory))), JOB_TIME)
+            Job::Check { revision, origin, .. } => {
+                Outcome::Checked(Ok((revision.clone(), self.check(&revision, &origin, inventory))), JOB_TIME)
             }
             Job::ScanForStrays => {
                 let owned = self.world.objects.iter().filter(|(_, object)| !object.is_released);
@@ -302,7 +303,12 @@ impl Controller {
         if let Some(retry) = self.faults.registry.or(is_lost.then_some(Retry::Backoff)) {
             return Err(source::Error { message: "no registry".into(), retry });
         }
-        let target = Target { pinned: world::source(Some(release)), listing: None };
+        let latest = Target { pinned: world::source(Some(release)), listing: None };
+        let aging = request.aging.as_ref().filter(|_| request.chosen.is_none());
+        let earlier = aging.and_then(|aging| aging.instead_of(&latest, &request.spec.upgrade).into_iter().next());
+        let target = earlier.map_or(latest.clone(), |sighting| Target { pinned: sighting.source, listing: None });
+        let release = target.pinned.http.as_ref().and_then(|http| http.sha256.as_ref()?.parse().ok()).unwrap();
+        let poll = request.chosen.is_none().then(|| Poll { latest, flawed: Vec::new() });
         let content = match release {
             _ if request.known.as_ref() == Some(&target) => Content::Known,
             INVALID => Content::Flawed(Flaw::Invalid("invalid".into())),
@@ -313,10 +319,15 @@ impl Controller {
                 Content::Revision(revision(&id(release, is_edited)), origin.into())
             }
         };
-        Ok(Resolved { target, notes: Vec::new(), running: None, content })
+        Ok(Resolved { target, notes: Vec::new(), running: None, content, poll })
     }
 
-    fn check(&mut self, Revision { id, .. }: &Revision, inventory: &Inventory) -> Box<PreflightResult> {
+    fn check(
+        &mut self,
+        Revision { id, .. }: &Revision,
+        origin: &Origin,
+        inventory: &Inventory,
+    ) -> Box<PreflightResult> {
         self.checks += 1;
         let upgrade = &self.world.spec().upgrade;
         let reasons = [
@@ -327,14 +338,11 @@ impl Controller {
                 upgrade.approval == Approval::Manual && !upgrade.approved_revisions.contains(id),
             ),
         ];
-        let hold = |(reason, _)| Hold { reason, message: format!("refused on port {}", self.checks) };
-        let holds = reasons.into_iter().filter(|(_, applies)| *applies).map(hold).collect();
-        Box::new(PreflightResult {
-            holds,
-            topics: [Topic::Fleet].into(),
-            needs_person: true,
-            ..PreflightResult::default()
-        })
+        let hold = |(reason, _)| Hold::new(reason, format!("refused on port {}", self.checks));
+        let mut holds: Vec<_> = reasons.into_iter().filter(|(_, applies)| *applies).map(hold).collect();
+        let (needs_person, arrival) = (!holds.is_empty(), Arrival::of(&inventory.state, self.world.spec(), id, origin));
+        holds.extend(timing::holds(upgrade, id, arrival, self.world.unix_ms()));
+        Box::new(PreflightResult { holds, topics: [Topic::Fleet].into(), needs_person, ..PreflightResult::default() })
     }
 
     fn perform(
@@ -376,7 +384,7 @@ impl Controller {
                 Outcome::CascadeRead(Ok((false, self.world.state.as_ref().map(|(_, has_owner)| *has_owner))))
             }
             Step::CheckUninstall(_) => {
-                let hold = Hold { reason: HoldReason::Forbidden, message: "no rights".into() };
+                let hold = Hold::new(HoldReason::Forbidden, "no rights".into());
                 let holds = Vec::from_iter(self.faults.is_uninstall_held.then_some(hold));
                 Outcome::UninstallChecked(Ok(Box::new(PreflightResult { holds, ..PreflightResult::default() })))
             }

@@ -7,4 +7,5 @@ mod rollout;
 mod simulation;
 mod source;
 mod status;
+mod timing;
 mod world;

@@ -1,0 +1,101 @@
+//! Reads what the risks of a candidate depend on, from the stored revisions and the cluster.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::crds;
+use super::list::{Kind, Risk, list};
+use super::objects::{Effects, Objects, Upgrade};
+use crate::api::kinds::{API_SERVICE, CRD, RBAC, SERVICE_ACCOUNT};
+use crate::api::{DeletionPolicy, ObjectKey};
+use crate::cluster::ApiError;
+use crate::converge::{Effect, Keep, PlannedAction};
+use crate::preflight::changes::Diff;
+use crate::preflight::input::Input;
+use crate::render::Hidden;
+use crate::revision::Item;
+
+/// What the dry runs have shown.
+pub fn effects(diff: &Diff) -> Effects {
+    let mut effects = Effects::default();
+    for (key, (_, effect)) in &diff.written {
+        if *effect == Effect::Recreated && key.kind.is_workload() {
+            effects.recreated.insert(key.clone());
+        } else if *effect != Effect::Created && (key.is(CRD) || key.is(SERVICE_ACCOUNT) || key.kind.group == RBAC) {
+            effects.existing.insert(key.clone());
+        }
+    }
+    effects
+}
+
+/// A first install has no risks, since there is nothing to compare it with.
+pub async fn of_candidate(input: &Input, mut effects: Effects) -> Result<Vec<Risk>, ApiError> {
+    let (current, store) = (input.plan.revisions.first(), &input.session.shared.store);
+    if current.is_none() && input.installed_version.is_none() {
+        return Ok(Vec::new());
+    }
+    let running = running(input);
+    let (mut old, mut new, mut losses) = (Objects::new(), Objects::new(), Vec::new());
+    for item in input.revision.items() {
+        let (key, earlier) = (&item.key, running.get(&item.key));
+        let is_changed = earlier.is_none_or(|earlier| earlier.hash != item.hash);
+        let (mut before, mut after) = (Value::Null, Value::Null);
+        if is_context(key) || (is_changed && (!key.kind.is_built_in() || (key.is(CRD) && earlier.is_some()))) {
+            after = store.body(&item).await?;
+            if let Some(earlier) = earlier {
+                before = if is_changed { store.body(earlier).await? } else { after.clone() };
+            }
+        }
+        // CRDs are large, so only one pair is in memory at a time.
+        if key.is(CRD) {
+            let [before, after] = [&mut before, &mut after].map(|crd| Objects::from([(key.clone(), crd.take())]));
+            losses.extend(crds::lost(&before, &after));
+        }
+        old.extend(earlier.map(|_| (key.clone(), before)));
+        new.insert(key.clone(), after);
+    }
+    let dropped: Vec<_> = running.into_values().filter(|item| !new.contains_key(&item.key)).collect();
+    for item in &dropped {
+        old.insert(item.key.clone(), if item.key.is(CRD) { Value::Null } else { store.body(item).await? });
+    }
+    effects.released.extend(released(input, dropped).await?);
+
+    let version = current.and_then(|current| current.facts.version.as_deref()).or(input.installed_version.as_deref());
+    let versions = version.map(|from| (from, input.origin.version.as_str()));
+    let mut risks = list(&Upgrade { old: &old, new: &new, versions, effects: &effects });
+    risks.extend(losses.into_iter().map(|detail| Risk { kind: Kind::Crd, detail }));
+    risks.sort();
+    let revisions = input.plan.revisions.iter().chain([&input.revision]);
+    let hidden = Hidden::new(&Vec::from_iter(revisions.flat_map(|revision| revision.facts.secrets.clone())));
+    Ok(risks.into_iter().map(|risk| risk.hiding(&hidden)).collect())
+}
+
+/// The current revision with its hooks of all occasions. What awaits pruning counts only if the candidate has it
+/// again, since its removal was decided with an earlier start.
+fn running(input: &Input) -> BTreeMap<ObjectKey, Item> {
+    let current = input.plan.revisions.first().into_iter().flat_map(|revision| revision.items());
+    let revived = input.plan.obsolete.iter().filter(|desired| input.revision.entry(&desired.item.key).is_some());
+    let planned = revived.chain(&input.plan.wanted).map(|desired| desired.item.clone());
+    current.chain(planned).map(|item| (item.key.clone(), item)).collect()
+}
+
+/// Such an object bears on the risks of others, even if it does not change itself.
+fn is_context(key: &ObjectKey) -> bool {
+    key.kind.group == RBAC || key.kind.is_workload() || key.kind.is_webhook_configuration() || key.is(API_SERVICE)
+}
+
+async fn released(input: &Input, mut dropped: Vec<Item>) -> Result<Vec<ObjectKey>, ApiError> {
+    dropped.retain(|item| !item.key.is(CRD));
+    if dropped.is_empty() {
+        return Ok(Vec::new());
+    }
+    let actions = match input.session.dry_run_removal(&dropped, &input.last_applied, DeletionPolicy::Delete).await {
+        // The hold `Forbidden` reports that.
+        Err(error) if error.is_forbidden() => BTreeMap::new(),
+        actions => actions?,
+    };
+    let stays =
+        |action: &PlannedAction| matches!(action, PlannedAction::Kept(why) if !matches!(why, Keep::HandedOver(_)));
+    Ok(actions.into_iter().filter(|(_, action)| stays(action)).map(|(key, _)| key).collect())
+}
