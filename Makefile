@@ -4,7 +4,7 @@ SHELL := bash
 # The integration tests mostly wait, so they use more threads than there are cores.
 export RUST_TEST_THREADS ?= 8
 
-.PHONY: bench build crds image manifest e2e demo dev dev-stop test model scale bench-catalog lint tools
+.PHONY: bench build crds image manifest e2e demo dev dev-stop test model scale bench-catalog bench-index lint tools
 
 build:
 	cargo build --locked
@@ -62,6 +62,12 @@ bench:
 bench-catalog:
 	cargo build --locked --release
 	@DAVIT=$${CARGO_TARGET_DIR:-$$PWD/target}/release/davit hack/bench-catalog.sh
+
+## Time and memory to read a Helm repository's index of 50 MB.
+bench-index:
+	cargo build --locked --release
+	DAVIT=$${CARGO_TARGET_DIR:-$$PWD/target}/release/davit LAB_INDEX_MB=50 LAB_INDEX_SECONDS=3 \
+		cargo test --locked --test cluster a_large_index -- --nocapture
 
 lint: tools
 	cargo fmt --check

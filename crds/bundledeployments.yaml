@@ -73,32 +73,52 @@ spec:
                     description: "For an operator: env, envFrom, resources, volumes, volumeMounts, tolerations, nodeSelector, affinity and annotations for its Deployments, as in OLM."
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  releaseName:
+                    description: "For a Helm chart: the name of its release; the BundleDeployment's name if left out."
+                    maxLength: 53
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  skipCRDs:
+                    description: "For a Helm chart: leave out what it and its subcharts have in crds/."
+                    type: boolean
                   values:
                     description: "For a Helm chart: its values, as a mapping or as a string of YAML. They win over valuesFrom."
                     x-kubernetes-preserve-unknown-fields: true
                   valuesFrom:
-                    description: "For a Helm chart: Secrets that hold values. A later one wins, and a change makes a new revision."
+                    description: "For a Helm chart: Secrets and ConfigMaps that hold values. A later one wins, and a change makes a new revision."
                     items:
                       properties:
-                        key:
-                          description: The key that holds the values as YAML; values.yaml if left out.
-                          maxLength: 253
-                          pattern: ^[-._a-zA-Z0-9]+$
-                          type: string
-                        secret:
-                          description: A Secret in davit's system namespace.
+                        configMap:
+                          description: A ConfigMap in davit's system namespace.
                           properties:
                             name:
-                              description: The Secret's name.
+                              description: Its name.
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
                           required:
                           - name
                           type: object
-                      required:
-                      - secret
+                        key:
+                          description: The key that holds the values as YAML; values.yaml if left out.
+                          maxLength: 253
+                          pattern: ^[-._a-zA-Z0-9]+$
+                          type: string
+                        secret:
+                          description: A Secret in davit's system namespace. Whatever depends on its values is hidden.
+                          properties:
+                            name:
+                              description: Its name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
                       type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of secret and configMap
+                        rule: has(self.secret) != has(self.configMap)
                     maxItems: 20
                     type: array
                     x-kubernetes-list-type: atomic
@@ -510,6 +530,47 @@ spec:
                     - ref
                     - repository
                     type: object
+                  helm:
+                    description: A chart in a classic Helm repository. For one in an OCI registry, use image.
+                    properties:
+                      auth:
+                        description: How to log in, and whom to trust.
+                        properties:
+                          insecureSkipVerify:
+                            description: Accept any TLS certificate or SSH host key.
+                            type: boolean
+                          secret:
+                            description: A Secret with username and password, or ssh-privatekey and ssh-knownhosts. It may also hold ca.crt.
+                            properties:
+                              name:
+                                description: Its name, in davit's own namespace.
+                                maxLength: 253
+                                pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                                type: string
+                            type: object
+                        type: object
+                      chart:
+                        description: The chart's name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      repository:
+                        description: The https:// or http:// URL of the repository, under which its index.yaml lies.
+                        maxLength: 4096
+                        type: string
+                      sha256:
+                        description: The SHA-256 that the packaged chart must have, in hexadecimal. With it, the repository is not polled.
+                        pattern: ^[0-9a-f]{64}$
+                        type: string
+                      version:
+                        description: A version, or a range such as ^1.2 whose highest is followed; the highest release if left out.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                    required:
+                    - chart
+                    - repository
+                    type: object
                   http:
                     description: A tar archive or a YAML file at a URL.
                     properties:
@@ -634,15 +695,16 @@ spec:
                     - image
                     - git
                     - http
+                    - helm
                     - configMaps
                     - catalog
                     type: string
                 type: object
                 x-kubernetes-validations:
-                - message: "set exactly one source: image, git, http, configMaps or catalog"
-                  rule: "[has(self.image), has(self.git), has(self.http), has(self.configMaps), has(self.catalog)].exists_one(set, set)"
+                - message: "set exactly one source: image, git, http, helm, configMaps or catalog"
+                  rule: "[has(self.image), has(self.git), has(self.http), has(self.helm), has(self.configMaps), has(self.catalog)].exists_one(set, set)"
                 - message: type must name the source that is set
-                  rule: "!has(self.type) || self.type == (has(self.image) ? 'image' : has(self.git) ? 'git' : has(self.http) ? 'http' : has(self.configMaps) ? 'configMaps' : 'catalog')"
+                  rule: "!has(self.type) || self.type == (has(self.image) ? 'image' : has(self.git) ? 'git' : has(self.http) ? 'http' : has(self.helm) ? 'helm' : has(self.configMaps) ? 'configMaps' : 'catalog')"
                 - message: with image.version, image.ref takes no tag or digest
                   rule: "!has(self.image) || !has(self.image.version) || !self.image.ref.matches('@|:[^/]*$')"
               suspend:
@@ -975,6 +1037,45 @@ spec:
                         - ref
                         - repository
                         type: object
+                      helm:
+                        description: A chart in a classic Helm repository. For one in an OCI registry, use image.
+                        properties:
+                          auth:
+                            description: How to log in, and whom to trust.
+                            properties:
+                              insecureSkipVerify:
+                                description: Accept any TLS certificate or SSH host key.
+                                type: boolean
+                              secret:
+                                description: A Secret with username and password, or ssh-privatekey and ssh-knownhosts. It may also hold ca.crt.
+                                properties:
+                                  name:
+                                    description: Its name, in davit's own namespace.
+                                    maxLength: 253
+                                    type: string
+                                type: object
+                            type: object
+                          chart:
+                            description: The chart's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          repository:
+                            description: The https:// or http:// URL of the repository, under which its index.yaml lies.
+                            maxLength: 4096
+                            type: string
+                          sha256:
+                            description: The SHA-256 that the packaged chart must have, in hexadecimal. With it, the repository is not polled.
+                            type: string
+                          version:
+                            description: A version, or a range such as ^1.2 whose highest is followed; the highest release if left out.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                        required:
+                        - chart
+                        - repository
+                        type: object
                       http:
                         description: A tar archive or a YAML file at a URL.
                         properties:
@@ -1090,6 +1191,7 @@ spec:
                         - image
                         - git
                         - http
+                        - helm
                         - configMaps
                         - catalog
                         type: string
@@ -1275,6 +1377,45 @@ spec:
                           - ref
                           - repository
                           type: object
+                        helm:
+                          description: A chart in a classic Helm repository. For one in an OCI registry, use image.
+                          properties:
+                            auth:
+                              description: How to log in, and whom to trust.
+                              properties:
+                                insecureSkipVerify:
+                                  description: Accept any TLS certificate or SSH host key.
+                                  type: boolean
+                                secret:
+                                  description: A Secret with username and password, or ssh-privatekey and ssh-knownhosts. It may also hold ca.crt.
+                                  properties:
+                                    name:
+                                      description: Its name, in davit's own namespace.
+                                      maxLength: 253
+                                      type: string
+                                  type: object
+                              type: object
+                            chart:
+                              description: The chart's name.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            repository:
+                              description: The https:// or http:// URL of the repository, under which its index.yaml lies.
+                              maxLength: 4096
+                              type: string
+                            sha256:
+                              description: The SHA-256 that the packaged chart must have, in hexadecimal. With it, the repository is not polled.
+                              type: string
+                            version:
+                              description: A version, or a range such as ^1.2 whose highest is followed; the highest release if left out.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                          required:
+                          - chart
+                          - repository
+                          type: object
                         http:
                           description: A tar archive or a YAML file at a URL.
                           properties:
@@ -1390,6 +1531,7 @@ spec:
                           - image
                           - git
                           - http
+                          - helm
                           - configMaps
                           - catalog
                           type: string
@@ -1580,6 +1722,45 @@ spec:
                         - ref
                         - repository
                         type: object
+                      helm:
+                        description: A chart in a classic Helm repository. For one in an OCI registry, use image.
+                        properties:
+                          auth:
+                            description: How to log in, and whom to trust.
+                            properties:
+                              insecureSkipVerify:
+                                description: Accept any TLS certificate or SSH host key.
+                                type: boolean
+                              secret:
+                                description: A Secret with username and password, or ssh-privatekey and ssh-knownhosts. It may also hold ca.crt.
+                                properties:
+                                  name:
+                                    description: Its name, in davit's own namespace.
+                                    maxLength: 253
+                                    type: string
+                                type: object
+                            type: object
+                          chart:
+                            description: The chart's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          repository:
+                            description: The https:// or http:// URL of the repository, under which its index.yaml lies.
+                            maxLength: 4096
+                            type: string
+                          sha256:
+                            description: The SHA-256 that the packaged chart must have, in hexadecimal. With it, the repository is not polled.
+                            type: string
+                          version:
+                            description: A version, or a range such as ^1.2 whose highest is followed; the highest release if left out.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                        required:
+                        - chart
+                        - repository
+                        type: object
                       http:
                         description: A tar archive or a YAML file at a URL.
                         properties:
@@ -1695,6 +1876,7 @@ spec:
                         - image
                         - git
                         - http
+                        - helm
                         - configMaps
                         - catalog
                         type: string
@@ -1938,6 +2120,45 @@ spec:
                         - ref
                         - repository
                         type: object
+                      helm:
+                        description: A chart in a classic Helm repository. For one in an OCI registry, use image.
+                        properties:
+                          auth:
+                            description: How to log in, and whom to trust.
+                            properties:
+                              insecureSkipVerify:
+                                description: Accept any TLS certificate or SSH host key.
+                                type: boolean
+                              secret:
+                                description: A Secret with username and password, or ssh-privatekey and ssh-knownhosts. It may also hold ca.crt.
+                                properties:
+                                  name:
+                                    description: Its name, in davit's own namespace.
+                                    maxLength: 253
+                                    type: string
+                                type: object
+                            type: object
+                          chart:
+                            description: The chart's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          repository:
+                            description: The https:// or http:// URL of the repository, under which its index.yaml lies.
+                            maxLength: 4096
+                            type: string
+                          sha256:
+                            description: The SHA-256 that the packaged chart must have, in hexadecimal. With it, the repository is not polled.
+                            type: string
+                          version:
+                            description: A version, or a range such as ^1.2 whose highest is followed; the highest release if left out.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                        required:
+                        - chart
+                        - repository
+                        type: object
                       http:
                         description: A tar archive or a YAML file at a URL.
                         properties:
@@ -2053,6 +2274,7 @@ spec:
                         - image
                         - git
                         - http
+                        - helm
                         - configMaps
                         - catalog
                         type: string
@@ -2234,6 +2456,45 @@ spec:
                     - ref
                     - repository
                     type: object
+                  helm:
+                    description: A chart in a classic Helm repository. For one in an OCI registry, use image.
+                    properties:
+                      auth:
+                        description: How to log in, and whom to trust.
+                        properties:
+                          insecureSkipVerify:
+                            description: Accept any TLS certificate or SSH host key.
+                            type: boolean
+                          secret:
+                            description: A Secret with username and password, or ssh-privatekey and ssh-knownhosts. It may also hold ca.crt.
+                            properties:
+                              name:
+                                description: Its name, in davit's own namespace.
+                                maxLength: 253
+                                type: string
+                            type: object
+                        type: object
+                      chart:
+                        description: The chart's name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      repository:
+                        description: The https:// or http:// URL of the repository, under which its index.yaml lies.
+                        maxLength: 4096
+                        type: string
+                      sha256:
+                        description: The SHA-256 that the packaged chart must have, in hexadecimal. With it, the repository is not polled.
+                        type: string
+                      version:
+                        description: A version, or a range such as ^1.2 whose highest is followed; the highest release if left out.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                    required:
+                    - chart
+                    - repository
+                    type: object
                   http:
                     description: A tar archive or a YAML file at a URL.
                     properties:
@@ -2349,6 +2610,7 @@ spec:
                     - image
                     - git
                     - http
+                    - helm
                     - configMaps
                     - catalog
                     type: string

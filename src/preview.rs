@@ -64,6 +64,10 @@ impl Renderer {
         })
     }
 
+    pub fn resolver(&self) -> &Resolver {
+        &self.0
+    }
+
     /// The objects of a BundleDeployment's bundle in the order of their phases, and what is known of the bundle.
     pub async fn render(&self, manifest: &Value) -> Fallible<(Vec<Shipped>, Facts)> {
         let (bd, spec) = read(manifest)?;

@@ -9,10 +9,16 @@ use super::ObjectKey;
 
 pub(super) const DNS_SUBDOMAIN: &str = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[serde(rename_all = "camelCase")]
+#[x_kube(validation = Rule::new("has(self.secret) != has(self.configMap)").message("set exactly one of secret and configMap"))]
 pub struct ValuesFrom {
-    /// A Secret in davit's system namespace.
-    pub secret: ValuesSecret,
+    /// A Secret in davit's system namespace. Whatever depends on its values is hidden.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<ValuesObject>,
+    /// A ConfigMap in davit's system namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config_map: Option<ValuesObject>,
     /// The key that holds the values as YAML; values.yaml if left out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = r"^[-._a-zA-Z0-9]+$"))]
@@ -20,8 +26,8 @@ pub struct ValuesFrom {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct ValuesSecret {
-    /// The Secret's name.
+pub struct ValuesObject {
+    /// Its name.
     #[schemars(length(max = 253), regex(pattern = DNS_SUBDOMAIN))]
     pub name: String,
 }

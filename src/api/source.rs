@@ -13,8 +13,8 @@ use super::is_default;
 /// Where the bundle comes from.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
-#[x_kube(validation = Rule::new("[has(self.image), has(self.git), has(self.http), has(self.configMaps), has(self.catalog)].exists_one(set, set)").message("set exactly one source: image, git, http, configMaps or catalog"))]
-#[x_kube(validation = Rule::new("!has(self.type) || self.type == (has(self.image) ? 'image' : has(self.git) ? 'git' : has(self.http) ? 'http' : has(self.configMaps) ? 'configMaps' : 'catalog')").message("type must name the source that is set"))]
+#[x_kube(validation = Rule::new("[has(self.image), has(self.git), has(self.http), has(self.helm), has(self.configMaps), has(self.catalog)].exists_one(set, set)").message("set exactly one source: image, git, http, helm, configMaps or catalog"))]
+#[x_kube(validation = Rule::new("!has(self.type) || self.type == (has(self.image) ? 'image' : has(self.git) ? 'git' : has(self.http) ? 'http' : has(self.helm) ? 'helm' : has(self.configMaps) ? 'configMaps' : 'catalog')").message("type must name the source that is set"))]
 #[x_kube(validation = Rule::new("!has(self.image) || !has(self.image.version) || !self.image.ref.matches('@|:[^/]*$')").message("with image.version, image.ref takes no tag or digest"))]
 pub struct Source {
     /// Names the member that is set. Optional.
@@ -29,6 +29,9 @@ pub struct Source {
     /// A tar archive or a YAML file at a URL.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub http: Option<Box<HttpSource>>,
+    /// A chart in a classic Helm repository. For one in an OCI registry, use image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub helm: Option<Box<HelmSource>>,
     /// ConfigMaps in davit's own namespace, whose keys are the files. They are watched.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 256))]
@@ -44,6 +47,7 @@ pub enum SourceType {
     Image,
     Git,
     Http,
+    Helm,
     ConfigMaps,
     Catalog,
 }
@@ -148,6 +152,27 @@ pub struct HttpSource {
     #[schemars(length(max = 8192))]
     pub url: String,
     /// The SHA-256 that the download must have, in hexadecimal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = r"^[0-9a-f]{64}$"))]
+    pub sha256: Option<String>,
+    /// How to log in, and whom to trust.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub auth: Auth,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HelmSource {
+    /// The https:// or http:// URL of the repository, under which its index.yaml lies.
+    #[schemars(length(max = 4096))]
+    pub repository: String,
+    /// The chart's name.
+    #[schemars(length(min = 1, max = 253))]
+    pub chart: String,
+    /// A version, or a range such as ^1.2 whose highest is followed; the highest release if left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 256))]
+    pub version: Option<String>,
+    /// The SHA-256 that the packaged chart must have, in hexadecimal. With it, the repository is not polled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = r"^[0-9a-f]{64}$"))]
     pub sha256: Option<String>,
@@ -284,6 +309,8 @@ impl Source {
             format!("git {}", json!([without_login(repository), directory, branch, tag, commit]))
         } else if let Some(HttpSource { url, sha256, .. }) = self.http.as_deref() {
             format!("http {}", json!([without_login(url), sha256]))
+        } else if let Some(HelmSource { repository, chart, version, sha256, .. }) = self.helm.as_deref() {
+            format!("helm {}", json!([without_login(repository), chart, version, sha256]))
         } else if let Some(maps) = &self.config_maps {
             format!(
                 "configMaps {}",
@@ -292,6 +319,13 @@ impl Source {
         } else {
             String::new()
         }
+    }
+
+    /// The address and the login of a git, HTTP or Helm source.
+    pub fn address(&self) -> Option<(&str, &Auth)> {
+        let git = self.git.as_ref().map(|git| (&*git.repository, &git.auth));
+        let http = self.http.as_ref().map(|http| (&*http.url, &http.auth));
+        git.or(http).or(self.helm.as_ref().map(|helm| (&*helm.repository, &helm.auth)))
     }
 
     /// The folder that holds the bundle.
@@ -322,6 +356,7 @@ impl Source {
             self.catalog.as_ref().map(|catalog| &catalog.registry.pull_secret),
             self.git.as_ref().map(|git| &git.auth.secret.name),
             self.http.as_ref().map(|http| &http.auth.secret.name),
+            self.helm.as_ref().map(|helm| &helm.auth.secret.name),
         ];
         names
             .into_iter()

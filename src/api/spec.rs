@@ -105,10 +105,17 @@ pub struct Config {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_value")]
     pub values: Option<Value>,
-    /// For a Helm chart: Secrets that hold values. A later one wins, and a change makes a new revision.
+    /// For a Helm chart: Secrets and ConfigMaps that hold values. A later one wins, and a change makes a new revision.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 20), extend("x-kubernetes-list-type" = "atomic"))]
     pub values_from: Vec<ValuesFrom>,
+    /// For a Helm chart: the name of its release; the BundleDeployment's name if left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 53), regex(pattern = DNS_SUBDOMAIN))]
+    pub release_name: Option<String>,
+    /// For a Helm chart: leave out what it and its subcharts have in crds/.
+    #[serde(default, rename = "skipCRDs", skip_serializing_if = "is_default")]
+    pub skip_crds: bool,
     /// For an operator: the namespaces that it watches; [""] for all. If left out, all if it supports that, else its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 500), inner(length(max = 63), regex(pattern = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$")))]

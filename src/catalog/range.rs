@@ -56,6 +56,12 @@ impl Range {
         self.alternatives.iter().any(|terms| terms.iter().all(|term| term.holds(version)))
     }
 
+    /// As `contains`, but a prerelease counts only if the range names one.
+    pub fn offers(&self, version: &Version) -> bool {
+        let names_prerelease = self.text.split_whitespace().any(|word| word.len() > 1 && word.contains('-'));
+        (names_prerelease || !version.is_prerelease()) && self.contains(version)
+    }
+
     /// `terms` fails with the word that it cannot read.
     fn parse(text: &str, terms: impl Fn(&str) -> Result<Box<[Term]>, String>) -> Result<Self, InvalidRange> {
         let invalid = |why| InvalidRange { text: text.into(), why };

@@ -35,6 +35,10 @@ impl Version {
         self
     }
 
+    pub(super) fn is_prerelease(&self) -> bool {
+        !self.0.pre.is_empty()
+    }
+
     pub(super) fn numbers(&self) -> [u64; 3] {
         [self.0.major, self.0.minor, self.0.patch]
     }

@@ -21,7 +21,7 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Image {
     /// The catalog's image
-    #[arg(value_name = "REF")]
+    #[arg(value_name = "REF", value_parser = |text: &str| Ok::<_, String>(super::source::image(text)))]
     reference: String,
     #[command(flatten)]
     registry: RegistryArgs,

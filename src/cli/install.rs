@@ -1,26 +1,27 @@
 //! `davit install`
 
+use std::path::PathBuf;
+
 use serde_json::{Value, json};
 
-use super::cluster::{self, Connection, Deployed};
-use super::console::{Outcome, say};
-use super::output::during;
-use super::registry::RegistryArgs;
+use super::cluster::{self, ClusterArgs, Deployed};
+use super::console::{Fallible, Outcome, say};
+use super::source::{Fallback, Pinned, SourceArgs};
 use super::wait::Wait;
-use crate::api::RegistryOptions;
+use super::{rendering, values};
 use crate::cluster::Resource;
-use crate::json::{self, members};
+use crate::json;
 use crate::limits::Limits;
-use crate::render::to_yaml;
-use crate::source::Sources;
+use crate::preview::Renderer;
+use crate::render::{merge_values, to_yaml};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The BundleDeployment. One that exists gets the new image and the flags given, and keeps its other settings
+    /// The BundleDeployment. One that exists gets the new source and the flags given, and keeps its other settings
     #[arg(value_parser = cluster::name)]
     name: String,
-    /// The bundle's image
-    #[arg(value_name = "REF")]
+    /// The bundle's image, with or without oci://; or the URL of a Helm repository, an archive or a YAML file
+    #[arg(value_name = "REF|URL")]
     reference: String,
     /// The namespace of objects that name none [default: NAME, created if it is missing]
     #[arg(long, short, value_parser = cluster::name)]
@@ -31,9 +32,15 @@ pub struct Args {
     /// Act as this ServiceAccount of the namespace; see `davit rbac`
     #[arg(long, value_name = "NAME", value_parser = cluster::name)]
     service_account: Option<String>,
-    /// The image pull Secret in the controller's namespace
+    /// A YAML file of a chart's values, which replace spec.config.values; a later one wins
+    #[arg(long, short = 'f', value_name = "FILE")]
+    values: Vec<PathBuf>,
+    /// The name of a chart's release [default: NAME]
     #[arg(long, value_name = "NAME", value_parser = cluster::name)]
-    pull_secret: Option<String>,
+    release_name: Option<String>,
+    /// Leave out a chart's crds/
+    #[arg(long)]
+    skip_crds: bool,
     /// A namespace for an operator to watch [default: all if supported, else its own]
     #[arg(long = "watch-namespace", value_name = "NAMESPACE", value_delimiter = ',')]
     watch_namespaces: Option<Vec<String>>,
@@ -41,70 +48,71 @@ pub struct Args {
     #[arg(long)]
     manual_approval: bool,
     /// Print the manifest, and leave the cluster alone
-    #[arg(long, conflicts_with_all = ["no_wait", "timeout", "kubeconfig", "context"])]
+    #[arg(long, conflicts_with_all = ["no_wait", "timeout"])]
     export: bool,
     #[command(flatten)]
     wait: Wait,
     #[command(flatten)]
-    registry: RegistryArgs,
+    source: SourceArgs,
     #[command(flatten)]
-    connection: Connection,
+    cluster: ClusterArgs,
 }
 
 pub async fn run(args: Args) -> Outcome {
-    let client = if args.export { None } else { Some(args.connection.connect().await?) };
-    let (name, access, sources) = (&args.name, args.registry.access(&args.reference)?, Sources::new(Limits::default()));
-    let resolved =
-        during(&format!("resolving {}", args.reference), sources.resolve_image(&args.reference, &access)).await;
-    let pinned = crate::pin::pinned(&args.reference, &resolved?);
-    let mut image = json!(RegistryOptions {
-        pull_secret: args.pull_secret.clone().unwrap_or_default(),
-        certificate_data: access.certificate_data.clone().unwrap_or_default(),
-        insecure_skip_tls_verify: access.insecure_skip_tls_verify,
-        plain_http: access.plain_http,
-    });
-    image["ref"] = pinned.as_str().into();
+    let (name, values) = (&args.name, args.values()?);
+    let needs_cluster = !args.export || args.source.auth_secret.is_some();
+    if args.cluster.is_set() && !needs_cluster {
+        return Err("--export reads no cluster; drop the cluster flags".into());
+    }
+    let client = if needs_cluster { Some(args.cluster.connect().await?) } else { None };
+    let found = match client.as_ref().filter(|_| !args.export) {
+        Some(client) => Deployed::find(client, name).await?,
+        None => None,
+    };
+    let source = found.as_ref().map_or(&Value::Null, |found| &found.object["spec"]["source"]);
+    let fallback = Fallback { chart: source["helm"]["chart"].as_str().unwrap_or(name), version: None, source };
+    let renderer = Renderer::new(args.cluster.settings(Limits::default())?, client.as_ref());
+    let pinned = args.source.pin(&args.reference, &fallback, renderer.resolver()).await?;
+    drop(renderer);
 
     let mut spec = json!({"installNamespace": name});
     if args.namespace.is_none() {
         spec["createNamespace"] = true.into();
     }
-    args.put_into(&mut spec, &image);
+    args.put_into(&mut spec, &pinned, &values);
     let manifest = json!({"apiVersion": "core.rukpak.io/v1alpha2", "kind": "BundleDeployment", "metadata": {"name": name}, "spec": spec});
-    let Some(client) = client else { return super::console::print(&to_yaml(&manifest)) };
-    let done = match Deployed::find(&client, name).await? {
+    let Some(client) = client.filter(|_| !args.export) else { return super::console::print(&to_yaml(&manifest)) };
+    let done = match found {
         None => client.create(&Resource::bundle_deployments(), "", &manifest, false).await.map(|_| "created with")?,
         Some(found) if found.is_deleting() => {
             return Err(format!("{name} is being uninstalled; wait for that, or see: davit status {name}").into());
         }
         Some(_) => {
             let change = |_: &Deployed, spec: &mut Value| {
-                args.put_into(spec, &image);
+                args.put_into(spec, &pinned, &values);
                 Ok(())
             };
             Deployed::edit(&client, name, change).await?.map_or("already has", |_| "changed to")
         }
     };
-    say(&format!("{name} {done} {pinned}"))?;
+    say(&format!("{name} {done} {}", pinned.shown))?;
     args.wait.until_ready(&client, name).await
 }
 
 impl Args {
-    fn put_into(&self, spec: &mut Value, image: &Value) {
-        let mut merged = spec.pointer("/source/image").cloned().unwrap_or_default();
-        if let Some(secret) = spec.pointer("/source/catalog/pullSecret") {
-            json::set(&mut merged, &["pullSecret"], secret.clone());
-        }
-        // A range would go on moving it.
-        json::remove(&mut merged, &["version"]);
-        members(image).for_each(|(field, value)| json::set(&mut merged, &[field], value.clone()));
-        let source = if spec["source"]["type"].is_string() {
-            json!({"type": "image", "image": merged})
-        } else {
-            json!({"image": merged})
-        };
-        let fields: [(&[&str], Value); 6] = [
-            (&["source"], source),
+    /// Null if no file is named.
+    fn values(&self) -> Fallible<Value> {
+        let read = |path: &PathBuf| Ok((path.display().to_string(), rendering::settings(path, &Limits::default())?));
+        let files = self.values.iter().map(read).collect::<Fallible<Vec<_>>>()?;
+        Ok(if files.is_empty() { Value::Null } else { values::for_spec(merge_values(files)?) })
+    }
+
+    fn put_into(&self, spec: &mut Value, source: &Pinned, values: &Value) {
+        let fields: [(&[&str], Value); 9] = [
+            (&["source"], source.over(&spec["source"])),
+            (&["config", "values"], values.clone()),
+            (&["config", "releaseName"], json!(self.release_name)),
+            (&["config", "skipCRDs"], json!(self.skip_crds.then_some(true))),
             (&["installNamespace"], json!(self.namespace)),
             (&["createNamespace"], json!(self.create_namespace.then_some(true))),
             (&["serviceAccountName"], json!(self.service_account)),

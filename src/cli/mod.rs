@@ -20,9 +20,11 @@ mod render;
 mod rendering;
 mod report;
 mod rollback;
+mod source;
 mod status;
 mod switches;
 mod uninstall;
+mod values;
 mod wait;
 
 use std::process::ExitCode;
@@ -41,7 +43,7 @@ const STACK_BYTES: usize = 8 << 20;
 enum Command {
     /// Show every BundleDeployment, or what one is doing and what holds it
     Status(status::Args),
-    /// Pin a bundle image, install it and wait until it is Ready
+    /// Pin a bundle or chart, install it and wait until it is Ready
     Install(install::Args),
     /// Show what would go and what would stay, then uninstall
     Uninstall(uninstall::Args),
@@ -59,7 +61,7 @@ enum Command {
     History(history::Args),
     /// Go back to the source, values, patches and images of an earlier revision
     Rollback(rollback::Args),
-    /// Rewrite the image references in BundleDeployment files to tag@digest
+    /// Pin the images, charts and downloads in BundleDeployment files to their digests
     Pin(pin::Args),
     /// Print the least-privileged ServiceAccount and roles for a bundle
     Rbac(rbac::Args),

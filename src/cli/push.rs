@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::console::{Outcome, print, report, warn};
 use super::manifest;
 use super::registry::RegistryArgs;
+use super::rendering::with_dependencies;
 use crate::limits::Limits;
 use crate::local;
 use crate::render::{self, Format};
@@ -16,7 +17,7 @@ pub struct Args {
     #[arg(value_name = "DIR|FILE")]
     bundle: PathBuf,
     /// Where to push it, as registry/repository[:tag]
-    #[arg(value_name = "REF")]
+    #[arg(value_name = "REF", value_parser = |text: &str| Ok::<_, String>(super::source::image(text)))]
     reference: String,
     /// How to read the bundle when checking it [default: detected from its content]
     #[arg(long, value_enum)]
@@ -39,6 +40,11 @@ pub async fn run(args: Args) -> Outcome {
     } else {
         local::of_file(&args.bundle, manifest::bytes(&args.bundle, &args.limits)?, &args.limits)?
     };
+    let completed = with_dependencies(files.clone(), &args.bundle.to_string_lossy(), args.format, &args.limits).await;
+    let files = completed.unwrap_or_else(|error| {
+        warn(&format!("the chart is pushed without the dependencies that it lacks: {error}"));
+        files
+    });
     for warning in render::check(&files, args.format, &args.limits)? {
         warn(&warning);
     }

@@ -13,7 +13,7 @@ pub struct RegistryArgs {
     plain_http: bool,
     /// Accept any TLS certificate
     #[arg(long)]
-    insecure_skip_tls_verify: bool,
+    pub insecure_skip_tls_verify: bool,
     /// PEM certificates to trust besides the system's
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
@@ -24,6 +24,10 @@ impl RegistryArgs {
         self.plain_http || self.insecure_skip_tls_verify || self.ca_file.is_some()
     }
 
+    pub fn is_for_registries_only(&self) -> bool {
+        self.plain_http || self.ca_file.is_some()
+    }
+
     /// These flags, and the user's Docker login for the reference's registry.
     pub fn access(&self, reference: &str) -> Fallible<Access> {
         Ok(Access {
@@ -31,6 +35,7 @@ impl RegistryArgs {
             certificate_data: self.ca_file.as_deref().map(read_ca_file).transpose()?,
             insecure_skip_tls_verify: self.insecure_skip_tls_verify,
             plain_http: self.plain_http,
+            remote_only: false,
         })
     }
 }

@@ -12,13 +12,15 @@ use super::console::{Fallible, Outcome, warn};
 use super::manifest::{self, Manifest};
 use super::output::during;
 use super::registry::RegistryArgs;
-use crate::api::Spec;
-
+use super::source;
+use crate::api::{ImageSource, Source, Spec};
 use crate::limits::Limits;
 use crate::local;
 use crate::preflight::least::Shipped;
 use crate::preview::Renderer;
 use crate::render::{self, Format, Options};
+use crate::resolve::Parent;
+use crate::settings::Settings;
 use crate::source::{Files, Sources};
 
 /// How the commands that need no cluster get at a bundle's objects.
@@ -52,6 +54,12 @@ pub struct Rendering {
     /// A YAML file of a chart's values, as spec.config.values; a later one wins
     #[arg(long, value_name = "FILE")]
     values: Vec<PathBuf>,
+    /// The name of a chart's release, as spec.config.releaseName [default: --name, or else release-name]
+    #[arg(long, value_name = "NAME", value_parser = super::cluster::name)]
+    release_name: Option<String>,
+    /// Leave out a chart's crds/, as spec.config.skipCRDs
+    #[arg(long)]
+    skip_crds: bool,
     /// The Kubernetes version that a chart sees [default: Helm's]
     #[arg(long, value_name = "VERSION")]
     kube_version: Option<String>,
@@ -98,6 +106,8 @@ impl Rendering {
         if named
             || files
             || chart
+            || self.release_name.is_some()
+            || self.skip_crds
             || self.watch_namespaces.is_some()
             || self.directory.is_some()
             || self.registry.is_set()
@@ -137,6 +147,7 @@ impl Rendering {
             None => during(&format!("reading {bundle}"), fetch(bundle, self)).await?,
         };
         let files = files.within(self.directory.as_deref().unwrap_or_default())?;
+        let files = with_dependencies(files, bundle, self.format, &self.limits).await?;
         let rendered = render::render(&files, &options, &self.limits)?;
         rendered.warnings.iter().for_each(|warning| warn(warning));
         let ship = |object: render::Object| Shipped { key: object.key, body: object.body, if_absent: object.if_absent };
@@ -160,6 +171,8 @@ impl Rendering {
             deployment_config: deployment_config.transpose()?,
             values: self.values.iter().map(|path| settings(path, &self.limits)).collect::<Result<_, _>>()?,
             secret_values: Vec::new(),
+            release_name: self.release_name.clone(),
+            skip_crds: self.skip_crds,
             cluster: render::Capabilities { version: self.kube_version.clone(), apis: self.api_versions.clone() },
             patches: list(self.patches.as_deref(), &self.limits)?,
             images: list(self.images.as_deref(), &self.limits)?,
@@ -202,7 +215,7 @@ fn mark_generated(objects: &mut [Shipped], again: impl IntoIterator<Item = Shipp
     }
 }
 
-fn settings(path: &Path, limits: &Limits) -> Fallible<Value> {
+pub fn settings(path: &Path, limits: &Limits) -> Fallible<Value> {
     const LARGEST: u64 = 1 << 20;
     let (name, mut data) = (path.display().to_string(), Vec::new());
     let length = std::fs::File::open(path).and_then(|file| file.take(LARGEST + 1).read_to_end(&mut data));
@@ -222,9 +235,23 @@ async fn fetch(bundle: &str, Rendering { registry, limits, directory, .. }: &Ren
     if path.exists() || !looks_like_image(bundle) {
         return Ok(local::read(path, limits)?);
     }
-    let (sources, access) = (Sources::new(*limits), registry.access(bundle)?);
-    let pinned = sources.resolve_image(bundle, &access).await?;
+    let (sources, access) = (Sources::new(*limits), registry.access(&source::image(bundle))?);
+    let pinned = source::pin_image(&sources, bundle, None, &access).await?;
     Ok(sources.pull_directory(&pinned, directory.as_deref().unwrap_or_default(), &access).await?)
+}
+
+/// Adds the dependencies that a chart lacks. `bundle` is the argument that named it.
+pub async fn with_dependencies(files: Files, bundle: &str, format: Option<Format>, limits: &Limits) -> Fallible<Files> {
+    let (path, mut spec) = (Path::new(bundle), Spec::default());
+    if bundle != "-" && !path.exists() {
+        spec.source = Source::of_image(ImageSource { reference: source::image(bundle), ..ImageSource::default() });
+    }
+    let root = path.join(files.directory());
+    let read = |folder: &str| local::read(&root.join(folder), limits).map_err(|error| error.to_string());
+    let parent = Parent { spec: &spec, format, read_folder: if path.is_dir() { Some(&read) } else { None } };
+    let settings = Settings { limits: *limits, docker_login: true, ..super::controller::defaults()? };
+    let renderer = Renderer::new(settings, None);
+    Ok(during("looking at its dependencies", renderer.resolver().with_dependencies(files, &parent)).await??)
 }
 
 /// A mistyped folder such as `examples/shop` is a valid reference too, but must not be looked up on Docker Hub.

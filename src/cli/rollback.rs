@@ -117,7 +117,8 @@ fn guarded_like(asked: &Source, pinned: &Source) -> Source {
         .for_each(|(image, asked)| Arc::make_mut(image).verify = asked.verify.clone());
     let git = pinned.git.iter_mut().zip(&asked.git).map(|(git, asked)| (&mut git.repository, &asked.repository));
     let http = pinned.http.iter_mut().zip(&asked.http).map(|(http, asked)| (&mut http.url, &asked.url));
-    for (address, asked) in git.chain(http).filter(|(address, asked)| **address == public_address(asked)) {
+    let helm = pinned.helm.iter_mut().zip(&asked.helm).map(|(helm, asked)| (&mut helm.repository, &asked.repository));
+    for (address, asked) in git.chain(http).chain(helm).filter(|(address, asked)| **address == public_address(asked)) {
         address.clone_from(asked);
     }
     pinned

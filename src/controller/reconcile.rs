@@ -80,7 +80,7 @@ impl Reconciler {
         spec: &'a Arc<Spec>,
         takeover: Takeover,
     ) -> Input<'a> {
-        if spec.source.config_maps.is_some() {
+        if spec.source.config_maps.is_some() || spec.config.values_from.iter().any(|from| from.config_map.is_some()) {
             context.watch_config_maps();
         }
         // Before the store is looked at, so that a change in between wakes the worker again.

@@ -94,11 +94,11 @@ pub fn content_topics(source: &api::Source) -> impl Iterator<Item = Topic> {
     maps.chain(source.keys().map(|name| Topic::SystemSecret(name.into())))
 }
 
-/// The Secrets whose change may end a failure to fetch.
+/// The Secrets and ConfigMaps whose change may end a failure to fetch.
 pub fn credential_topics<'a>(input: &'a Input<'_>) -> impl Iterator<Item = Topic> + 'a {
-    let values = input.spec.config.values_from.iter().map(|reference| reference.secret.name.as_str());
-    let names = input.spec.source.secrets().chain(input.default_pull_secret).chain(values);
-    names.map(|name| Topic::SystemSecret(name.into()))
+    let values = input.spec.config.values_from.iter().flat_map(super::values::topic_of);
+    let names = input.spec.source.secrets().chain(input.default_pull_secret);
+    names.map(|name| Topic::SystemSecret(name.into())).chain(values)
 }
 
 impl Source {

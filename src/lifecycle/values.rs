@@ -1,4 +1,4 @@
-//! When to read the Secrets of `config.valuesFrom`, whose digest is part of what the spec asks for.
+//! When to read the Secrets and ConfigMaps of `config.valuesFrom`, whose digest is part of what the spec asks for.
 
 use std::time::{Duration, Instant};
 
@@ -21,6 +21,11 @@ pub struct Values {
     spec_hash: Option<(i64, SpecHash)>,
 }
 
+pub fn topic_of(reference: &ValuesFrom) -> Option<Topic> {
+    let secret = reference.secret.as_ref().map(|secret| Topic::SystemSecret(secret.name.clone()));
+    secret.or_else(|| Some(Topic::SystemConfigMap(reference.config_map.as_ref()?.name.clone())))
+}
+
 impl Values {
     /// What the spec asks for, with these values.
     pub fn spec_hash(&mut self, input: &Input<'_>) -> &SpecHash {
@@ -29,7 +34,7 @@ impl Values {
     }
 
     pub fn topics(&self) -> impl Iterator<Item = Topic> {
-        self.references.iter().map(|reference| Topic::SystemSecret(reference.secret.name.clone()))
+        self.references.iter().flat_map(topic_of)
     }
 
     pub fn observe(&mut self, cx: &ReconcileContext<'_>) {

@@ -109,8 +109,8 @@ impl Renderer<'_> {
                 break;
             }
         }
-        let Options { name, namespace, .. } = self.options;
-        let is_public = |text: &str| Some(text) == name.as_deref() || text == namespace || self.is_in_chart(text);
+        let (name, namespace) = (self.options.release(), &self.options.namespace);
+        let is_public = |text: &str| text == name || text == namespace || self.is_in_chart(text);
         let mut texts = dependent::texts(objects, &compared.0, compared.1, &is_public);
 
         // A value that stands unchanged is hidden even if the stand-ins kept it, or a message quotes it alone.

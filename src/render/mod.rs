@@ -41,6 +41,7 @@ pub use crate::catalog::Requirement;
 pub use clean::nulls::{drop_nulls, has_nulls};
 pub use footprint::of_bundle as footprint;
 pub use format::Format;
+pub use helm::{dependencies, merge_values};
 pub use hidden::{HIDDEN, Hidden};
 pub use needs::{Candidates, Exclusion, Need, needs};
 pub use object::{Hook, Moment, Object};

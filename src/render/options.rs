@@ -27,6 +27,9 @@ pub struct Options {
     pub secret_values: Vec<SecretValues>,
     /// For a chart. It is no part of a revision's id.
     pub cluster: Capabilities,
+    /// For a chart, in place of `name`.
+    pub release_name: Option<String>,
+    pub skip_crds: bool,
     pub patches: Vec<Patch>,
     pub images: Vec<ImageRule>,
 }
@@ -39,12 +42,22 @@ pub struct Capabilities {
     pub apis: Vec<String>,
 }
 
-/// A file of values that no message may show.
+/// A file of `valuesFrom`.
 #[derive(Clone)]
 pub struct SecretValues {
     /// Where it comes from, for messages.
     pub place: String,
     pub yaml: Vec<u8>,
+    /// No message may show it. A ConfigMap's is public.
+    pub is_secret: bool,
+}
+
+impl SecretValues {
+    /// Moving values into a Secret changes it, since a revision records what to hide.
+    pub fn digest(files: &[Self]) -> [u8; 32] {
+        let parts = files.iter().map(|file| [(!file.is_secret).then_some(&b"configMap"[..]), Some(&file.yaml)]);
+        crate::hash::of_parts(parts.flatten().flatten())
+    }
 }
 
 impl fmt::Debug for SecretValues {
@@ -64,12 +77,18 @@ impl Options {
             ("values", unless_empty(json!(self.values))),
             ("patches", unless_empty(json!(self.patches))),
             ("images", unless_empty(json!(self.images))),
+            ("releaseName", self.release_name.clone().into()),
+            ("skipCRDs", self.skip_crds.then_some(true).into()),
         ];
         for (name, mut value) in values.into_iter().filter(|(_, value): &(_, Value)| !value.is_null()) {
             value.sort_all_objects();
             parts.extend([name.into(), value.to_string()]);
         }
         parts
+    }
+
+    pub fn release(&self) -> &str {
+        self.release_name.as_deref().or(self.name.as_deref()).unwrap_or("release-name")
     }
 
     pub(super) fn warn_of_unused(&self, format: Format, warnings: &mut Warnings) {
@@ -79,6 +98,8 @@ impl Options {
             ("deploymentConfig", self.deployment_config.is_some(), operator),
             ("values", !self.values.is_empty(), chart),
             ("valuesFrom", !self.secret_values.is_empty(), chart),
+            ("releaseName", self.release_name.is_some(), chart),
+            ("skipCRDs", self.skip_crds, chart),
         ];
         for (name, is_given, (reader, called)) in settings {
             if is_given && reader != format {

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::ConfigMap;
-
 use super::resolver::{Resolver, failure};
 use crate::api::ConfigMapSource;
 use crate::source::{self, Files, Retry};
@@ -19,13 +17,10 @@ pub async fn read(resolver: &Resolver, maps: &[ConfigMapSource]) -> Result<Files
             return Err(failure("an entry of configMaps has no configMap.name".into(), Retry::Never));
         }
         let prefix = source::folder_prefix(path)?;
-        let address = format!("/api/v1/namespaces/{namespace}/configmaps/{name}");
-        let found: Result<Option<ConfigMap>, _> =
-            async { resolver.connected()?.0.client.get_path(address).await }.await;
+        let found = resolver.config_map(name).await;
         let found = found.map_err(|error| unusable(&error.to_string(), Retry::Backoff))?;
         let found = found.ok_or_else(|| unusable("it does not exist; create it in that namespace", Retry::Backoff))?;
-        let texts = found.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes()));
-        for (key, data) in texts.chain(found.binary_data.into_iter().flatten().map(|(key, data)| (key, data.0))) {
+        for (key, data) in found {
             let path = format!("{prefix}{key}");
             bytes += (path.len() + data.len()) as u64;
             resolver.sources.check_size(bytes)?;

@@ -50,6 +50,7 @@ async fn access(resolver: &Resolver, spec: &Spec, options: &RegistryOptions, ref
         certificate_data: resolver.sources.defaults.certificates_with(&options.certificate_data)?,
         insecure_skip_tls_verify: options.insecure_skip_tls_verify,
         plain_http: options.plain_http,
+        remote_only: false,
     })
 }
 

@@ -4,6 +4,7 @@ mod aging;
 mod channel;
 mod config_maps;
 mod credentials;
+mod dependencies;
 mod identity;
 mod pin;
 mod queue;
@@ -15,6 +16,7 @@ mod values;
 
 pub use aging::{Aging, Poll};
 pub use channel::{Position, sought};
+pub use dependencies::Parent;
 pub use request::{Basis, Content, Flaw, Request, Resolution, Resolved};
 pub use resolver::Resolver;
 pub use target::{Target, can_move, is_polled, reached_by};

@@ -6,10 +6,12 @@ use super::request::Request;
 use super::resolver::{Resolver, failure};
 use super::target::{Target, for_bundle, reached_by};
 use super::{channel, config_maps, credentials};
-use crate::api::{CatalogSource, GitRef, GitSource, HttpSource, ImageSource, Source, SourceType, Spec, public_address};
+use crate::api::{
+    CatalogSource, GitRef, GitSource, HelmSource, HttpSource, ImageSource, Source, SourceType, Spec, public_address,
+};
 use crate::catalog::Catalog;
 use crate::revision::{Listing, Sighting};
-use crate::source::{self, Access, Download, Files, Remote, Retry, Wanted};
+use crate::source::{self, Access, ChartRequest, ChartVersion, Download, Files, Remote, Retry, Wanted};
 
 #[derive(Default)]
 pub struct Pinned {
@@ -24,6 +26,14 @@ pub struct Pinned {
 impl Pinned {
     fn at(pinned: Source, files: Option<Files>) -> Self {
         Self { target: Target { pinned, listing: None }, files, ..Self::default() }
+    }
+}
+
+impl Resolver {
+    /// Where a source points now. The addresses in the result lack their credentials.
+    pub async fn pin(&self, source: &Source) -> Result<Source, source::Error> {
+        let request = Request { spec: Spec { source: source.clone(), ..Spec::default() }.into(), ..Request::default() };
+        Ok(pin(self, &request, &mut None).await?.target.pinned)
     }
 }
 
@@ -46,6 +56,8 @@ pub async fn pin(
         Pinned::at(pin_commit(resolver, git).await?, None)
     } else if let Some(http) = &asked.http {
         at_url(resolver, http).await?
+    } else if let Some(helm) = &asked.helm {
+        in_repository(resolver, helm).await?
     } else if let Some(catalog) = &asked.catalog {
         in_catalog(resolver, request, catalog, read).await?
     } else {
@@ -136,6 +148,12 @@ pub async fn download(
         let (download, credentials) =
             (Download::parse(&http.url)?, credentials::credentials(resolver, &http.auth).await?);
         resolver.sources.fetch_archive(&download, sha256, &credentials).await?
+    } else if let Some((helm, HelmSource { chart, version, sha256: Some(sha256), .. })) =
+        asked.helm.as_ref().zip(pinned.helm.as_deref())
+    {
+        let (repository, credentials) = (&repository_of(helm)?, &credentials::credentials(resolver, &helm.auth).await?);
+        let request = ChartRequest { repository, credentials, chart, version: version.as_deref() };
+        resolver.sources.fetch_chart(&request, sha256).await?
     } else {
         return Err(failure("the source is not pinned".into(), Retry::Never));
     };
@@ -180,6 +198,26 @@ async fn at_url(resolver: &Resolver, http: &HttpSource) -> Result<Pinned, source
     };
     let http = HttpSource { url: public_address(&http.url), sha256: Some(sha256), ..http.clone() };
     Ok(Pinned::at(Source { kind: Some(SourceType::Http), http: Some(http.into()), ..Source::default() }, files))
+}
+
+fn repository_of(helm: &HelmSource) -> Result<Download, source::Error> {
+    if helm.repository.starts_with("oci://") {
+        let remedy = "name the chart as source.image.ref, without oci://, and its version as the tag";
+        return Err(failure(format!("source.helm is for classic repositories; {remedy}"), Retry::Never));
+    }
+    Download::parse(&helm.repository)
+}
+
+async fn in_repository(resolver: &Resolver, helm: &HelmSource) -> Result<Pinned, source::Error> {
+    let repository = &repository_of(helm)?;
+    let (mut pinned, mut content) = (HelmSource { repository: public_address(&helm.repository), ..helm.clone() }, None);
+    if helm.sha256.is_none() {
+        let credentials = &credentials::credentials(resolver, &helm.auth).await?;
+        let request = ChartRequest { repository, credentials, chart: &helm.chart, version: helm.version.as_deref() };
+        let ChartVersion { version, sha256, files } = resolver.sources.resolve_chart(&request).await?;
+        (pinned.version, pinned.sha256, content) = (Some(version), Some(sha256), files);
+    }
+    Ok(Pinned::at(Source { kind: Some(SourceType::Helm), helm: Some(pinned.into()), ..Source::default() }, content))
 }
 
 async fn in_catalog(

@@ -37,6 +37,12 @@ impl From<Files> for Input {
     }
 }
 
+impl From<Input> for Files {
+    fn from(input: Input) -> Self {
+        Arc::unwrap_or_clone(input.files)
+    }
+}
+
 /// Tells the thread when nobody waits for its result any more.
 #[derive(Default)]
 struct CancelOnDrop(Arc<AtomicBool>);
@@ -92,7 +98,7 @@ impl Queue {
     }
 
     /// Files that wait in memory would keep other bundles from being unpacked.
-    async fn spill(&self, input: &mut Input) -> Result<(), Flaw> {
+    pub async fn spill(&self, input: &mut Input) -> Result<(), Flaw> {
         let (files, disk) = (input.files.clone(), self.disk.clone());
         if !input.is_spilled
             && let Some(files) = blocking(move || spilled(&files, &disk)).await?
@@ -110,8 +116,7 @@ fn spilled(files: &Files, disk: &Pool) -> Option<Files> {
     if pieces.iter().map(|piece| piece.len()).sum::<usize>() <= SMALL_FILES || names > MOST_NAMES {
         return None;
     }
-    let mut rest = memory::spill(disk, &pieces).ok()?;
-    Files::from_iter(files.whole().map(|(path, data)| (path, rest.split_to(data.len())))).within(files.directory()).ok()
+    Some(files.moved_to(memory::spill(disk, &pieces).ok()?))
 }
 
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Flaw> {

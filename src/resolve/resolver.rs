@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::ConfigMap;
+
 use super::queue::Queue;
-use crate::cluster::{ApiError, Cluster};
+use crate::api::kinds::CONFIG_MAP;
+use crate::cluster::{ApiError, Cluster, Resource};
 use crate::memory;
 use crate::revision::{Item, SecretData, Store};
 use crate::settings::Settings;
@@ -40,6 +43,17 @@ impl Resolver {
     /// A user's Secret in the system namespace.
     pub(super) async fn secret(&self, name: &str) -> Result<Option<SecretData>, ApiError> {
         self.connected()?.1.user_secret(name).await
+    }
+
+    /// The `data` and `binaryData` of a ConfigMap in the system namespace.
+    pub(super) async fn config_map(&self, name: &str) -> Result<Option<SecretData>, ApiError> {
+        let resource = Resource::known(CONFIG_MAP, "v1", "configmaps", true);
+        let path = resource.path(&resource.key(&self.settings.system_namespace, name));
+        let found: Option<ConfigMap> = self.connected()?.0.client.get_path(path).await?;
+        Ok(found.map(|found| {
+            let texts = found.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes()));
+            texts.chain(found.binary_data.into_iter().flatten().map(|(key, data)| (key, data.0))).collect()
+        }))
     }
 }
 

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use super::aging::{Aging, Poll};
+use super::dependencies::Parent;
 use super::pin::{self, Pinned};
 use super::queue::{Input, blocking};
 use super::request::{Content, Flaw, Request, Resolution, Resolved};
 use super::resolver::{Resolver, failure};
 use super::target::{self, Target};
+use crate::api::{Source, Spec};
 use crate::catalog::Catalog;
 use crate::cluster::{ApiError, Cluster};
 use crate::memory::{self, SpillError};
@@ -96,11 +98,23 @@ impl Resolver {
         {
             return Ok(Ok(revision));
         }
-        match pin::download(self, &request.spec, &target.pinned, at_hand).await {
-            Ok(files) => self.build(request, files, values).await,
+        match self.files(&request.spec, &target.pinned, at_hand).await {
+            Ok(Ok(files)) => self.build(request, files, values).await,
+            Ok(Err(flaw)) => Ok(Err(flaw)),
             Err(error) if error.retry == Retry::Never => Ok(Err(Flaw::Unreadable(error.message))),
             Err(error) => Err(error),
         }
+    }
+
+    /// The bundle that a spec's source has at `pinned`, with a chart's dependencies.
+    pub async fn files(
+        &self,
+        spec: &Spec,
+        pinned: &Source,
+        at_hand: Option<Files>,
+    ) -> Result<Result<Files, Flaw>, source::Error> {
+        let parent = Parent { spec, format: render_options("", spec).format, read_folder: None };
+        self.with_dependencies(pin::download(self, spec, pinned, at_hand).await?, &parent).await
     }
 
     async fn stored(&self, request: &Request, id: &str) -> Result<Option<Arc<Revision>>, source::Error> {

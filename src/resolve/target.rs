@@ -39,6 +39,7 @@ pub fn can_move(source: &Source) -> bool {
         || source.catalog.as_ref().is_some_and(|catalog| !source::is_pinned(&catalog.reference))
         || source.git.as_ref().is_some_and(|git| git.reference.commit.is_none())
         || source.http.as_ref().is_some_and(|http| http.sha256.is_none())
+        || source.helm.as_ref().is_some_and(|helm| helm.sha256.is_none())
         || source.config_maps.is_some()
 }
 
@@ -62,6 +63,7 @@ pub fn reached_by(asked: &Source, pinned: &Source) -> Source {
     let mut pinned = pinned.clone();
     pinned.git.iter_mut().zip(&asked.git).for_each(|(git, asked)| git.auth = asked.auth.clone());
     pinned.http.iter_mut().zip(&asked.http).for_each(|(http, asked)| http.auth = asked.auth.clone());
+    pinned.helm.iter_mut().zip(&asked.helm).for_each(|(helm, asked)| helm.auth = asked.auth.clone());
     let Some(image) = &pinned.image else { return pinned };
     let registry = match (&asked.image, &asked.catalog) {
         (Some(asked), _) => asked.registry.clone(),

@@ -50,6 +50,8 @@ pub fn render_options(name: &str, spec: &Spec) -> Options {
         watch_namespaces: spec.config.watch_namespaces.clone(),
         deployment_config: spec.config.deployment_config.clone(),
         values: Vec::from_iter(spec.config.values.clone()),
+        release_name: spec.config.release_name.clone().filter(|release| release != name),
+        skip_crds: spec.config.skip_crds,
         patches: spec.patches.clone(),
         images: spec.images.clone(),
         ..Options::default()

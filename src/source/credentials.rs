@@ -1,4 +1,4 @@
-//! The addresses and credentials of git and HTTP sources.
+//! The addresses and credentials of git, HTTP and Helm sources.
 
 use std::collections::BTreeMap;
 
@@ -55,6 +55,21 @@ impl Download {
         let login = (!username.is_empty() || !password.is_empty()).then(|| Login::new(username, password));
         let _ = (url.set_username(""), url.set_password(None));
         Ok(Self { url, login })
+    }
+
+    /// Another address, with no login.
+    pub(super) fn at(url: Url) -> Self {
+        Self { url, login: None }
+    }
+
+    pub fn is_on_server_of(&self, other: &Self) -> bool {
+        self.url.origin() == other.url.origin()
+    }
+
+    /// The credentials for `other`. They hold this address's login only if it is on the same server.
+    pub fn credentials_for(&self, other: &Self, credentials: &Credentials) -> Credentials {
+        let login = self.login(credentials).filter(|_| self.is_on_server_of(other)).cloned();
+        Credentials { access: Access { login, ..credentials.access.clone() }, ..Credentials::default() }
     }
 
     pub(super) fn login<'a>(&'a self, credentials: &'a Credentials) -> Option<&'a Login> {

@@ -10,11 +10,13 @@ use super::error::{Error, quoted};
 use crate::hash;
 
 /// Regular files by their clean, relative, slash-separated path.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Files {
     files: BTreeMap<String, Bytes>,
     /// The bundle's folder with a slash after it, or nothing for the root.
     prefix: String,
+    /// What `digest` takes in place of a file that davit made itself, by its path.
+    stand_ins: BTreeMap<String, Bytes>,
     /// These files' part of the shared memory budget, given back on drop.
     _lease: Option<Arc<Lease>>,
 }
@@ -61,7 +63,21 @@ impl Files {
 
     /// A hash of paths and contents alone, so that repacking a bundle makes no new revision.
     pub fn digest(&self) -> String {
-        digest(self.iter().flat_map(|(path, data)| [path.as_bytes(), data]))
+        let stand_in = |path: &str| self.stand_ins.get(&format!("{}{path}", self.prefix));
+        digest(self.iter().flat_map(|(path, data)| [path.as_bytes(), stand_in(path).unwrap_or(data)]))
+    }
+
+    /// Adds an archive that davit has packed. It counts by the digest of its content, which no compressor changes.
+    pub fn add_archive(&mut self, path: &str, archive: Bytes, content_digest: String) {
+        let path = format!("{}{path}", self.prefix);
+        self.stand_ins.insert(path.clone(), content_digest.into());
+        self.files.insert(path, archive);
+    }
+
+    /// The same files without their lease. `contents` holds those of `whole`, one after another.
+    pub fn moved_to(&self, mut contents: Bytes) -> Self {
+        let files = self.files.iter().map(|(path, data)| (path.clone(), contents.split_to(data.len()))).collect();
+        Self { files, prefix: self.prefix.clone(), stand_ins: self.stand_ins.clone(), _lease: None }
     }
 }
 

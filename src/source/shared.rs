@@ -9,6 +9,7 @@ use super::cloud::{CloudLogins, Identity};
 use super::defaults::Defaults;
 use super::error::Error;
 use super::files::Files;
+use super::helm::Indexes;
 use super::registry::{Login, Registries};
 use super::unpackers::Unpackers;
 use super::validators::Validators;
@@ -27,6 +28,7 @@ pub struct Sources {
     pub(super) memory: Budget,
     pub(super) unpackers: Unpackers,
     pub(super) catalogs: Catalogs,
+    pub(super) indexes: Indexes,
 }
 
 impl Sources {
@@ -41,6 +43,7 @@ impl Sources {
             memory: Budget::memory(&limits),
             unpackers: Unpackers::default(),
             catalogs: Catalogs::new(CatalogLimits::default()),
+            indexes: Indexes::default(),
         }
     }
 

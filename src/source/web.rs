@@ -22,13 +22,13 @@ use crate::hash;
 const SINGLE_FILE: &str = "manifests.yaml";
 const TAR_BLOCK: usize = 512;
 
-type Condition = (HeaderName, HeaderValue);
+pub(super) type Condition = (HeaderName, HeaderValue);
 
-struct Body {
-    spool: Arc<Spool>,
-    sha256: String,
+pub(super) struct Body {
+    pub spool: Arc<Spool>,
+    pub sha256: String,
     /// Asks for the content only if it is no longer this.
-    condition: Option<Condition>,
+    pub condition: Option<Condition>,
 }
 
 enum Answer {
@@ -86,13 +86,13 @@ impl Sources {
         self.registries.in_time(fetch).await.map_err(|error| failed(download, error))
     }
 
-    async fn get(
+    pub(super) async fn get(
         &self,
         download: &Download,
         credentials: &Credentials,
-        condition: Option<Condition>,
+        headers: impl IntoIterator<Item = (HeaderName, HeaderValue)>,
     ) -> Result<Reply, Error> {
-        let request = Request { headers: Vec::from_iter(condition), ..Request::new(Method::GET, download.url.clone()) };
+        let request = Request { headers: Vec::from_iter(headers), ..Request::new(Method::GET, download.url.clone()) };
         let header = download.login(credentials).map(|login| credential("Basic", &login.basic())).transpose()?;
         let sent = self.registries.transport.send(&request, header.as_ref(), &credentials.access).await;
         sent.map_err(|failure| match failure {
@@ -102,7 +102,7 @@ impl Sources {
         })
     }
 
-    async fn receive(&self, reply: Reply, mut spool: Spool) -> Result<Body, Error> {
+    pub(super) async fn receive(&self, reply: Reply, mut spool: Spool) -> Result<Body, Error> {
         if reply.status() != StatusCode::OK {
             return Err(reply.bare_refusal());
         }

@@ -76,7 +76,7 @@ impl Tenants {
 }
 
 /// Each way in which a spec names a Secret or a ConfigMap.
-fn ways_to_name(name: &str) -> [(&'static str, Value); 10] {
+fn ways_to_name(name: &str) -> [(&'static str, Value); 12] {
     let (auth, verify) = (json!({"auth": {"secret": {"name": name}}}), json!({"verify": {"publicKeySecret": name}}));
     let keyless = json!({"verify": {"keyless": {"trustedRootSecret": name}}});
     let source = |member: &str, value: Value| json!({"source": {member: value}});
@@ -88,7 +88,9 @@ fn ways_to_name(name: &str) -> [(&'static str, Value); 10] {
         ("secrets", source("image", keyless.clone())),
         ("secrets", source("catalog", keyless)),
         ("secrets", source("git", auth.clone())),
-        ("secrets", source("http", auth)),
+        ("secrets", source("http", auth.clone())),
+        ("secrets", source("helm", auth)),
+        ("configmaps", json!({"config": {"valuesFrom": [{"configMap": {"name": name}}]}})),
         ("secrets", json!({"config": {"valuesFrom": [{"secret": {"name": "mine"}}, {"secret": {"name": name}}]}})),
         ("configmaps", config_maps(&["mine", name])),
     ]

@@ -40,10 +40,13 @@ spec:
           variables.spec.?source.?catalog.?verify.?publicKeySecret.orValue(''),
           variables.spec.?source.?catalog.?verify.?keyless.?trustedRootSecret.orValue(''),
           variables.spec.?source.?git.?auth.?secret.?name.orValue(''),
-          variables.spec.?source.?http.?auth.?secret.?name.orValue('')
+          variables.spec.?source.?http.?auth.?secret.?name.orValue(''),
+          variables.spec.?source.?helm.?auth.?secret.?name.orValue('')
         ] + variables.spec.?config.?valuesFrom.orValue([]).map(one, one.?secret.?name.orValue(''))
     - name: configMaps
-      expression: variables.spec.?source.?configMaps.orValue([]).map(one, one.?configMap.?name.orValue(''))
+      expression: >-
+        variables.spec.?source.?configMaps.orValue([]).map(one, one.?configMap.?name.orValue('')) +
+        variables.spec.?config.?valuesFrom.orValue([]).map(one, one.?configMap.?name.orValue(''))
     - name: sources
       expression: >-
         variables.secrets.filter(name, name != '').map(name, ['secrets', string(name)]) +

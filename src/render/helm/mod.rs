@@ -1,5 +1,6 @@
 //! Helm charts, through `helm template`.
 
+pub mod dependencies;
 pub mod dependent;
 mod generated;
 mod hooks;
@@ -22,7 +23,7 @@ use crate::source::Files;
 
 pub use generated::mark_generated;
 pub use hooks::sort_out;
-pub use values::{StandIn, Values};
+pub use values::{StandIn, Values, merge_values};
 
 const CHART_FILE: &str = "Chart.yaml";
 const SKIP_SCHEMA: &str = "--skip-schema-validation";
@@ -53,14 +54,15 @@ impl Chart {
             own.filter(|(path, _)| Some(*path) != unused)
         };
         // Always as an install: many charts refuse an upgrade in which `lookup` finds no earlier password.
-        let mut args = Vec::from(["template", "--include-crds", "--skip-tests", "--values=-"].map(String::from));
+        let mut args = Vec::from(["template", "--skip-tests", "--values=-"].map(String::from));
+        args.extend((!options.skip_crds).then(|| "--include-crds".into()));
         args.push(format!("--namespace={}", options.namespace));
         args.extend(options.cluster.version.iter().map(|version| format!("--kube-version={version}")));
         args.extend(options.cluster.apis.iter().map(|api| format!("--api-versions={api}")));
         if !inspect::inspect(own(), limits, warnings)?.has_local_schemas {
             args.push(SKIP_SCHEMA.into());
         }
-        args.extend(["--", options.name.as_deref().unwrap_or("release-name")].map(String::from));
+        args.extend(["--", options.release()].map(String::from));
         args.push(format!("./{FOLDER}"));
         let version = metadata["version"].as_str().map(String::from);
         Ok(Self { version, program: Program::with_files("helm", own(), limits)?, args })

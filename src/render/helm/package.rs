@@ -1,6 +1,6 @@
 //! Tells an unpacked chart package from a chart's source folder.
 
-use ignore::gitignore::GitignoreBuilder;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::source::Files;
 use crate::text;
@@ -16,12 +16,26 @@ pub fn is_package(files: &Files, folder: &str, name: &str) -> bool {
     {
         return false;
     }
-    let patterns = files.get(&format!("{folder}{IGNORE_FILE}")).and_then(|data| text::decode(data).ok());
-    let mut builder = GitignoreBuilder::new(".");
-    patterns.unwrap_or_default().lines().for_each(|line| _ = builder.add_line(None, line.trim()));
-    let mut own =
-        files.whole().filter_map(|(path, _)| path.strip_prefix(&top)).filter(|path| !path.starts_with("charts/"));
-    builder.build().is_ok_and(|ignores| own.all(|path| !ignores.matched_path_or_any_parents(path, false).is_ignore()))
+    let ignores = Ignores::of(files, folder);
+    let own = files.whole().filter_map(|(path, _)| path.strip_prefix(&top));
+    own.filter(|path| !path.starts_with("charts/")).all(|path| !ignores.excludes(path))
+}
+
+/// The rules of a chart's `.helmignore`.
+pub struct Ignores(Gitignore);
+
+impl Ignores {
+    pub fn of(files: &Files, folder: &str) -> Self {
+        let patterns = files.get(&format!("{folder}{IGNORE_FILE}")).and_then(|data| text::decode(data).ok());
+        let mut builder = GitignoreBuilder::new(".");
+        patterns.unwrap_or_default().lines().for_each(|line| _ = builder.add_line(None, line.trim()));
+        Self(builder.build().unwrap_or_else(|_| Gitignore::empty()))
+    }
+
+    /// `path` is from the chart's folder.
+    pub fn excludes(&self, path: &str) -> bool {
+        self.0.matched_path_or_any_parents(path, false).is_ignore()
+    }
 }
 
 #[cfg(test)]

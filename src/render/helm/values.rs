@@ -22,30 +22,31 @@ pub enum StandIn {
 }
 
 pub struct Values {
-    from_secrets: Option<Value>,
+    /// The files of `valuesFrom` in order, each with whether it is secret.
+    files: Vec<(Value, bool)>,
     from_spec: Vec<Value>,
 }
 
 impl Values {
     pub fn of(options: &Options, limits: &Limits) -> Result<Self, Error> {
-        let mut from_secrets = None;
-        for SecretValues { place, yaml } in &options.secret_values {
-            merge(from_secrets.get_or_insert(json!({})), mapping(place, read_value(place, yaml, limits)?)?);
+        let mut files = Vec::new();
+        for SecretValues { place, yaml, is_secret } in &options.secret_values {
+            files.push((mapping(place, read_value(place, yaml, limits)?)?, *is_secret));
         }
         let read = |values: &Value| match values {
             Value::String(text) => mapping("config.values", read_value("config.values", text.as_bytes(), limits)?),
             other => mapping("config.values", other.clone()),
         };
-        Ok(Self { from_secrets, from_spec: options.values.iter().map(read).collect::<Result<_, _>>()? })
+        Ok(Self { files, from_spec: options.values.iter().map(read).collect::<Result<_, _>>()? })
     }
 
     pub fn has_secrets(&self) -> bool {
-        self.from_secrets.is_some()
+        self.files.iter().any(|(_, is_secret)| *is_secret)
     }
 
     /// Later files win, and `values` wins over all.
     pub fn merged(&self) -> Value {
-        self.over(self.from_secrets.clone())
+        self.merged_with(|values| Some(values.clone()))
     }
 
     pub fn with(&self, stand_in: StandIn, is_in_chart: &dyn Fn(&str) -> bool) -> Value {
@@ -54,8 +55,7 @@ impl Values {
             StandIn::SameForm => text.chars().map(same_form).collect(),
             _ => text.chars().map(|c| if c.is_whitespace() { c } else { other_letter(c) }).collect(),
         };
-        let from_secrets = self.from_secrets.as_ref().filter(|_| stand_in != StandIn::Defaults);
-        self.over(from_secrets.map(|values| substitute(values, &replace)))
+        self.merged_with(|values| (stand_in != StandIn::Defaults).then(|| substitute(values, &replace)))
     }
 
     /// Each text and number that came from a Secret.
@@ -65,15 +65,29 @@ impl Values {
             items(value).chain(members(value).map(|(_, member)| member)).for_each(|child| collect(child, found));
         }
         let mut found = Vec::new();
-        self.from_secrets.iter().for_each(|values| collect(values, &mut found));
+        self.files.iter().filter(|(_, is_secret)| *is_secret).for_each(|(values, _)| collect(values, &mut found));
         found
     }
 
-    fn over(&self, base: Option<Value>) -> Value {
-        let mut merged = base.unwrap_or(json!({}));
-        self.from_spec.iter().for_each(|values| merge(&mut merged, values.clone()));
+    /// `for_secret` gives what takes the place of a Secret's file.
+    fn merged_with(&self, for_secret: impl Fn(&Value) -> Option<Value>) -> Value {
+        let mut merged = json!({});
+        let files = self
+            .files
+            .iter()
+            .filter_map(|(values, is_secret)| if *is_secret { for_secret(values) } else { Some(values.clone()) });
+        files.chain(self.from_spec.iter().cloned()).for_each(|values| merge(&mut merged, values));
         merged
     }
+}
+
+/// Files of values as one, each with the name that a message gives it. A later one wins.
+pub fn merge_values(files: impl IntoIterator<Item = (String, Value)>) -> Result<Value, Error> {
+    let mut merged = json!({});
+    for (place, values) in files {
+        merge(&mut merged, mapping(&place, values)?);
+    }
+    Ok(merged)
 }
 
 fn mapping(place: &str, value: Value) -> Result<Value, Error> {
@@ -133,11 +147,20 @@ mod tests {
     #[test]
     fn stand_ins_replace_texts_and_numbers_from_secrets_beneath_the_specs_values() {
         let from_secrets = json!({"key": "Az9-x\ny", "mode": "ha", "port": 509, "on": true, "none": 0, "own": "a"});
-        let values = Values { from_secrets: Some(from_secrets), from_spec: vec![json!({"own": "spec"})] };
+        let values = Values { files: vec![(from_secrets, true)], from_spec: vec![json!({"own": "spec"})] };
         let with = |stand_in| values.with(stand_in, &|text| text == "ha");
         let expected = |key, mode| json!({"key": key, "mode": mode, "port": 611, "on": true, "none": 0, "own": "spec"});
         assert_eq!(with(StandIn::Letters), expected("banby\nz", "ib"));
         assert_eq!(with(StandIn::SameForm), expected("Ba1-y\nz", "ha"));
         assert_eq!(with(StandIn::Defaults), json!({"own": "spec"}));
+    }
+
+    #[test]
+    fn values_from_config_maps_keep_their_place_in_the_order_and_get_no_stand_ins() {
+        let files =
+            vec![(json!({"a": "m", "b": "m"}), false), (json!({"b": "s", "c": "s"}), true), (json!({"c": "m"}), false)];
+        let values = Values { files, from_spec: Vec::new() };
+        assert_eq!(values.merged(), json!({"a": "m", "b": "s", "c": "m"}));
+        assert_eq!(values.with(StandIn::Letters, &|_| false), json!({"a": "m", "b": "t", "c": "m"}));
     }
 }

@@ -42,8 +42,7 @@ impl Sources {
         let read = |json: &[u8]| {
             let page: Page =
                 serde_json::from_slice(json).map_err(|_| Error::transient("the answer is no list of tags"))?;
-            let matching =
-                page.tags.into_iter().flatten().filter_map(|tag| Some((version_in(&range, range_text, &tag)?, tag)));
+            let matching = page.tags.into_iter().flatten().filter_map(|tag| Some((version_in(&range, &tag)?, tag)));
             best = matching.chain(best.take()).max();
             Ok(())
         };
@@ -54,13 +53,12 @@ impl Sources {
 }
 
 /// Short tags such as `1.2` float, and a prerelease counts only if the range names one.
-fn version_in(range: &Range, range_text: &str, tag: &str) -> Option<Version> {
+fn version_in(range: &Range, tag: &str) -> Option<Version> {
     // A tag cannot hold a plus, so Helm writes an underscore.
     let version = Version::parse(&tag.replace('_', "+")).ok()?;
     let release = tag.split('_').next()?;
     let is_whole = release.split('-').next()?.split('.').count() == 3;
-    let takes_prereleases = range_text.split_whitespace().any(|word| word.len() > 1 && word.contains('-'));
-    (is_whole && (takes_prereleases || !release.contains('-')) && range.contains(&version)).then_some(version)
+    (is_whole && range.offers(&version)).then_some(version)
 }
 
 #[cfg(test)]
@@ -69,7 +67,7 @@ mod tests {
 
     #[test]
     fn only_whole_versions_count() {
-        let counts = |range, tag| version_in(&Range::user(range).unwrap(), range, tag).is_some();
+        let counts = |range, tag| version_in(&Range::user(range).unwrap(), tag).is_some();
         assert!(counts(">=1", "v1.2.3") && counts("^1", "1.2.3_7") && counts(">=1.0.0-0", "1.2.3-rc.1"));
         for tag in ["latest", "1.2", "1234567", "1.2.3-rc.1", "0.9.0"] {
             assert!(!counts(">=1", tag) && !counts("1 - 2", tag), "{tag}");

@@ -9,6 +9,8 @@ pub struct Access {
     pub certificate_data: Option<String>,
     pub insecure_skip_tls_verify: bool,
     pub plain_http: bool,
+    /// A remote server named the host, so it may not be a loopback or link-local address.
+    pub remote_only: bool,
 }
 
 impl Access {

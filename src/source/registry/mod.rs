@@ -16,7 +16,7 @@ mod tls;
 mod transport;
 
 pub use access::Access;
-pub use address::{Route, host};
+pub use address::{Origin, Route, host};
 pub use auth::credential;
 pub use client::{Registries, Repository};
 pub use failure::Failure;

@@ -41,7 +41,7 @@ impl Reply {
         Self { response, origin, silence }
     }
 
-    pub(super) fn origin(&self) -> &Origin {
+    pub fn origin(&self) -> &Origin {
         &self.origin
     }
 

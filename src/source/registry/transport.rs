@@ -14,7 +14,7 @@ use super::address::{Origin, Referral, RemoteResolver, Route, host, is_local};
 use super::failure::Failure;
 use super::reply::Reply;
 use super::tls;
-use crate::net::proxy::Proxies;
+use crate::net::proxy::{Proxies, ip_address};
 use crate::source::error::Error;
 use crate::text;
 
@@ -109,6 +109,11 @@ impl Transport {
         access: &Access,
     ) -> Result<Reply, Failure> {
         let Request { method, url, route, .. } = request;
+        let route = &if access.remote_only { Route::RemoteOnly } else { *route };
+        if access.remote_only && ip_address(url).is_some_and(is_local) {
+            let cause = "is a loopback or link-local address, to which a remote source may not refer";
+            return Err(Error::transient(format!("{} {cause}", host(url))).into());
+        }
         let proxy = if *route == Route::Direct { Ok(None) } else { self.proxies.for_url(url) };
         let proxy = proxy.map_err(|error| Error::transient(error.to_string()))?;
         let is_direct = proxy.is_none();

@@ -3,6 +3,7 @@
 mod archives;
 mod bases;
 mod catalogs;
+mod charts;
 mod clouds;
 mod downloads;
 mod folders;

@@ -18,7 +18,7 @@ mod cluster;
 mod controller;
 mod front;
 mod gateway;
-mod https;
+pub mod https;
 mod layer;
 mod link;
 mod manifests;

@@ -6,7 +6,7 @@ fn git(site: &Site, line: &str) -> String {
     Run::of(git.args(line.split(' '))).output().trim().into()
 }
 
-fn commit(site: &Site, path: &str, content: impl ToString) -> String {
+pub(super) fn commit(site: &Site, path: &str, content: impl ToString) -> String {
     site.folder.write(&format!("shop.git/{path}"), content.to_string());
     for line in ["init --quiet --initial-branch=main", "add --all", "commit --quiet --message=change"] {
         git(site, line);

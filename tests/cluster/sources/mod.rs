@@ -1,6 +1,8 @@
 //! Sources other than a plain image, made and served by the real programs.
 
 mod artifacts;
+mod chart_index;
+mod charts;
 mod clouds;
 mod config_maps;
 mod git;
@@ -76,6 +78,7 @@ fn the_schema_takes_the_examples_and_one_source_with_one_ref() {
         (json!({"git": git(json!({"tag": "b"})), "image": {"ref": "a"}}), "exactly one source"),
         (json!({"type": "http", "git": git(json!({"tag": "b"}))}), "type must name"),
         (json!({"image": {"ref": "r.example:1/a:v1", "version": "^1"}}), "no tag"),
+        (json!({"type": "http", "helm": {"repository": "https://a.example", "chart": "a"}}), "type must name"),
         (json!({"http": {"url": "https://a.example", "sha256": "abc"}}), "sha256"),
     ] {
         assert_mentions(&try_source(source).refusal(), &[cause]);
