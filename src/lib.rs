@@ -16,6 +16,7 @@ mod fleet;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod hash;
+mod helm;
 mod inventory;
 mod json;
 mod lifecycle;

@@ -88,6 +88,10 @@ impl Preview {
         Self { services, caches: Caches::default(), knows_the_fleet: false }
     }
 
+    pub fn resolver(&mut self) -> &mut Resolver {
+        &mut self.services.resolver
+    }
+
     /// `manifest` has the spec to judge, and the live status if there is one. `pending` is the revision to prefer.
     pub async fn propose(&mut self, manifest: &Value, pending: bool) -> Fallible<Proposal> {
         let (bd, spec) = read(manifest)?;
@@ -189,6 +193,14 @@ impl Preview {
     /// The hash of the fields that affect rendering, with what `valuesFrom` holds now.
     pub async fn render_key(&self, spec: &Spec) -> String {
         SpecHash::of(spec, self.services.resolver.values_digest(spec).await.ok().as_deref()).render_key
+    }
+
+    /// The lines of the current revision's NOTES.txt.
+    pub async fn notes(&self, manifest: &Value) -> Fallible<Vec<String>> {
+        let (bd, _) = read(manifest)?;
+        self.open_store().await?;
+        let inventory = self.inventory(&bd).await?;
+        Ok(inventory.current().iter().flat_map(|revision| revision.facts.notes.lines()).map(String::from).collect())
     }
 
     async fn open_store(&self) -> Fallible<()> {

@@ -1,6 +1,6 @@
 //! How a command ends, and its standard output and error.
 
-use std::io::{ErrorKind, Write};
+use std::io::{BufRead, ErrorKind, IsTerminal, Read, Write};
 
 use crate::text;
 
@@ -37,4 +37,18 @@ pub fn report(line: &str) {
 
 pub fn warn(line: &str) {
     report(&format!("warning: {line}"));
+}
+
+/// Asks on the terminal. Any answer but yes gives the error `otherwise`.
+pub fn confirm(question: &str, otherwise: &str) -> Outcome {
+    if !std::io::stdin().is_terminal() {
+        return Err(format!("{otherwise}, since there is no terminal to ask on; add --yes").into());
+    }
+    write!(std::io::stderr(), "\n{question} [y/N] ")?;
+    let mut answer = String::new();
+    std::io::stdin().lock().take(1024).read_line(&mut answer)?;
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(otherwise.into()),
+    }
 }

@@ -112,7 +112,7 @@ async fn of_pending(args: &Args, name: &str) -> Fallible<Report> {
     if found.is_deleting() {
         return Err(format!("{name} is being uninstalled; see: davit uninstall {name} --dry-run").into());
     }
-    propose(args, &mut preview, name, &found.object, found.is_observed()).await
+    propose(args.repeats(), &mut preview, name, &found.object, found.is_observed()).await
 }
 
 async fn of_file(args: &Args, path: &str) -> Fallible<Vec<Report>> {
@@ -127,20 +127,26 @@ async fn of_file(args: &Args, path: &str) -> Fallible<Vec<Report>> {
             }
             object = live;
         }
-        reports.push(propose(args, &mut preview, &name, &object, false).await?);
+        reports.push(propose(args.repeats(), &mut preview, &name, &object, false).await?);
     }
     Ok(reports)
 }
 
 /// The server validates before it looks whether the name is taken. A reviewer may lack the right to ask.
-async fn validate(client: &Client, object: &Value) -> Outcome {
+pub async fn validate(client: &Client, object: &Value) -> Outcome {
     match client.create(&Resource::bundle_deployments(), "", object, true).await {
         Err(error) if !error.is_conflict() && !error.is_forbidden() => Err(error.into()),
         _ => Ok(()),
     }
 }
 
-async fn propose(args: &Args, preview: &mut Preview, name: &str, object: &Value, pending: bool) -> Fallible<Report> {
+pub async fn propose(
+    repeats: Repeats,
+    preview: &mut Preview,
+    name: &str,
+    object: &Value,
+    pending: bool,
+) -> Fallible<Report> {
     let proposal = during(&format!("fetching and checking {name}"), preview.propose(object, pending)).await;
     let Proposal { id, version, running, is_current, mut result, sides } =
         proposal.map_err(|error| format!("BundleDeployment {name}: {error}"))?;
@@ -160,5 +166,5 @@ async fn propose(args: &Args, preview: &mut Preview, name: &str, object: &Value,
         .chain(&mut unchecked)
         .chain(&mut warnings);
     messages.for_each(|message| *message = hidden.hide(message));
-    Ok(Report { title, revision: Some(id), holds, unchecked, warnings, comparison: sides.compare(args.repeats()) })
+    Ok(Report { title, revision: Some(id), holds, unchecked, warnings, comparison: sides.compare(repeats) })
 }

@@ -6,13 +6,14 @@ use serde_json::{Value, json};
 
 use super::cluster::{self, ClusterArgs, Deployed};
 use super::console::{Fallible, Outcome, say};
+use super::output::{Page, Tone};
 use super::source::{Fallback, Pinned, SourceArgs};
 use super::wait::Wait;
 use super::{rendering, values};
-use crate::cluster::Resource;
+use crate::cluster::{Client, Resource};
 use crate::json;
 use crate::limits::Limits;
-use crate::preview::Renderer;
+use crate::preview::{Preview, Renderer};
 use crate::render::{merge_values, to_yaml};
 
 #[derive(clap::Args)]
@@ -96,7 +97,19 @@ pub async fn run(args: Args) -> Outcome {
         }
     };
     say(&format!("{name} {done} {}", pinned.shown))?;
-    args.wait.until_ready(&client, name).await
+    finish(&args.wait, &client, name, &args.cluster).await
+}
+
+/// Waits until it is Ready, and shows a chart's notes.
+pub async fn finish(wait: &Wait, client: &Client, name: &str, cluster: &ClusterArgs) -> Outcome {
+    wait.until_ready(client, name).await?;
+    let Some(found) = Deployed::find(client, name).await?.filter(|_| !wait.no_wait) else { return Ok(()) };
+    let preview = Preview::start(cluster.settings(Limits::default())?, client);
+    // Reading them takes rights on davit's Secrets, which installing does not.
+    let notes = preview.notes(&found.object).await.unwrap_or_default();
+    let mut page = Page::new();
+    page.section("Notes", Tone::Plain, &notes);
+    if notes.is_empty() { Ok(()) } else { super::console::print(&format!("\n{}", page.text)) }
 }
 
 impl Args {

@@ -10,6 +10,7 @@ mod diff;
 mod history;
 mod install;
 mod manifest;
+mod migrate;
 mod output;
 mod pin;
 mod pods;
@@ -72,6 +73,9 @@ enum Command {
     /// Look into a catalog image
     #[command(subcommand)]
     Catalog(catalog::Command),
+    /// Take over from another installer
+    #[command(subcommand)]
+    Migrate(migrate::Command),
     /// Run the controller
     Controller(controller::Args),
     /// Print the BundleDeployment CRD
@@ -120,6 +124,7 @@ fn execute(command: Command) -> Outcome {
         Command::Render(args) => Box::pin(render::run(args)),
         Command::Push(args) => Box::pin(push::run(args)),
         Command::Catalog(command) => Box::pin(catalog::run(command)),
+        Command::Migrate(command) => Box::pin(migrate::run(command)),
         Command::Controller(args) => Box::pin(controller::run(args)),
         Command::Crds(args) => return crds::run(&args),
         Command::Completions { shell } => return completions(shell),

@@ -46,6 +46,7 @@ struct Detail {
     objects: Fallible<Vec<(ObjectKey, Shape)>>,
     pods: Vec<String>,
     events: Fallible<Vec<Value>>,
+    notes: Vec<String>,
 }
 
 pub async fn run(args: Args) -> Outcome {
@@ -64,7 +65,9 @@ pub async fn run(args: Args) -> Outcome {
                 let found = Deployed::get(&client, name).await?;
                 let objects = during("reading its objects", preview.objects(&found.object)).await;
                 let pods = super::pods::troubles(&client, objects.as_deref().unwrap_or_default()).await;
-                Snapshot::One(Box::new(Detail { events: events(&client, &found).await, objects, pods, found }))
+                let notes =
+                    if objects.is_ok() { preview.notes(&found.object).await.unwrap_or_default() } else { Vec::new() };
+                Snapshot::One(Box::new(Detail { events: events(&client, &found).await, objects, pods, notes, found }))
             }
         };
         let show = |now| args.output.map_or_else(|| snapshot.text(now), |format| format.of(&snapshot.data()));
@@ -139,6 +142,7 @@ impl Snapshot {
                     Ok(objects) => tree(&mut page, objects),
                     Err(error) => page.section("Objects", Tone::Faint, &[error.to_string()]),
                 }
+                page.section("Notes", Tone::Plain, &detail.notes);
                 page.section("Warnings", Tone::Yellow, &detail.found.status.warnings);
                 page.section("Strays, which davit never deletes", Tone::Yellow, &detail.found.status.strays);
                 let row = |event: &Value| {

@@ -1,9 +1,7 @@
 //! `davit uninstall`
 
-use std::io::{BufRead, IsTerminal, Read, Write};
-
 use super::cluster::{self, ClusterArgs, Deployed};
-use super::console::Outcome;
+use super::console::{Outcome, confirm};
 use super::output::{Page, Tone, during};
 use super::wait::Wait;
 use crate::cluster::{Precondition, Resource};
@@ -63,7 +61,7 @@ pub async fn run(args: Args) -> Outcome {
     }
     found.warn_of_gitops();
     if !args.yes {
-        confirm(name)?;
+        confirm(&format!("Uninstall {name}?"), &format!("{name} was not deleted"))?;
     }
     if Deployed::get(&client, name).await?.object["spec"] != found.object["spec"] {
         return Err(format!("{name} was not deleted, since it has changed meanwhile; run this again").into());
@@ -72,17 +70,4 @@ pub async fn run(args: Args) -> Outcome {
     client.delete(&Resource::bundle_deployments(), &cluster::key(name), Some(precondition), "Background").await?;
     super::console::print("\n")?;
     args.wait.until_gone(&client, &found).await
-}
-
-fn confirm(name: &str) -> Outcome {
-    if !std::io::stdin().is_terminal() {
-        return Err(format!("{name} was not deleted, since there is no terminal to ask on; add --yes").into());
-    }
-    write!(std::io::stderr(), "\nUninstall {name}? [y/N] ")?;
-    let mut answer = String::new();
-    std::io::stdin().lock().take(1024).read_line(&mut answer)?;
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => Err(format!("{name} was not deleted").into()),
-    }
 }

@@ -16,7 +16,7 @@ const FAILED_POLLS: u32 = 5;
 pub struct Wait {
     /// Return at once
     #[arg(long, conflicts_with = "timeout")]
-    no_wait: bool,
+    pub no_wait: bool,
     /// How long to wait; the controller goes on regardless
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = super::controller::duration)]
     timeout: Duration,

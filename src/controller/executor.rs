@@ -18,11 +18,11 @@ use crate::inventory::{self, Inventory, Start};
 use crate::lifecycle::{
     Action, Announcement, Job, Lifecycle, Obstacles, Outcome, StartError, Started, Step, WantedJobs,
 };
-use crate::preflight;
 use crate::resolve::{Request, Resolution};
 use crate::revision::{Item, Owner};
 use crate::source::{self, Retry};
 use crate::task::{Panicked, Wake};
+use crate::{migrate, preflight};
 
 /// Without its watch, a check reads a kind object by object.
 const WATCH_PATIENCE: Duration = Duration::from_secs(3);
@@ -165,6 +165,10 @@ impl Executor {
             Step::Remove { scope, is_cause_gone } => {
                 let session = self.applier.session(context, policy(), lifecycle.inventory()).await;
                 Outcome::Removed(self.applier.remove(&session, lifecycle, scope, is_cause_gone).await.map(Box::new))
+            }
+            Step::Retire(release) => {
+                let retired = Box::pin(migrate::helm::retire(client, policy().user, &release)).await;
+                Outcome::Retired(release, retired)
             }
             Step::AddFinalizer => Outcome::FinalizerAdded(set_finalizer(context, bd, true).await),
             Step::SaveState => Outcome::StateSaved(save_state(context, bd, lifecycle.inventory()).await),

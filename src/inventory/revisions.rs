@@ -8,7 +8,7 @@ use crate::api::{ObjectKey, Spec};
 use crate::converge::Plan;
 use crate::fleet::{Claim, Release};
 
-use crate::revision::{Item, LastApplied, Listing, Origin, Record, Revision, RolledBack, SpecHash, State};
+use crate::revision::{HelmRelease, Item, LastApplied, Listing, Origin, Record, Revision, RolledBack, SpecHash, State};
 
 #[derive(Clone, Default)]
 pub struct Inventory {
@@ -45,18 +45,31 @@ pub struct Start {
     pub rolled_back: Option<RolledBack>,
     /// Objects that were deleted to make way for it, and must not be repaired.
     pub vacated: Vec<ObjectKey>,
+    /// The releases whose objects it takes over.
+    pub helm_releases: Vec<HelmRelease>,
 }
 
 /// The state without its last-applied record, which has its own rules for saving.
-fn snapshot(State { records, installed, rolled_back, stray_kinds, sightings, last_applied: _ }: &State) -> Arc<State> {
+fn snapshot(
+    State { records, installed, rolled_back, stray_kinds, sightings, helm_releases, last_applied: _ }: &State,
+) -> Arc<State> {
     let (records, installed, rolled_back, stray_kinds, sightings) =
         (records.clone(), installed.clone(), rolled_back.clone(), stray_kinds.clone(), sightings.clone());
-    Arc::new(State { records, installed, rolled_back, stray_kinds, sightings, last_applied: LastApplied::default() })
+    let helm_releases = helm_releases.clone();
+    Arc::new(State {
+        records,
+        installed,
+        rolled_back,
+        stray_kinds,
+        sightings,
+        helm_releases,
+        last_applied: LastApplied::default(),
+    })
 }
 
 /// That the current revision has turned healthy needs no save, since status records it.
 fn is_same(saved: &State, state: &State) -> bool {
-    let State { records, installed, rolled_back, stray_kinds, sightings, last_applied: _ } = state;
+    let State { records, installed, rolled_back, stray_kinds, sightings, helm_releases, last_applied: _ } = state;
     let has_same_records = match (saved.records.split_last(), records.split_last()) {
         (Some((was, older_were)), Some((is, older))) if (was.healthy, was.proven) != (is.healthy, is.proven) => {
             older_were == older && *is == Record { healthy: is.healthy, proven: is.proven, ..was.clone() }
@@ -64,6 +77,7 @@ fn is_same(saved: &State, state: &State) -> bool {
         _ => saved.records == *records,
     };
     has_same_records
+        && saved.helm_releases == *helm_releases
         && (&saved.installed, &saved.rolled_back, &saved.stray_kinds) == (installed, rolled_back, stray_kinds)
         && saved.sightings == *sightings
 }
@@ -195,8 +209,12 @@ impl Inventory {
     }
 
     /// The inventory as it will be once the start is stored, and the ids that leave its history.
-    pub fn after(&self, Start { revision, record, rolled_back, vacated, .. }: &Start) -> (Self, Vec<String>) {
+    pub fn after(
+        &self,
+        Start { revision, record, rolled_back, vacated, helm_releases, .. }: &Start,
+    ) -> (Self, Vec<String>) {
         let mut next = self.clone();
+        next.state.helm_releases.extend(helm_releases.iter().cloned());
         if self.stage() == Stage::Pruning {
             // An earlier process may have deleted some of these since the last save, and repair must not undo that.
             self.plan.obsolete.iter().for_each(|desired| next.state.last_applied.abandon(desired.key_hash));

@@ -12,7 +12,7 @@ use crate::fleet::{Prospect, Release};
 use crate::inventory::{Inventory, Start};
 use crate::preflight::PreflightResult;
 use crate::resolve::{Request, Resolution, ValuesError};
-use crate::revision::{Item, Origin, Revision};
+use crate::revision::{HelmRelease, Item, Origin, Revision};
 
 pub enum Action {
     Spawn(Job),
@@ -59,6 +59,8 @@ pub enum Step {
         scope: Scope,
         is_cause_gone: bool,
     },
+    /// Hide from Helm a release whose objects have been taken over.
+    Retire(HelmRelease),
     AddFinalizer,
     SaveState,
     /// Give the state Secret its ownerReference, which a restore from a backup has lost.
@@ -119,6 +121,7 @@ pub enum Outcome {
     RollbackPrepared(Result<BTreeMap<String, CrdRollback>, ApiError>),
     /// `None` while writes that could undo the removal are still in flight.
     Removed(Option<Box<Progress>>),
+    Retired(HelmRelease, Result<(), ApiError>),
     FinalizerAdded(Result<(), ApiError>),
     StateSaved(Result<(), ApiError>),
     StateAttached(Result<(), ApiError>),

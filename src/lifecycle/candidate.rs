@@ -208,6 +208,7 @@ impl Candidate {
             claim,
             rolled_back: None,
             vacated: self.vacancy.vacated.clone(),
+            helm_releases: result.helm_releases.clone(),
         }))
     }
 

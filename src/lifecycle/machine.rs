@@ -11,6 +11,7 @@ use super::deletion::{self, Deletion};
 use super::events::{self, Event};
 use super::hiding;
 use super::result::Parts;
+use super::retirement::Retirement;
 use super::rollout::Rollout;
 use super::source::{Change, Offer, Source};
 use super::status;
@@ -31,6 +32,7 @@ pub struct Lifecycle {
     candidate: Option<Box<Candidate>>,
     rollout: Rollout,
     strays: StrayScan,
+    retirement: Retirement,
     /// Set once the BundleDeployment is being deleted. From then on it alone decides.
     deletion: Option<Box<Deletion>>,
     announced: Announcement,
@@ -39,9 +41,21 @@ pub struct Lifecycle {
 
 impl Lifecycle {
     pub fn new(bd: &BundleDeployment, inventory: Inventory) -> Self {
-        let (storage, values, source, candidate, strays, deletion, announced) = Default::default();
+        let (storage, values, source, candidate, strays, retirement, deletion, announced) = Default::default();
         let (rollout, refresh) = (Rollout::resume(bd, &inventory), bd.refresh.clone());
-        Self { inventory, storage, values, source, candidate, rollout, strays, deletion, announced, refresh }
+        Self {
+            inventory,
+            storage,
+            values,
+            source,
+            candidate,
+            rollout,
+            strays,
+            retirement,
+            deletion,
+            announced,
+            refresh,
+        }
     }
 
     /// Opens a reconcile: takes in what has changed since the last one.
@@ -80,6 +94,7 @@ impl Lifecycle {
             .or_else(|| self.candidate.as_mut()?.decide(cx, &self.inventory))
             .or_else(|| self.apply(cx))
             .or_else(|| self.rollout.roll_back(cx, &self.inventory, &self.storage.writes))
+            .or_else(|| self.retirement.decide(cx, &self.inventory))
             .or_else(|| self.save_and_prune(cx))
             .or_else(|| self.strays.decide(cx, &mut self.inventory));
         if action.is_none() {
@@ -123,6 +138,7 @@ impl Lifecycle {
             (Outcome::FinalizerAdded(result) | Outcome::StateAttached(result), ..) => {
                 _ = storage.writes.record(result, now)
             }
+            (Outcome::Retired(release, result), ..) => self.retirement.record(cx, (release, result), inventory, now),
             (Outcome::StateSaved(result), ..) => storage.saved(result, inventory, now),
 
             (Outcome::Reopened(result), ..) => {
@@ -156,8 +172,8 @@ impl Lifecycle {
 
     /// Closes a reconcile. `None` if the status is about to change again, and is better not written yet.
     pub fn status(&self, cx: &mut ReconcileContext<'_>) -> Option<Status> {
-        let Self { inventory, storage, source, rollout, .. } = self;
-        let parts = Parts { inventory, storage, source, candidate: self.candidate.as_deref(), rollout };
+        let Self { inventory, storage, source, rollout, retirement, .. } = self;
+        let parts = Parts { inventory, storage, source, candidate: self.candidate.as_deref(), rollout, retirement };
         let result = match &self.deletion {
             Some(deletion) => parts.of_deletion(cx, deletion),
             None => parts.of_rollout(cx),

@@ -12,6 +12,7 @@ mod events;
 mod hiding;
 mod machine;
 mod result;
+mod retirement;
 mod retry;
 mod rollout;
 mod source;

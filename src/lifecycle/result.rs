@@ -6,6 +6,7 @@ use super::action::Applied;
 use super::candidate::{Candidate, State};
 use super::context::{ReconcileContext, Removal, Takeover};
 use super::deletion::{self, Deletion};
+use super::retirement::Retirement;
 use super::rollout::Rollout;
 use super::source::Source;
 use super::status::{Next, ReconcileResult};
@@ -26,6 +27,7 @@ pub struct Parts<'a> {
     pub source: &'a Source,
     pub candidate: Option<&'a Candidate>,
     pub rollout: &'a Rollout,
+    pub retirement: &'a Retirement,
 }
 
 impl Parts<'_> {
@@ -131,6 +133,7 @@ impl Parts<'_> {
             warnings.push(trouble.clone());
         }
         warnings.extend(preflight::windows::faults(&cx.spec.upgrade.windows, cx.unix_ms));
+        warnings.extend(self.retirement.trouble(self.inventory));
         warnings.extend(progress.warnings.iter().cloned());
         warnings.extend(
             cx.spec.config.unknown.keys().map(|key| format!("spec.config.{key} is unknown, and has no effect")),

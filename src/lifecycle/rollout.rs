@@ -172,6 +172,7 @@ impl Rollout {
             claim,
             rolled_back,
             vacated: Vec::new(),
+            helm_releases: Vec::new(),
         }))))
     }
 

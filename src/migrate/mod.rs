@@ -1,3 +1,4 @@
 //! Taking over from other installers.
 
+pub mod helm;
 pub mod rukpak;

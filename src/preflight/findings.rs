@@ -6,7 +6,7 @@ use crate::api::{Changes, Hold, HoldReason, ObjectKey, Pending, Spec};
 use crate::cluster::Topic;
 use crate::converge::Migration;
 use crate::render::Requirement;
-use crate::revision::Origin;
+use crate::revision::{HelmRelease, Origin};
 use crate::text;
 
 const LINES_IN_A_HOLD: usize = 10;
@@ -38,6 +38,8 @@ pub struct PreflightResult {
     /// It takes objects that another BundleDeployment drops only once this one has started.
     pub swaps: bool,
     pub effects: super::risk::Effects,
+    /// The releases whose objects it takes over.
+    pub helm_releases: Vec<HelmRelease>,
 }
 
 impl PreflightResult {
@@ -64,6 +66,7 @@ pub struct Findings {
     pub hopeless: bool,
     pub in_the_way: Vec<ObjectKey>,
     pub swaps: bool,
+    pub helm_releases: Vec<HelmRelease>,
 }
 
 impl Findings {
@@ -106,6 +109,7 @@ impl Findings {
             topics: self.topics,
             in_the_way: if is_only_rejected { self.in_the_way } else { Vec::new() },
             swaps: self.swaps,
+            helm_releases: self.helm_releases,
             ..PreflightResult::default()
         }
     }

@@ -18,6 +18,7 @@ pub mod rules;
 mod run;
 mod schema;
 mod shipped;
+mod takeover;
 pub mod timing;
 mod validations;
 pub mod windows;

@@ -7,7 +7,7 @@ use super::findings::{Findings, PreflightResult};
 use super::input::Input;
 use super::{
     approval, crd_safety, declared, dependents, dry_run, health_rules, operator, requirements, rights, risk, shipped,
-    timing,
+    takeover, timing,
 };
 use crate::api::{Changes, DeletionPolicy, HoldReason, Spec};
 use crate::cluster::ApiError;
@@ -39,6 +39,7 @@ pub async fn check(input: &mut Input) -> Result<PreflightResult, ApiError> {
         explained = crd_safety::check(input, &diff, &mut found).await?;
         shipped::check(input, &diff, &mut found).await?;
         operator::check(input, &diff, &mut found).await?;
+        takeover::check(input, &diff, &mut found).await?;
     }
     // A waiver does not make the API server accept what it refuses.
     found.waive(&input.spec, &input.revision.id);

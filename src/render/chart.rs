@@ -21,6 +21,7 @@ pub struct Release {
     pub version: Option<String>,
     /// The texts in the objects that depend on values from Secrets.
     pub secrets: Vec<String>,
+    pub notes: String,
 }
 
 /// How one run of Helm ended, if it kept within its limits.
@@ -43,16 +44,22 @@ pub fn render(files: &Files, options: &Options, limits: &Limits, warnings: &mut 
     let values = Values::of(options, limits)?;
     let renderer = Renderer { files, chart: Chart::open(files, options, limits, warnings)?, values, options, limits };
     let mut objects = renderer.objects(warnings)?;
+    let (notes, mut other_notes) = (renderer.chart.take_notes(), Vec::new());
     if objects.iter().any(|object| object.key.is(SECRET)) {
         helm::mark_generated(&mut objects, &renderer.objects(&mut Warnings::default())?, warnings);
+        other_notes.push(renderer.chart.take_notes());
     }
     let mut secrets = Vec::new();
     if renderer.values.has_secrets() {
         secrets.extend(renderer.dependent_texts(&objects));
+        other_notes.push(renderer.chart.take_notes());
         let hidden = Hidden::new(&[&secrets[..], &renderer.values.secret_texts()].concat());
         warnings.reword(|warning| without_cut_quotes(&hidden.hide(warning)));
     }
-    Ok(Release { objects, version: renderer.chart.version, secrets })
+    let is_public = |text: &str| text == options.release() || text == options.namespace;
+    let notes = renderer.chart.notes.as_ref().map(|it| it.hide(&notes, &other_notes, &objects, is_public));
+    let notes = Hidden::new(&secrets).hide(&notes.unwrap_or_default());
+    Ok(Release { objects, version: renderer.chart.version, secrets, notes })
 }
 
 /// A quote that was cut short can no longer be recognised as a secret.

@@ -65,6 +65,8 @@ pub struct Rendered {
     pub manual_steps_from: Option<String>,
     /// The texts in the objects that depend on values from Secrets. [`Hidden`] finds them.
     pub secrets: Vec<String>,
+    /// What a chart's NOTES.txt says, with secrets hidden.
+    pub notes: String,
 }
 
 /// What a revision's id takes from the files.
@@ -77,7 +79,7 @@ pub fn render(files: &Files, options: &Options, limits: &Limits) -> Result<Rende
     validate::namespace(&options.namespace).map_err(Error::new)?;
     let (mut warnings, mut steps) = (report::Warnings::default(), manual::Steps::default());
     options.warn_of_unused(format, &mut warnings);
-    let (mut operator, mut secrets) = (None, Vec::new());
+    let (mut operator, mut secrets, mut notes) = (None, Vec::new(), String::new());
     let (objects, version) = match format {
         Format::Plain | Format::Kustomize => {
             let objects = if format == Format::Plain {
@@ -96,7 +98,7 @@ pub fn render(files: &Files, options: &Options, limits: &Limits) -> Result<Rende
         }
         Format::Helm => {
             let chart = chart::render(files, options, limits, &mut warnings)?;
-            secrets = chart.secrets;
+            (secrets, notes) = (chart.secrets, chart.notes);
             (chart.objects, chart.version)
         }
     };
@@ -105,7 +107,7 @@ pub fn render(files: &Files, options: &Options, limits: &Limits) -> Result<Rende
     }
     let (manual_steps_from, manual_steps_url) = (steps.range(), steps.url.map(|url| Hidden::new(&secrets).hide(&url)));
     let warnings = warnings.into_lines();
-    Ok(Rendered { format, objects, warnings, version, operator, manual_steps_url, manual_steps_from, secrets })
+    Ok(Rendered { format, objects, warnings, version, operator, manual_steps_url, manual_steps_from, secrets, notes })
 }
 
 /// Checks a bundle before it is pushed, and returns its warnings. A failure that other watch namespaces or values

@@ -1,5 +1,6 @@
 //! What resolving has access to.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -16,6 +17,8 @@ pub struct Resolver {
     pub(super) settings: Arc<Settings>,
     pub(super) sources: Sources,
     pub(super) queue: Queue,
+    /// Secrets that a preview takes to exist, by their name.
+    pub assumed_secrets: BTreeMap<String, SecretData>,
     /// `None` for a command that runs without a cluster.
     pub(super) cluster: Option<(Cluster, Arc<Store>)>,
 }
@@ -25,7 +28,7 @@ impl Resolver {
         let sources = Sources::new(settings.limits)
             .with_catalog_limits(settings.catalog_limits)
             .with_defaults(settings.sources.clone());
-        Self { settings, sources, queue: Queue::new(memory::budget()), cluster }
+        Self { settings, sources, queue: Queue::new(memory::budget()), assumed_secrets: BTreeMap::new(), cluster }
     }
 
     pub(super) fn connected(&self) -> Result<&(Cluster, Arc<Store>), ApiError> {
@@ -42,7 +45,10 @@ impl Resolver {
 
     /// A user's Secret in the system namespace.
     pub(super) async fn secret(&self, name: &str) -> Result<Option<SecretData>, ApiError> {
-        self.connected()?.1.user_secret(name).await
+        match self.assumed_secrets.get(name) {
+            Some(data) => Ok(Some(data.clone())),
+            None => self.connected()?.1.user_secret(name).await,
+        }
     }
 
     /// The `data` and `binaryData` of a ConfigMap in the system namespace.

@@ -117,6 +117,11 @@ impl Resolver {
         self.with_dependencies(pin::download(self, spec, pinned, at_hand).await?, &parent).await
     }
 
+    /// What a chart is told of the cluster.
+    pub async fn capabilities(&self) -> Result<Capabilities, ApiError> {
+        capabilities(&self.connected()?.0).await
+    }
+
     async fn stored(&self, request: &Request, id: &str) -> Result<Option<Arc<Revision>>, source::Error> {
         if let Some(current) = request.current.as_ref().filter(|current| current.id == id) {
             return Ok(Some(current.clone()));

@@ -55,7 +55,12 @@ pub fn label<'a>(asked: &'a Source, pinned: &'a Source) -> Option<&'a str> {
     let hash = (parts(pinned).and_then(|(.., digest)| Some(digest?.split_once(':')?.1)))
         .or_else(|| pinned.git.as_ref()?.reference.commit.as_deref())
         .or_else(|| pinned.http.as_ref()?.sha256.as_deref());
-    tag(asked).or(tag(pinned)).or_else(|| asked.git.as_ref()?.reference.tag.as_deref()).or_else(|| hash?.get(..12))
+    let chart = pinned.helm.as_ref().and_then(|helm| helm.version.as_deref());
+    tag(asked)
+        .or(tag(pinned))
+        .or(chart)
+        .or_else(|| asked.git.as_ref()?.reference.tag.as_deref())
+        .or_else(|| hash?.get(..12))
 }
 
 /// The same content, reached as the spec says now.

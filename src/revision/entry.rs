@@ -39,6 +39,9 @@ pub struct Facts {
     pub secrets: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub rendered_from: Option<RenderedFrom>,
+    /// What a chart's NOTES.txt says, with secrets hidden.
+    #[serde(skip_serializing_if = "is_default")]
+    pub notes: String,
 }
 
 /// One version of a kind. An empty kind stands for all that an aggregated API serves.

@@ -53,14 +53,24 @@ impl Revision {
         rendered: Rendered,
         rendered_from: Option<RenderedFrom>,
     ) -> Result<Self, String> {
-        let Rendered { format, objects, warnings, version, manual_steps_url, manual_steps_from, operator, secrets } =
-            rendered;
+        let Rendered {
+            format,
+            objects,
+            warnings,
+            version,
+            manual_steps_url,
+            manual_steps_from,
+            operator,
+            secrets,
+            notes,
+        } = rendered;
         let facts = Facts {
             format: format.name().into(),
             version,
             warnings,
             secrets,
             rendered_from,
+            notes,
             manual_steps_url,
             manual_steps_from,
             operator: operator.map(Box::new),

@@ -24,5 +24,5 @@ pub use last_applied::{AppliedEntry, Generated, LastApplied, Trust};
 pub use rendered_from::RenderedFrom;
 pub use sightings::{Sighting, Sightings};
 pub use spec_hash::{SpecHash, render_options};
-pub use state::{Listing, Occasion, Origin, Record, RolledBack, State};
+pub use state::{HelmRelease, Listing, Occasion, Origin, Record, RolledBack, State};
 pub use store::{Owner, SecretData, Store};

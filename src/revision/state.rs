@@ -22,8 +22,18 @@ pub struct State {
     pub stray_kinds: BTreeSet<GroupKind>,
     #[serde(skip_serializing_if = "is_default")]
     pub sightings: Option<Box<Sightings>>,
+    /// The releases whose objects are being taken over, and whose records are yet to be retired.
+    #[serde(skip_serializing_if = "is_default")]
+    pub helm_releases: BTreeSet<HelmRelease>,
     #[serde(skip)]
     pub last_applied: LastApplied,
+}
+
+/// A release of Helm's, by the namespace in which its records are stored.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct HelmRelease {
+    pub namespace: String,
+    pub name: String,
 }
 
 /// A bundle as its catalog describes it. It is kept, since the bundle may leave the catalog.

@@ -28,6 +28,7 @@ pub fn revision(id: &str, bodies: impl IntoIterator<Item = Value>) -> Arc<Revisi
         manual_steps_url: None,
         manual_steps_from: None,
         secrets: Vec::new(),
+        notes: String::new(),
     };
     Arc::new(Revision::new("shop", id.into(), rendered, None).unwrap())
 }

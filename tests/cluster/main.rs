@@ -32,6 +32,7 @@ mod handover;
 mod health;
 mod health_rules;
 mod helm;
+mod helm_migration;
 mod holds;
 mod immutable;
 mod install;

@@ -5,6 +5,9 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
 use crate::lab::*;
 
 const UNMET: &str = "RequirementsNotMet";
@@ -55,6 +58,8 @@ fn removing_any_watched_cause_wakes_its_worker() {
         node_port_in_use,
         missing_pull_secret,
         missing_values_secret,
+        missing_values_config_map,
+        busy_helm_release,
         missing_source_config_map,
         operator_condition,
         finalizer_in_a_prune,
@@ -397,6 +402,24 @@ fn missing_values_secret(lab: &Lab) -> Remedy<'_> {
     let chart = [("Chart.yaml", "apiVersion: v2\nname: shop\nversion: 1.0.0\n"), ("templates/a.yaml", &template)];
     let spec = json!({"config": {"valuesFrom": [{"secret": {"name": "late-values"}}]}});
     lacking(lab, secret("late-values", json!({"values.yaml": "a: b"})), &lab.push_layers(&[Layer::files(chart)]), spec)
+}
+
+fn missing_values_config_map(lab: &Lab) -> Remedy<'_> {
+    let template = format!("{:#}", marker("configured"));
+    let chart = [("Chart.yaml", "apiVersion: v2\nname: shop\nversion: 1.0.0\n"), ("templates/a.yaml", &template)];
+    let spec = json!({"config": {"valuesFrom": [{"configMap": {"name": "late-values"}}]}});
+    lacking(lab, config("late-values", json!({"values.yaml": "a: b"})), &lab.push_layers(&[Layer::files(chart)]), spec)
+}
+
+fn busy_helm_release(lab: &Lab) -> Remedy<'_> {
+    let labels = |status| json!({"metadata": {"labels": {"owner": "helm", "name": "busy", "status": status}}});
+    let release = BASE64_STANDARD.encode(json!({"namespace": lab.namespace}).to_string());
+    let record = config("sh.helm.release.v1.busy.v1", json!({"release": release}));
+    lab.apply(&record.with(labels("pending-upgrade")));
+    let marked = marker("of-helm").annotated("meta.helm.sh/release-name", "busy");
+    lab.apply(&marked.annotated("meta.helm.sh/release-namespace", &lab.namespace));
+    let bd = held(lab, &[&marker("of-helm")], json!({"adoption": "Unowned"}), UNMET, "pending-upgrade");
+    ready_after(bd, move || lab.patch(&record, labels("deployed")))
 }
 
 fn missing_source_config_map(lab: &Lab) -> Remedy<'_> {

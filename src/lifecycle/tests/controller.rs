@@ -352,6 +352,7 @@ impl Controller {
         cx: &mut ReconcileContext<'_>,
     ) -> Result<Outcome, Crash> {
         Ok(match step {
+            Step::Retire(release) => Outcome::Retired(release, Ok(())),
             Step::ReadValues => {
                 Outcome::ValuesRead(self.faults.values.clone().ok_or(ValuesError::Missing("missing".into())))
             }

@@ -5,6 +5,7 @@ pub mod dependent;
 mod generated;
 mod hooks;
 mod inspect;
+mod notes;
 mod package;
 mod values;
 
@@ -20,6 +21,7 @@ use super::yaml::{read_value, to_yaml};
 use crate::json::string;
 use crate::limits::Limits;
 use crate::source::Files;
+use notes::Notes;
 
 pub use generated::mark_generated;
 pub use hooks::sort_out;
@@ -38,6 +40,7 @@ pub enum Schema {
 
 pub struct Chart {
     pub version: Option<String>,
+    pub notes: Option<Notes>,
     program: Program,
     args: Vec<String>,
 }
@@ -65,7 +68,9 @@ impl Chart {
         args.extend(["--", options.release()].map(String::from));
         args.push(format!("./{FOLDER}"));
         let version = metadata["version"].as_str().map(String::from);
-        Ok(Self { version, program: Program::with_files("helm", own(), limits)?, args })
+        let notes = Notes::of(files, folder);
+        let program = Program::with_files("helm", own().chain(notes.iter().map(|notes| notes.repeater())), limits)?;
+        Ok(Self { version, notes, program, args })
     }
 
     pub fn template(&self, values: &Value, schema: Schema) -> Result<Answer, Error> {
@@ -73,7 +78,16 @@ impl Chart {
         if schema == Schema::Skipped {
             args.insert(1, SKIP_SCHEMA.into());
         }
-        self.program.run(&args, to_yaml(values).as_bytes())
+        let answer = self.program.run(&args, to_yaml(values).as_bytes())?;
+        if let (Answer::Output(output), Some(notes)) = (&answer, &self.notes) {
+            notes.record(output);
+        }
+        Ok(answer)
+    }
+
+    /// The notes of the last run, or nothing if no run has succeeded since they were taken.
+    pub fn take_notes(&self) -> String {
+        self.notes.as_ref().and_then(Notes::take_last).unwrap_or_default()
     }
 }
 
