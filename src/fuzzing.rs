@@ -32,8 +32,8 @@ pub fn yaml(data: &[u8]) {
         render::render(&Files::from_iter([("manifests/all.yaml", text)]), &options, &limits)
     };
     for object in read(data.to_vec(), limits()).into_iter().flat_map(|rendered| rendered.objects) {
-        let again = read(render::to_yaml(&object.body).into_bytes(), Limits::default());
-        assert_eq!(again.expect("davit's own YAML is refused").objects[0].body, object.body);
+        let again = read(render::to_yaml(&object.whole()).into_bytes(), Limits::default());
+        assert_eq!(again.expect("davit's own YAML is refused").objects[0].whole(), object.whole());
     }
 }
 

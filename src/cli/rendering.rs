@@ -151,7 +151,7 @@ impl Rendering {
         let rendered = render::render(&files, &options, &self.limits)?;
         rendered.warnings.iter().for_each(|warning| warn(warning));
         let ship = |object: render::Object| Shipped { key: object.key, body: object.body, if_absent: object.if_absent };
-        let mut objects: Vec<_> = rendered.objects.into_iter().map(ship).collect();
+        let mut objects: Vec<_> = rendered.objects.into_iter().map(render::Object::unpacked).map(ship).collect();
         if generated == Generated::Marked && rendered.format == Format::Helm {
             mark_generated(&mut objects, render::render(&files, &options, &self.limits)?.objects.into_iter().map(ship));
         }

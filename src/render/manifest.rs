@@ -3,7 +3,8 @@
 use serde_json::{Map, Value};
 
 use super::report::{Error, Warnings, place};
-use super::yaml::{Reader, type_name};
+use super::schemas::Packed;
+use super::yaml::{Budget, Reader, type_name};
 use crate::limits::Limits;
 
 /// What is meant to be one object, not yet checked.
@@ -18,24 +19,37 @@ pub struct Collector {
 }
 
 struct Found {
-    manifests: Vec<Manifest>,
+    manifests: Vec<(Manifest, Option<Packed>)>,
     most: usize,
+    packs_schemas: bool,
 }
 
 impl Collector {
     pub fn new(limits: &Limits) -> Self {
-        Self { reader: Reader::new(limits), found: Found { manifests: Vec::new(), most: limits.max_objects } }
+        let found = Found { manifests: Vec::new(), most: limits.max_objects, packs_schemas: false };
+        Self { reader: Reader::new(limits), found }
+    }
+
+    /// One whose result is taken with [`Collector::into_packed`].
+    pub fn packing(limits: &Limits) -> Self {
+        let mut collector = Self::new(limits);
+        collector.found.packs_schemas = true;
+        collector
     }
 
     pub fn add(&mut self, path: &str, data: &[u8], warnings: &mut Warnings) -> Result<(), Error> {
-        self.reader.read(path, data, warnings, |document| {
+        self.reader.read(path, data, warnings, |document, budget| {
             let mut item_lines = document.item_lines.into_iter();
             let mut item_origins = std::iter::from_fn(|| item_lines.next().map(|line| place(path, line)));
-            self.found.add(document.value, place(path, document.line), &mut item_origins)
+            self.found.add(document.value, place(path, document.line), &mut item_origins, budget)
         })
     }
 
     pub fn into_manifests(self) -> Vec<Manifest> {
+        self.into_packed().into_iter().map(|(manifest, _)| manifest).collect()
+    }
+
+    pub fn into_packed(self) -> Vec<(Manifest, Option<Packed>)> {
         self.found.manifests
     }
 }
@@ -43,15 +57,20 @@ impl Collector {
 impl Found {
     fn add(
         &mut self,
-        value: Value,
+        mut value: Value,
         origin: String,
         item_origins: &mut dyn Iterator<Item = String>,
+        budget: &mut Budget,
     ) -> Result<(), Error> {
+        let schemas = self.packs_schemas.then(|| Packed::take_from(&mut value)).flatten().map(|(packed, parsed)| {
+            budget.exchange(&parsed, packed.bytes());
+            packed
+        });
         let Value::Object(mut fields) = value else {
             let found = type_name(&value);
             return Err(Error::at(&origin, format_args!("expected an object with apiVersion and kind, found {found}")));
         };
-        let Some(item_kind) = item_kind(&fields) else { return self.push(Manifest { fields, origin }) };
+        let Some(item_kind) = item_kind(&fields) else { return self.push(Manifest { fields, origin }, schemas) };
         let items = match fields.remove("items") {
             Some(Value::Array(items)) => items,
             Some(Value::Null) => Vec::new(),
@@ -68,17 +87,17 @@ impl Found {
                 item.insert("apiVersion".into(), api_version.clone());
             }
             let origin = item_origins.next().unwrap_or_else(|| format!("{origin} items[{index}]"));
-            self.add(item, origin, &mut std::iter::empty())?;
+            self.add(item, origin, &mut std::iter::empty(), budget)?;
         }
         Ok(())
     }
 
-    fn push(&mut self, manifest: Manifest) -> Result<(), Error> {
+    fn push(&mut self, manifest: Manifest, schemas: Option<Packed>) -> Result<(), Error> {
         if self.manifests.len() >= self.most {
             let cause = format!("the bundle has more than {} objects; split it, or raise --max-objects", self.most);
             return Err(Error::at(&manifest.origin, cause));
         }
-        self.manifests.push(manifest);
+        self.manifests.push((manifest, schemas));
         Ok(())
     }
 }

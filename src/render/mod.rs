@@ -27,6 +27,7 @@ mod program;
 mod registry;
 mod removed;
 mod report;
+mod schemas;
 mod scope;
 #[cfg(test)]
 pub mod tests;

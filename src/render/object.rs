@@ -1,8 +1,11 @@
 //! A rendered object, and when it is applied if it is a Helm hook.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::schemas::Packed;
 use crate::api::ObjectKey;
 
 #[derive(Clone, Debug)]
@@ -10,7 +13,9 @@ pub struct Object {
     pub key: ObjectKey,
     /// The API version without its group.
     pub version: String,
+    /// A CRD may lack its schemas here; see [`Object::whole`].
     pub body: Value,
+    pub(super) schemas: Option<Packed>,
     /// Where the bundle defines it, such as `manifests/a.yaml:12`.
     pub origin: String,
     /// To be created if missing, and otherwise left as it is.
@@ -24,7 +29,30 @@ pub struct Object {
 
 impl Object {
     pub fn new(key: ObjectKey, version: String, body: Value, origin: String) -> Self {
-        Self { key, version, body, origin, if_absent: false, optional: false, hook: None, generated: Vec::new() }
+        let (schemas, generated) = (None, Vec::new());
+        Self { key, version, body, schemas, origin, if_absent: false, optional: false, hook: None, generated }
+    }
+
+    /// The body with its schemas.
+    pub fn whole(&self) -> Cow<'_, Value> {
+        let mut body = Cow::Borrowed(&self.body);
+        self.schemas.iter().for_each(|schemas| schemas.put_into(body.to_mut()));
+        body
+    }
+
+    /// The object with its schemas in its body.
+    pub fn unpacked(mut self) -> Self {
+        self.schemas.take().iter().for_each(|schemas| schemas.put_into(&mut self.body));
+        self
+    }
+
+    /// Has the schemas in the body for as long as `edit` runs.
+    pub(super) fn edit_whole<T>(&mut self, edit: impl FnOnce(&mut Self) -> T) -> T {
+        let Some(schemas) = self.schemas.take() else { return edit(self) };
+        schemas.put_into(&mut self.body);
+        let result = edit(self);
+        self.schemas = Packed::take_from(&mut self.body).map(|(packed, _)| packed);
+        result
     }
 }
 

@@ -3,6 +3,7 @@
 use super::manifest::{Collector, Manifest};
 use super::object::Object;
 use super::report::{Error, Warnings};
+use super::schemas::Packed;
 use super::{removed, validate};
 use crate::limits::Limits;
 use crate::source::Files;
@@ -26,7 +27,12 @@ const COMPANIONS: [&str; 10] = [
 ];
 
 pub fn read(files: &Files, limits: &Limits, warnings: &mut Warnings) -> Result<Vec<Object>, Error> {
-    identify(manifests(files, limits, warnings)?, warnings)
+    let (manifests, schemas): (_, Vec<_>) = manifests(files, limits, warnings)?.into_iter().unzip();
+    Ok(identify(manifests, warnings)?
+        .into_iter()
+        .zip(schemas)
+        .map(|(object, schemas)| Object { schemas, ..object })
+        .collect())
 }
 
 pub fn identify(manifests: Vec<Manifest>, warnings: &mut Warnings) -> Result<Vec<Object>, Error> {
@@ -42,9 +48,13 @@ pub fn identify(manifests: Vec<Manifest>, warnings: &mut Warnings) -> Result<Vec
 }
 
 /// Reads every file not known to be something else: skipping one by mistake would prune its objects.
-fn manifests(files: &Files, limits: &Limits, warnings: &mut Warnings) -> Result<Vec<Manifest>, Error> {
+fn manifests(
+    files: &Files,
+    limits: &Limits,
+    warnings: &mut Warnings,
+) -> Result<Vec<(Manifest, Option<Packed>)>, Error> {
     let folder = if files.iter().any(|(path, _)| path.starts_with(FOLDER)) { FOLDER } else { "" };
-    let mut collector = Collector::new(limits);
+    let mut collector = Collector::packing(limits);
     for (path, data) in files.iter().filter(|(path, _)| path.starts_with(folder) && !is_hidden(path)) {
         if !is_companion(path) {
             collector.add(path, data, warnings).map_err(|error| advise(path, error))?;
@@ -52,7 +62,7 @@ fn manifests(files: &Files, limits: &Limits, warnings: &mut Warnings) -> Result<
             warnings.add(path, "skipped because of its name; if it is a manifest, end its name in .yaml");
         }
     }
-    let manifests = collector.into_manifests();
+    let manifests = collector.into_packed();
     if manifests.is_empty() {
         let place = if folder.is_empty() { "its root, and it has no manifests/" } else { folder };
         return Err(Error::new(format_args!("the bundle has no objects in {place}; add at least one manifest")));

@@ -85,7 +85,7 @@ impl Revision {
         let mut writer = payload::Writer::new()?;
         let mut entries = Vec::with_capacity(objects.len());
         for (object, position) in objects.into_iter().zip(positions) {
-            let Object { key, version, mut body, if_absent, optional, hook, generated, .. } = object;
+            let Object { key, version, mut body, if_absent, optional, hook, generated, .. } = object.unpacked();
             if hook.is_some_and(|hook| hook.runs) {
                 crate::json::set(&mut body, &["metadata", "annotations", names::HOOK_OF], id.as_str().into());
             }

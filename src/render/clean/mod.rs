@@ -38,7 +38,7 @@ const BOOKKEEPING: [&str; 3] = ["kubectl.kubernetes.io/last-applied-configuratio
 /// `namespace` is that of the objects that name none.
 pub fn clean(objects: &mut [Object], namespace: &str, warnings: &mut Warnings) -> Result<(), Error> {
     ports::keep_one_name(objects, namespace, warnings)?;
-    objects.iter_mut().for_each(|object| clean_object(object, warnings));
+    objects.iter_mut().for_each(|object| object.edit_whole(|object| clean_object(object, warnings)));
     drop_nulls_of_own_kinds(objects);
     Ok(())
 }
@@ -47,10 +47,10 @@ pub fn clean(objects: &mut [Object], namespace: &str, warnings: &mut Warnings) -
 fn drop_nulls_of_own_kinds(objects: &mut [Object]) {
     let (crds, others): (Vec<_>, Vec<_>) = objects.iter_mut().partition(|object| object.key.is(CRD));
     let kind = |spec: &Value| GroupKind::new(string(&spec["group"]), string(&spec["names"]["kind"]));
-    let crds: HashMap<_, _> = crds.iter().map(|crd| (kind(&crd.body["spec"]), &crd.body)).collect();
+    let crds: HashMap<_, _> = crds.iter().map(|crd| (kind(&crd.body["spec"]), crd)).collect();
     for object in others {
         if let Some(crd) = crds.get(&object.key.kind).filter(|_| nulls::has_nulls(&object.body)) {
-            nulls::drop_nulls(&mut object.body, crd);
+            nulls::drop_nulls(&mut object.body, &crd.whole());
         }
     }
 }

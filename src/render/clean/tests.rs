@@ -13,7 +13,7 @@ fn cleaned((api_version, kind): (&str, &str), mut fields: Value) -> (Value, Vec<
     fields["metadata"]["name"] = "a".into();
     let files = [("a.json", fields.to_string())].into_iter().collect();
     let mut rendered = render(&files, &options(), &Limits::default()).unwrap();
-    let mut body = rendered.objects.remove(0).body;
+    let mut body = rendered.objects.remove(0).unpacked().body;
     body["metadata"].as_object_mut().unwrap().retain(|key, _| key != "name" && key != "namespace");
     let is_added =
         |key: &str, value: &Value| key == "apiVersion" || key == "kind" || key == "metadata" && is_empty(value);
@@ -167,7 +167,11 @@ fn fields_of_the_wrong_type_are_left_for_the_server_to_refuse() {
 
 fn rendered(objects: &[Value]) -> Result<Vec<Value>, Error> {
     let files = [("a.json", objects.iter().map(Value::to_string).collect::<String>())].into_iter().collect();
-    Ok(render(&files, &options(), &Limits::default())?.objects.into_iter().map(|object| object.body).collect())
+    Ok(render(&files, &options(), &Limits::default())?
+        .objects
+        .into_iter()
+        .map(|object| object.unpacked().body)
+        .collect())
 }
 
 #[test]

@@ -59,7 +59,8 @@ pub fn apply(objects: &mut Vec<Object>, patches: &[Patch], limits: &Limits) -> R
             objects.retain(|object| !target.matches(&object.key));
         }
         for object in objects.iter_mut().filter(|object| target.matches(&object.key)) {
-            change.make(object, limits).map_err(|cause| Error::at(&place, format_args!("{}: {cause}", object.key)))?;
+            let made = object.edit_whole(|object| change.make(object, limits));
+            made.map_err(|cause| Error::at(&place, format_args!("{}: {cause}", object.key)))?;
         }
     }
     Ok(())

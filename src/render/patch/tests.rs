@@ -31,7 +31,7 @@ fn edited(patches: Value, images: Value) -> Result<Vec<Value>, String> {
     let (patches, images) = (serde_json::from_value(patches).unwrap(), serde_json::from_value(images).unwrap());
     let rendered =
         render(&Files::from_iter([("a.yaml", BUNDLE)]), &Options { patches, images, ..options() }, &Limits::default());
-    Ok(rendered.map_err(|error| error.to_string())?.objects.into_iter().map(|object| object.body).collect())
+    Ok(rendered.map_err(|error| error.to_string())?.objects.into_iter().map(|object| object.unpacked().body).collect())
 }
 
 fn patched(kind: &str, patch: Value) -> Result<Vec<Value>, String> {

@@ -30,6 +30,16 @@ impl Cost {
     pub fn scalar(bytes: usize) -> Self {
         Self { nodes: 1, text: bytes as u64, memory: VALUE_MEMORY + TEXT_MEMORY.max(bytes as u64) }
     }
+
+    fn of(value: &Value) -> Self {
+        match value {
+            Value::Array(items) => items.iter().map(Self::of).fold(Self::LIST, Add::add),
+            Value::Object(fields) => {
+                fields.iter().map(|(key, field)| Self::scalar(key.len()) + Self::of(field)).fold(Self::MAP, Add::add)
+            }
+            scalar => Self::scalar(scalar.as_str().map_or(0, str::len)),
+        }
+    }
 }
 
 impl Add for Cost {
@@ -89,6 +99,12 @@ impl Budget {
             ));
         }
         allowance::check_with(cost.memory).map_err(|stop| stop.to_string())
+    }
+
+    /// Counts text in the place of values that have been dropped for it.
+    pub fn exchange(&mut self, values: &[Value], text_bytes: usize) {
+        let freed = values.iter().map(|value| Cost::of(value).memory).sum();
+        self.spent.memory = self.spent.memory.saturating_sub(freed) + text_bytes as u64;
     }
 
     /// Counts the copy of a node that is kept for later aliases.

@@ -18,9 +18,9 @@ use serde_json::Value;
 use super::report::{Error, Warnings, place};
 use crate::limits::Limits;
 use crate::text;
-use budget::Budget;
 use piece::Piece;
 
+pub use budget::Budget;
 pub use piece::Document;
 pub use scalar::decode_base64;
 pub use write::to_yaml;
@@ -38,7 +38,7 @@ impl Reader {
     /// The documents that are not empty or null.
     pub fn values(&mut self, path: &str, data: &[u8], warnings: &mut Warnings) -> Result<Vec<Value>, Error> {
         let mut values = Vec::new();
-        self.read(path, data, warnings, |document| {
+        self.read(path, data, warnings, |document, _| {
             values.push(document.value);
             Ok(())
         })?;
@@ -51,17 +51,19 @@ impl Reader {
         path: &str,
         data: &[u8],
         warnings: &mut Warnings,
-        mut each: impl FnMut(Document) -> Result<(), Error>,
+        mut each: impl FnMut(Document, &mut Budget) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let text = text::decode(data).map_err(|cause| Error::at(path, cause))?;
         let mut rest = Piece { text: &text, line: 1 };
-        let mut each = |document: Document| if document.value.is_null() { Ok(()) } else { each(document) };
+        let mut each = |document: Document, budget: &mut Budget| {
+            if document.value.is_null() { Ok(()) } else { each(document, budget) }
+        };
         if rest.trim_start().text.starts_with('{') {
             let mut count = 0;
             while !rest.trim_start().text.is_empty() {
                 let before = self.budget;
                 match json::take_document(&mut rest, &mut self.budget) {
-                    Ok(document) => each(document)?,
+                    Ok(document) => each(document, &mut self.budget)?,
                     // kubectl falls back to YAML if the first or second value is not JSON.
                     Err(json::Failure::Syntax(_)) if count < 2 => {
                         self.budget = before;
@@ -80,7 +82,8 @@ impl Reader {
         while !rest.text.is_empty() {
             let piece = rest.take_document().map_err(|fault| fault.in_file(path))?;
             let mut warn = |line, cause: &str| warnings.add(&place(path, line), cause);
-            each(tree::read(piece, &mut self.budget, &mut warn).map_err(|fault| fault.in_file(path))?)?;
+            let document = tree::read(piece, &mut self.budget, &mut warn).map_err(|fault| fault.in_file(path))?;
+            each(document, &mut self.budget)?;
         }
         Ok(())
     }
@@ -106,7 +109,7 @@ pub fn read_documents(path: &str, data: &[u8], limits: &Limits) -> Result<Vec<Va
 /// Reads a file of settings: one document of YAML or JSON, or null if it is empty.
 pub fn read_value(path: &str, data: &[u8], limits: &Limits) -> Result<Value, Error> {
     let mut value = Value::Null;
-    Reader::new(limits).read(path, data, &mut Warnings::default(), |document| {
+    Reader::new(limits).read(path, data, &mut Warnings::default(), |document, _| {
         match std::mem::replace(&mut value, document.value) {
             Value::Null => Ok(()),
             _ => Err(Error::at(&place(path, document.line), "the file must hold only one document")),

@@ -7,7 +7,7 @@ use super::*;
 
 fn read_with(data: &[u8], limits: &Limits) -> Result<(Vec<Document>, Vec<String>), String> {
     let (mut documents, mut warnings) = (Vec::new(), Warnings::default());
-    let collect = |document| {
+    let collect = |document, _: &mut super::Budget| {
         documents.push(document);
         Ok(())
     };
