@@ -53,7 +53,7 @@ model:
 scale:
 	LAB_RESOURCES=50000 cargo test --locked --test cluster resources_are_read_in_pages
 
-## The figures of docs/performance.md. PARTS chooses among fleet, growth, rivals and operators.
+## The figures of docs/performance.md. PARTS chooses among fleet, growth, rivals, charts, provider and operators.
 bench:
 	cargo build --locked --release
 	{ DAVIT=$${CARGO_TARGET_DIR:-$$PWD/target}/release/davit cargo test --locked --bench fleet -- $(PARTS) 3>&1 >&4 | cat; } 4>&1

@@ -28,7 +28,7 @@ impl Services {
         let watches =
             Watches::start(&cluster, Managers(settings.manual_managers.as_slice().into()), &settings.system_namespace);
         let resolver = Resolver::new(settings.clone(), Some((cluster.clone(), store.clone())));
-        let shared = Arc::new(Shared { cluster, store, watches, owners: fleet.clone() });
+        let shared = Arc::new(Shared { cluster, store, watches, owners: fleet.clone(), scanner: Default::default() });
         Self { settings, shared, fleet, resolver }
     }
 

@@ -1,6 +1,8 @@
 //! Small helpers for concurrent code.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -71,13 +73,38 @@ impl<T: Send + 'static> Job<T> {
 #[derive(Clone, Copy, Debug)]
 pub struct Panicked;
 
+/// A number of permits that can change, shared by the limiters that follow it.
+pub struct Width {
+    size: AtomicUsize,
+    was_filled: AtomicBool,
+}
+
+impl Width {
+    pub fn new(size: usize) -> Arc<Self> {
+        Arc::new(Self { size: size.into(), was_filled: false.into() })
+    }
+
+    pub fn get(&self) -> usize {
+        self.size.load(Relaxed)
+    }
+
+    pub fn set(&self, size: usize) {
+        self.size.store(size, Relaxed);
+    }
+
+    /// Whether a limiter has given out its last permit since this was last asked.
+    pub fn take_filled(&self) -> bool {
+        self.was_filled.swap(false, Relaxed)
+    }
+}
+
 /// Limits how much runs at once, first come first served. A permit expires, so that work which hangs delays no other
 /// work for long.
 #[derive(Clone)]
 pub struct Limiter(Arc<Permits>);
 
 struct Permits {
-    most: usize,
+    width: Arc<Width>,
     lease: Duration,
     /// Each held permit's number and the end of its lease, oldest first.
     held: Mutex<VecDeque<(u64, Instant)>>,
@@ -95,8 +122,12 @@ pub struct Permit {
 
 impl Limiter {
     pub fn new(most: usize, lease: Duration) -> Self {
+        Self::following(&Width::new(most), lease)
+    }
+
+    pub fn following(width: &Arc<Width>, lease: Duration) -> Self {
         let (held, queue, released, waiters) = Default::default();
-        Self(Arc::new(Permits { most, lease, held, queue, released, waiters }))
+        Self(Arc::new(Permits { width: width.clone(), lease, held, queue, released, waiters }))
     }
 
     pub fn waiting(&self) -> usize {
@@ -104,14 +135,16 @@ impl Limiter {
     }
 
     pub async fn acquire(&self) -> Permit {
-        let Permits { most, lease, held, queue, released, waiters } = &*self.0;
+        let Permits { width, lease, held, queue, released, waiters } = &*self.0;
         let _waiting = Arc::downgrade(waiters);
         let mut number = queue.lock().await;
         loop {
             let expiry = {
                 let (mut held, now) = (lock(held), Instant::now());
                 held.retain(|(_, expiry)| now < *expiry);
-                match held.front().filter(|_| held.len() >= *most) {
+                let most = width.get();
+                width.was_filled.fetch_or(held.len() + 1 >= most, Relaxed);
+                match held.front().filter(|_| held.len() >= most) {
                     Some((_, expiry)) => *expiry,
                     None => {
                         *number += 1;

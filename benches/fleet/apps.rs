@@ -16,12 +16,6 @@ fn bundle_deployments(lab: &Lab, count: usize, version: u64) -> Vec<Value> {
     (0..count).map(one).collect()
 }
 
-fn roll(lab: &Lab, watch: &Watch, manifests: &[Value], generation: u64) -> f64 {
-    let began = Instant::now();
-    apply_all(lab, manifests);
-    (watch.until_all(manifests, "Installed", generation) - began).as_secs_f64()
-}
-
 /// Milliseconds from sending the deletion of an account to seeing its successor, and to the answer to that request.
 fn repair(lab: &Lab, accounts: &Watch, name: &str) -> (f64, f64) {
     let (uid, path) = (lab.uid(&account(name)), lab.path(&account(name)));
@@ -40,19 +34,20 @@ fn requests(lab: &Lab) -> usize {
 }
 
 /// The apps are spread over namespaces, since the Deployment controller's work in one grows with the square of its size.
-pub fn install_seconds(count: usize) -> f64 {
+pub fn install_cpu_seconds(count: usize) -> f64 {
     let (lab, size) = (new_lab(), setting("BENCH_PER_NAMESPACE", 100).max(1) as usize);
     let mut manifests = bundle_deployments(&lab, count, 1);
     for (index, neighbours) in manifests.chunks_mut(size).enumerate() {
         let home = lab.apply(&namespace(&format!("apps-{index}")));
         neighbours.iter_mut().for_each(|manifest| manifest["spec"]["installNamespace"] = home.name().into());
     }
-    roll(&lab, &Watch::of(&lab, BUNDLE_DEPLOYMENTS), &manifests, 1)
+    roll(&lab, &Watch::of(&lab, BUNDLE_DEPLOYMENTS), &manifests, 1);
+    cpu_seconds(&lab)
 }
 
 fn floor_seconds(count: usize) -> f64 {
     let (lab, objects): (_, Vec<_>) = (new_lab(), (0..count).flat_map(|index| small_app(&name(index), 1)).collect());
-    seconds(|| apply_all(&lab, &objects))
+    seconds(|| apply_through_link(&lab, &objects))
 }
 
 pub fn fleet(count: usize) -> Figures {

@@ -1,6 +1,6 @@
 //! `make bench`: times the controller against a real control plane, and prints a table.
 //!
-//! Each argument names a part to run: `fleet`, `growth`, `rivals` or `operators`. With none, all run.
+//! Each argument names a part to run, one of [`PARTS`]. With none, all run.
 
 #[expect(dead_code, unused_imports, reason = "the harness also serves the tests")]
 #[path = "../../tests/cluster/lab/mod.rs"]
@@ -8,13 +8,14 @@ mod lab;
 
 mod apps;
 mod bundles;
+mod charts;
 mod operators;
 mod tools;
 
 use lab::setting;
 use tools::{Figures, named, report};
 
-const PARTS: [&str; 4] = ["fleet", "growth", "rivals", "operators"];
+const PARTS: [&str; 6] = ["fleet", "growth", "rivals", "charts", "provider", "operators"];
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
@@ -23,7 +24,7 @@ fn main() {
         std::process::exit(2);
     }
     let is_chosen = |part: &str| chosen.is_empty() || chosen.iter().any(|word| word == part);
-    let runs = setting("BENCH_RUNS", 3).max(1);
+    let runs = setting("BENCH_RUNS", 1).max(1);
     println!("| Figure | Median of the runs | Each run |\n|---|---|---|");
     if is_chosen("fleet") {
         let counts = if std::env::var_os("BENCH_APPS").is_some() {
@@ -34,19 +35,25 @@ fn main() {
         counts.into_iter().for_each(|count| report(runs, || apps::fleet(count as usize)));
     }
     if is_chosen("growth") {
-        report(runs, || growth("apps", 500, apps::install_seconds));
-        report(runs, || growth("objects in one bundle", 1000, bundles::install_seconds));
+        report(runs, || growth("apps", 200, apps::install_cpu_seconds));
+        report(runs, || growth("objects in one bundle", 500, bundles::install_cpu_seconds));
     }
     if is_chosen("rivals") {
         report(runs, bundles::rivals);
+    }
+    if is_chosen("charts") {
+        report(runs, charts::charts);
+    }
+    if is_chosen("provider") {
+        report(runs, bundles::provider);
     }
     if is_chosen("operators") {
         report(1, operators::soak);
     }
 }
 
-fn growth(things: &str, count: usize, install_seconds: fn(usize) -> f64) -> Figures {
-    let (few, many) = (install_seconds(count), install_seconds(10 * count));
+fn growth(things: &str, count: usize, cpu_seconds: fn(usize) -> f64) -> Figures {
+    let (few, many) = (cpu_seconds(count), cpu_seconds(10 * count));
     let subject = format!("{count} {things}");
-    named(&subject, [("install, s", few), ("ten times as many, s", many), ("ratio", many / few)])
+    named(&subject, [("CPU time of the install, s", few), ("ten times as many, s", many), ("ratio", many / few)])
 }

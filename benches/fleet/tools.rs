@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::lab::*;
 
-const CONNECTIONS: usize = 16;
+pub const CONNECTIONS: usize = 16;
 const MOST_WATCHES: usize = 100;
 const PATIENCE: Duration = Duration::from_secs(600);
 pub const BUNDLE_DEPLOYMENTS: &str = "/apis/core.rukpak.io/v1alpha2/bundledeployments";
@@ -37,7 +37,7 @@ pub fn report(runs: u64, measure: impl Fn() -> Figures) {
 
 /// Each measurement gets a cluster that nothing has used.
 pub fn new_lab() -> Lab {
-    let lab = Lab::private();
+    let lab = Lab::private_at(Duration::from_millis(setting("BENCH_LATENCY_MS", 0)));
     lab.discard_cluster_afterwards();
     lab
 }
@@ -48,13 +48,48 @@ pub fn seconds(work: impl FnOnce()) -> f64 {
     began.elapsed().as_secs_f64()
 }
 
+/// What the controller has used, once it has finished its work.
+pub fn cpu_seconds(lab: &Lab) -> f64 {
+    lab.falls_silent();
+    lab.controller().cpu_seconds()
+}
+
 pub fn mebibytes(bytes: usize) -> f64 {
     bytes as f64 / 1_048_576.0
 }
 
+fn applies<'a>(lab: &Lab, manifests: &'a [Value]) -> Vec<(String, &'a Value)> {
+    manifests
+        .iter()
+        .map(|manifest| (format!("{}?fieldManager=bench&force=true", lab.path(manifest)), manifest))
+        .collect()
+}
+
 pub fn apply_all(lab: &Lab, manifests: &[Value]) {
-    let request = |manifest| (format!("{}?fieldManager=bench&force=true", lab.path(manifest)), manifest);
-    lab.send_all("APPLY", manifests.iter().map(request).collect(), CONNECTIONS);
+    lab.send_all("APPLY", applies(lab, manifests), CONNECTIONS);
+}
+
+/// The floor: it has the controller's latency.
+pub fn apply_through_link(lab: &Lab, manifests: &[Value]) {
+    lab.api_through_link().send_all("APPLY", applies(lab, manifests), CONNECTIONS);
+}
+
+pub fn helm_install(lab: &Lab, release: &str, chart: &str) -> Command {
+    let (mut helm, server) = (lab.as_administrator(tool("helm")), format!("https://{}", lab.link().address));
+    helm.args(["install", release, chart, "--namespace", &lab.namespace, "--kube-apiserver", &server]);
+    helm
+}
+
+/// The seconds until these BundleDeployments are installed in this generation.
+pub fn roll(lab: &Lab, watch: &Watch, manifests: &[Value], generation: u64) -> f64 {
+    let began = Instant::now();
+    apply_all(lab, manifests);
+    (watch.until_all(manifests, "Installed", generation) - began).as_secs_f64()
+}
+
+pub fn install(lab: &Lab, images: &[String]) -> f64 {
+    let one = |(index, image): (usize, &String)| bundle_deployment(&format!("app-{index}"), &lab.namespace, image);
+    roll(lab, &Watch::of(lab, BUNDLE_DEPLOYMENTS), &Vec::from_iter(images.iter().enumerate().map(one)), 1)
 }
 
 pub fn bundle_deployment(name: &str, namespace: &str, image: &str) -> Value {

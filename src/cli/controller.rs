@@ -27,6 +27,9 @@ pub struct Args {
     /// Act only while holding the Lease `davit` in the system namespace, so that several replicas can run
     #[arg(long)]
     leader_elect: bool,
+    /// The most requests to the API server at once, watches aside [default: as many as it answers promptly]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(4..))]
+    max_requests: Option<u16>,
     /// Hold every BundleDeployment that names no serviceAccountName
     #[arg(long)]
     require_service_account: bool,
@@ -114,6 +117,7 @@ pub async fn run(args: Args) -> Outcome {
         metrics_address: args.metrics_bind_address.clone(),
         probe_address: args.health_probe_bind_address.clone(),
         leader_elect: args.leader_elect,
+        max_requests: args.max_requests.map(usize::from),
         longest_timer: args.longest_timer.unwrap_or(Duration::MAX),
     };
     let (log_format, settings) = (args.log_format, settings(args));

@@ -4,7 +4,7 @@
 //! the reply, impersonation per request, and the server's warnings.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::{Method, header};
@@ -18,6 +18,7 @@ use super::error::ApiError;
 use super::term::Term;
 use super::traffic::{Lane, Traffic};
 use super::unreachable::unreachable;
+use crate::task::Width;
 
 /// A little over the 30 s that the slowest admission webhook may take.
 pub(super) const DEADLINE: Duration = Duration::from_secs(35);
@@ -156,8 +157,18 @@ fn nests_at_most(json: &[u8], levels: usize) -> bool {
 
 impl Client {
     pub(super) fn over(inner: kube::Client) -> Self {
-        let (traffic, lane) = (Traffic::new().into(), Lane::Rollouts);
+        let (traffic, lane) = (Traffic::new(None).into(), Lane::Rollouts);
         Self { inner, impersonated: None, traffic, lane, term: None, is_read_only: false }
+    }
+
+    /// A client with at most so many requests under way, watches aside.
+    pub fn capped(self, most: Option<usize>) -> Self {
+        Self { traffic: Traffic::new(most).into(), ..self }
+    }
+
+    /// How many requests the API server takes at once just now.
+    pub fn width(&self) -> &Arc<Width> {
+        &self.traffic.width
     }
 
     /// A client that sends only reads and dry runs.
@@ -207,13 +218,18 @@ impl Client {
             if self.term.as_ref().is_some_and(|term| !term.is_running()) {
                 return Err(ApiError::Transport("this process is not the leader".into()));
             }
+            let sent = Instant::now();
             let response = self.inner.send(self.build(request.clone())?).await.map_err(|error| unreachable(&error))?;
             let status = response.status();
             if status.is_success() {
+                self.traffic.replied(sent.elapsed(), false);
                 return Ok(response);
             }
             let pause = response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
             let error = ApiError::from_status(Some(status.as_u16()), &read(response.into_body(), 8 << 20).await?);
+            // A read also gets 429 while the cache of a new kind fills, which is no sign of load.
+            let is_throttled = error.is_unanswered() && !error.is_from_policy() && request.method != Method::GET;
+            self.traffic.replied(sent.elapsed(), is_throttled);
             if !error.is_unanswered() || tries == THROTTLED_TRIES {
                 return Err(error);
             }

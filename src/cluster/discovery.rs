@@ -165,9 +165,12 @@ impl Discovery {
         let cell = lock(&self.group(group).resources).entry(version.into()).or_default().clone();
         let fetch = || async {
             let served = self.lookup(base_path(group, version)).await?.resources.unwrap_or_default();
+            let with_status: Vec<String> =
+                served.iter().filter_map(|it| Some(it.name.strip_suffix("/status")?.into())).collect();
             let resources = served.into_iter().filter(|served| !served.name.contains('/')).map(|served| Resource {
                 kind: GroupKind::new(group, &served.kind),
                 version: version.into(),
+                has_status: with_status.contains(&served.name),
                 plural: served.name,
                 namespaced: served.namespaced,
                 watchable: served.verbs.is_some_and(|verbs| verbs.iter().any(|verb| verb == "watch")),

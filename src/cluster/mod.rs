@@ -17,6 +17,7 @@ mod traffic;
 mod unreachable;
 mod verbs;
 mod watch;
+mod window;
 
 use std::sync::Arc;
 

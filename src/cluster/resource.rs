@@ -12,12 +12,21 @@ pub struct Resource {
     pub plural: String,
     pub namespaced: bool,
     pub watchable: bool,
+    /// Discovery lists a status subresource, so some controller is expected to report on it.
+    pub has_status: bool,
 }
 
 impl Resource {
     /// For kinds that every cluster serves, and for those of a known CRD.
     pub fn known(kind: impl Into<GroupKind>, version: &str, plural: &str, namespaced: bool) -> Self {
-        Self { kind: kind.into(), version: version.into(), plural: plural.into(), namespaced, watchable: true }
+        Self {
+            kind: kind.into(),
+            version: version.into(),
+            plural: plural.into(),
+            namespaced,
+            watchable: true,
+            has_status: false,
+        }
     }
 
     pub fn secrets() -> Self {

@@ -17,8 +17,6 @@ use crate::migrate::rukpak::DependentScan;
 use crate::services::Services;
 use crate::task::Limiter;
 
-/// How many new revisions are fetched, checked and applied at once. More would only hold more of them in memory.
-const REVISIONS_AT_ONCE: usize = 16;
 const PERMIT_LEASE: Duration = Duration::from_secs(2);
 
 pub struct Context {
@@ -48,14 +46,16 @@ impl Context {
         let (cluster, (changed, changes)) = (&services.shared.cluster, mpsc::unbounded_channel());
         let handler = BundleDeployments { fleet: services.fleet.clone(), signals: cluster.signals.clone(), changed };
         let query = Query::all(BUNDLE_DEPLOYMENT, Some("v1alpha2"), View::Full);
+        // More revisions at once than the server takes requests would only hold more of them in memory.
+        let revisions = || Limiter::following(cluster.client.width(), PERMIT_LEASE);
         let context = Self {
             deployments: Reflector::start(&cluster.watcher, query, handler),
             config_maps: OnceLock::new(),
             events: Recorder::start(cluster.client.clone()),
             strays: StrayScan::default(),
             rukpak: Arc::default(),
-            first_tries: Limiter::new(REVISIONS_AT_ONCE, PERMIT_LEASE),
-            retries: Limiter::new(REVISIONS_AT_ONCE, PERMIT_LEASE),
+            first_tries: revisions(),
+            retries: revisions(),
             services,
             metrics,
             longest_timer,

@@ -22,6 +22,7 @@ pub struct Options {
     pub metrics_address: Address,
     pub probe_address: Address,
     pub leader_elect: bool,
+    pub max_requests: Option<usize>,
     pub longest_timer: Duration,
 }
 
@@ -31,7 +32,7 @@ pub async fn run(
     options: Options,
     stop: impl Future<Output = ()>,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-    let client = Client::infer().await?;
+    let client = Client::infer().await?.capped(options.max_requests);
     let readiness = Arc::new(Readiness::default());
     let metrics = Arc::new(Metrics::new(Box::new(Snapshot(readiness.clone()))));
     let _servers = server::start(&options.probe_address, &options.metrics_address, &readiness, &metrics).await?;

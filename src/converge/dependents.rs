@@ -1,7 +1,7 @@
 //! The data that the garbage collector would delete with an object, found by following ownerReferences up from the data.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
@@ -10,6 +10,7 @@ use tokio::sync::Mutex;
 use crate::api::kinds::{CLAIM, CRD, NAMESPACE, VOLUME};
 use crate::api::{GroupKind, ObjectKey, names};
 use crate::cluster::{self, ApiError, Cluster, List, View};
+use crate::task::lock;
 
 /// One scan serves all the deletions of a moment.
 const FRESH: Duration = Duration::from_secs(2);
@@ -72,25 +73,53 @@ impl Dependents {
     }
 }
 
-/// The latest scan of each namespace. The empty name stands for the whole cluster.
+/// One owner's latest scan of each namespace. The empty name stands for the whole cluster.
 #[derive(Default)]
 pub struct DependentScans(Mutex<HashMap<String, (Instant, Arc<Dependents>)>>);
 
 impl DependentScans {
     /// What objects of a namespace can own, or with the empty name what cluster-scoped ones can.
-    pub async fn of(&self, cluster: &Cluster, namespace: &str) -> Result<Arc<Dependents>, ApiError> {
+    pub async fn of(&self, scanner: &Scanner, cluster: &Cluster, namespace: &str) -> Result<Arc<Dependents>, ApiError> {
         let (asked, mut scans) = (Instant::now(), self.0.lock().await);
         scans.retain(|_, (ended, _)| asked < *ended + FRESH);
         if let Some((_, dependents)) = scans.get(namespace).or(scans.get("")) {
             return Ok(dependents.clone());
         }
-        let dependents = Arc::new(scan(cluster, namespace).await?);
+        let dependents = scanner.scan(cluster, namespace).await?;
         scans.insert(namespace.into(), (Instant::now(), dependents.clone()));
         Ok(dependents)
     }
 
     pub async fn forget(&self) {
         self.0.lock().await.clear();
+    }
+}
+
+type Queue = Mutex<Option<(Instant, Arc<Dependents>)>>;
+
+/// Lets the owners that wait for a scan at the same time share one.
+#[derive(Default)]
+pub struct Scanner(std::sync::Mutex<HashMap<String, Weak<Queue>>>);
+
+impl Scanner {
+    /// Never one that began before the call, since that could miss a claim which exists already.
+    async fn scan(&self, cluster: &Cluster, namespace: &str) -> Result<Arc<Dependents>, ApiError> {
+        let (asked, queue) = (Instant::now(), self.queue(namespace));
+        let mut last = queue.lock().await;
+        if let Some((_, dependents)) = last.as_ref().filter(|(began, _)| *began >= asked) {
+            return Ok(dependents.clone());
+        }
+        let (began, dependents) = (Instant::now(), Arc::new(scan(cluster, namespace).await?));
+        *last = Some((began, dependents.clone()));
+        Ok(dependents)
+    }
+
+    fn queue(&self, namespace: &str) -> Arc<Queue> {
+        let mut queues = lock(&self.0);
+        queues.retain(|_, queue| queue.strong_count() > 0);
+        let queue = queues.get(namespace).and_then(Weak::upgrade).unwrap_or_default();
+        queues.insert(namespace.into(), Arc::downgrade(&queue));
+        queue
     }
 }
 

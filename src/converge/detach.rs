@@ -19,7 +19,7 @@ impl Session {
         live: &Live,
         policy: DeletionPolicy,
     ) -> Result<bool, ApiError> {
-        let dependents = self.dependents.of(&self.shared.cluster, &key.namespace).await?;
+        let dependents = self.dependents_in(&key.namespace).await?;
         let below = dependents.below(&live.uid);
         let claims = || below.iter().filter(|dependent| dependent.key.is(CLAIM));
         if !claims().any(|claim| policy != DeletionPolicy::Purge || claim.is_marked) {

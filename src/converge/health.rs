@@ -28,6 +28,30 @@ impl From<Health> for Judged {
     }
 }
 
+/// How far a custom resource's status shows that its controller has seen the present spec.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub enum Evidence {
+    #[default]
+    NoStatus,
+    /// The status may be that of an earlier spec.
+    Undated,
+    Dated,
+}
+
+impl Evidence {
+    pub fn of(object: &Value) -> Self {
+        let status = &object["status"];
+        let is_present = |condition: &Value| condition["observedGeneration"] == object["metadata"]["generation"];
+        if status.is_null() {
+            Self::NoStatus
+        } else if !status["observedGeneration"].is_null() || items(&status["conditions"]).any(is_present) {
+            Self::Dated
+        } else {
+            Self::Undated
+        }
+    }
+}
+
 /// Another object that has a say in this one's health.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reliance {

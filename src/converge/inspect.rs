@@ -67,7 +67,7 @@ impl Session {
         live: &Live,
         policy: DeletionPolicy,
     ) -> Result<Option<ObjectKey>, ApiError> {
-        let dependents = self.dependents.of(&self.shared.cluster, &key.namespace).await?;
+        let dependents = self.dependents_in(&key.namespace).await?;
         let spared = dependents.data_below(&live.uid).find(|data| policy != DeletionPolicy::Purge || data.is_marked);
         Ok(spared.map(|data| data.key.clone()))
     }
@@ -143,7 +143,7 @@ impl Session {
             return Ok(true);
         }
         let is_shipped = |kind: &str, name: &str| keys().any(|key| key.kind.kind == kind && key.name == name);
-        if self.dependents.of(&self.shared.cluster, "").await?.any_owns_data(is_shipped) {
+        if self.dependents_in("").await?.any_owns_data(is_shipped) {
             return Ok(true);
         }
         for key in keys().filter(|key| key.is(CRD)) {

@@ -1,4 +1,4 @@
-//! Drops the fields that a cluster's CRD does not know, as it would for any write but an apply.
+//! Drops the fields that the cluster does not know, as it would for any write but an apply.
 
 use serde_json::Value;
 
@@ -17,15 +17,16 @@ pub fn drop_undeclared(body: &mut Value, error: &ApiError) -> Vec<String> {
 /// A path reads `.spec.endpoints[0].field` or `.spec.groups[name="a"].field`.
 fn remove(value: &mut Value, path: &str) -> Option<Value> {
     if let Some((selector, rest)) = path.strip_prefix('[').and_then(|inner| inner.split_once(']')) {
-        let is_selected = |item: &Value| {
-            let mut pairs = selector.split(',').map(|pair| pair.split_once('='));
-            pairs.all(|pair| {
-                pair.is_some_and(|(name, wanted)| {
-                    serde_json::from_str::<Value>(wanted).is_ok_and(|wanted| item[name] == wanted)
-                })
-            })
+        let keys: Vec<(&str, Value)> = selector
+            .split(',')
+            .filter_map(|pair| pair.split_once('=').and_then(|(name, wanted)| Some((name, wanted.parse().ok()?))))
+            .collect();
+        // The server names a key by its default where the item has none, as with a port's protocol.
+        let matches = |item: &Value, is_exact: bool| {
+            keys.iter().all(|(name, wanted)| item.get(name).map_or(!is_exact, |found| found == wanted))
         };
-        let index = selector.parse().ok().or_else(|| json::items(value).position(is_selected))?;
+        let find = |is_exact| json::items(value).position(|item| matches(item, is_exact));
+        let index = selector.parse().ok().or_else(|| find(true)).or_else(|| find(false))?;
         return remove(value.get_mut::<usize>(index)?, rest);
     }
     let (path, fields) = (path.strip_prefix('.')?, value.as_object_mut()?);
@@ -44,7 +45,7 @@ mod tests {
     #[test]
     fn fields_are_found_by_index_and_by_key() {
         let mut body = json!({"spec": {"a.b": 1, "list": [{"name": "x", "odd": 1}, {"name": "y", "odd": 1}]}});
-        let lines = [".spec.a.b", ".spec.list[0].odd", ".spec.list[name=\"y\"].odd", ".spec.absent"]
+        let lines = [".spec.a.b", ".spec.list[0].odd", ".spec.list[name=\"y\",protocol=\"TCP\"].odd", ".spec.absent"]
             .map(|path| format!("  {path}{UNDECLARED}"));
         let message = format!("failed to create typed patch object (n/m; g/v1, Kind=K): errors:\n{}", lines.join("\n"));
         let error = ApiError::from_status(Some(500), json!({"message": message}).to_string().as_bytes());

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::fields::Managers;
-use super::health::{self, Health, Reliance};
+use super::health::{self, Evidence, Health, Reliance};
 use super::pods::Pods;
 use crate::api::kinds::{CLAIM, CLUSTER_ROLE, CRD, JOB, POD, SECRET, SERVICE_ACCOUNT};
 use crate::api::{GroupKind, names};
@@ -47,6 +47,7 @@ pub struct Live {
     pub ended: bool,
     /// By the object alone. `Caches::health` also asks users' rules and `relies_on`.
     pub health: Health,
+    pub evidence: Evidence,
     pub relies_on: Option<Box<Reliance>>,
     pub pods: Option<Box<Pods>>,
 }
@@ -159,6 +160,7 @@ impl Live {
             keep: names::says_keep(annotation),
             released: annotation(names::RELEASED_BY).is_some(),
             created: annotation(names::CREATED).is_some(),
+            evidence: if kind.is_built_in() { Evidence::Dated } else { Evidence::of(&judged) },
             pods: Pods::of(kind, &judged["spec"]),
             ended: (kind.pair() == JOB && health::job_has_ended(&judged)) || (is_hook && health == Health::Current),
             health,

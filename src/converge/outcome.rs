@@ -43,11 +43,21 @@ pub struct Written {
     pub generated: Option<Generated>,
     /// The fields that a repair has put right.
     pub changed: Vec<String>,
+    /// Its kind has a status subresource.
+    pub has_status: bool,
 }
 
 impl Written {
     pub fn of(effect: Effect) -> Self {
-        Self { effect, live: None, warnings: Vec::new(), addition: 0, generated: None, changed: Vec::new() }
+        Self {
+            effect,
+            live: None,
+            warnings: Vec::new(),
+            addition: 0,
+            generated: None,
+            changed: Vec::new(),
+            has_status: false,
+        }
     }
 }
 

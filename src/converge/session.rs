@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::dependents::DependentScans;
+use super::dependents::{DependentScans, Dependents, Scanner};
 use super::ignore;
 use super::live::Live;
 use super::owners::Owners;
@@ -19,6 +19,7 @@ pub struct Shared {
     pub store: Arc<Store>,
     pub watches: Watches,
     pub owners: Arc<dyn Owners>,
+    pub scanner: Scanner,
 }
 
 /// How one owner's objects are treated.
@@ -93,6 +94,10 @@ impl Session {
     /// What operators and admins write into an OperatorCondition is never drift.
     pub(super) fn is_strict(&self, key: &ObjectKey) -> bool {
         self.policy.drift.mode == DriftMode::Strict && !key.is(crate::api::kinds::OPERATOR_CONDITION)
+    }
+
+    pub(super) async fn dependents_in(&self, namespace: &str) -> Result<Arc<Dependents>, ApiError> {
+        self.dependents.of(&self.shared.scanner, &self.shared.cluster, namespace).await
     }
 
     pub(super) fn read(&self, kind: &GroupKind, json: &[u8]) -> Result<Live, ApiError> {

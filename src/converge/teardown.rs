@@ -24,7 +24,6 @@ use crate::revision::{Item, LastApplied};
 use crate::task::Wake;
 
 const SLICE: Duration = Duration::from_millis(200);
-const WIDTH: usize = 16;
 /// How long to wait, at most, to learn whether another owner wants one of the objects.
 pub const HANDOVER_WAIT: Duration = Duration::from_secs(3);
 
@@ -169,7 +168,7 @@ impl Teardown {
                 return progress;
             }
             for step in due {
-                if !self.in_flight.room(WIDTH, deadline).await {
+                if !self.in_flight.room(session.client.width().get(), deadline).await {
                     progress.requeue.at(Instant::now());
                     return progress;
                 }

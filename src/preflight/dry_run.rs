@@ -16,7 +16,6 @@ use crate::converge::{Effect, Failure, Ownership, Past, Purpose, topics_of};
 use crate::json::{self, items, string};
 use crate::revision::Item;
 
-const WIDTH: usize = 16;
 /// Exists on every cluster.
 const STAND_IN: &str = "default";
 
@@ -43,7 +42,7 @@ pub async fn check(
         let asked: Vec<_> = diff.items().cloned().collect();
         let mut answers = stream::iter(asked)
             .map(|item| async move { (Box::pin(ask(input, diff, absent, dropped, &item)).await, item) })
-            .buffered(WIDTH);
+            .buffered(input.session.client.width().get());
         while let Some((answer, item)) = answers.next().await {
             let key = &item.key;
             match answer {

@@ -133,7 +133,9 @@ fn conversion_that_an_uninstall_left_behind_is_not_switched_off_either() {
     bd.edit(json!({"deletionPolicy": "Orphan"}));
     bd.uninstall();
     let plain = lab.operator("op", "2.0.0").owning(&lab.widgets_in(&["v1", "v1alpha1"]));
-    assert_mentions(&lab.deploy(&lab.push_operator(&plain)).held("UnsafeCRDChange"), &["conversion"]);
+    let successor = lab.deploy(&lab.push_operator(&plain));
+    assert_mentions(&successor.held("UnsafeCRDChange"), &["conversion"]);
+    successor.uninstall();
     lab.install_operator(&with_webhooks(&lab, "1.0.0")).uninstall();
     lab.delete(&lab.widget("users"));
 }

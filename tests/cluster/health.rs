@@ -84,3 +84,18 @@ fn a_crd_that_needs_conversion_is_healthy_only_with_its_service() {
     lab.delete(&service("backend"));
     bd.wait("Healthy", false, "Unhealthy");
 }
+
+#[test]
+fn nothing_is_pruned_before_a_resources_controller_has_had_time_to_object() {
+    let lab = Lab::shared();
+    let open = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let mut crd = loose_crd(&lab.group(), "v1", "Widget", open);
+    crd["spec"]["versions"][0]["subresources"] = json!({"status": {}});
+    let bd = lab.install([&crd, &lab.sized_widget("web", 1), &marker("old")]);
+
+    let began = std::time::Instant::now();
+    bd.change_to([&crd, &lab.sized_widget("web", 2)]);
+    lab.wait_gone(&marker("old"));
+    assert!(began.elapsed().as_secs() >= 3);
+    bd.ready();
+}

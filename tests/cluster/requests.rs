@@ -1,7 +1,6 @@
 //! How many requests the everyday work takes, and in which order they go. The benchmark has the times.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use crate::lab::*;
 
@@ -37,6 +36,40 @@ fn install_upgrade_and_repair_stay_within_their_budgets() {
 }
 
 #[test]
+fn an_operators_install_and_upgrade_stay_within_their_budgets() {
+    let lab = Lab::private();
+    let release = |name: &str, version: &str| {
+        let group = format!("{name}.{}", lab.group());
+        let crd = lab
+            .widgets_with(json!({}))
+            .with(json!({"metadata": {"name": format!("widgets.{group}")}, "spec": {"group": group}}));
+        let rights = json!([{"serviceAccountName": lab.unique(name), "rules": read_rules("nodes")}]);
+        let operator = lab.operator(name, version).spec(json!({"install": {"spec": {"clusterPermissions": rights}}}));
+        lab.push_operator(&operator.owning(&crd))
+    };
+    let first = lab.deploy(&release("first", "1.0.0"));
+    first.ready();
+    first.pin(&release("first", "2.0.0"));
+    first.ready();
+    let mut bd = None;
+    let install = caused(&lab, || bd.insert(lab.deploy(&release("second", "1.0.0"))).ready());
+    let upgrade = caused(&lab, || {
+        let bd = bd.unwrap();
+        bd.pin(&release("second", "2.0.0"));
+        bd.ready();
+    });
+    assert!(install.len() <= 42 && upgrade.len() <= 70, "{install:#?} {upgrade:#?}");
+}
+
+#[test]
+fn a_distant_server_gets_more_requests_at_once() {
+    let lab = Lab::private_at(Duration::from_millis(300));
+    lab.discard_cluster_afterwards();
+    lab.deploy(&lab.push(&Vec::from_iter((0..400).map(|index| marker(&format!("small-{index}"))))));
+    eventually("the window widens", || lab.controller().metric("davit_request_window") > 16.0);
+}
+
+#[test]
 fn a_diff_of_many_bundle_deployments_reads_the_fleet_once() {
     let (lab, scratch) = (Lab::private(), Scratch::new());
     let fleet: Vec<_> = (0..12).map(|index| lab.install([&marker(&format!("app-{index}"))])).collect();
@@ -48,38 +81,27 @@ fn a_diff_of_many_bundle_deployments_reads_the_fleet_once() {
 }
 
 #[test]
-fn repairs_overtake_the_requests_of_other_bundles() {
-    let lab = Lab::private();
+fn repairs_overtake_the_requests_of_other_bundles_and_a_cap_holds() {
+    let lab = Lab::private_behind_gateway(&["--max-requests=8"]);
     lab.discard_cluster_afterwards();
     let (victim, login) = (account("victim"), secret("login", json!({"key": "right"})));
     lab.install([&victim, &login]);
     let right = lab.field(&login, "/data");
 
-    let calls = Arc::new(AtomicUsize::new(0));
-    let counter = calls.clone();
-    let silent = Listener::serve(move |connection| {
-        counter.fetch_add(1, Ordering::Relaxed);
-        async move {
-            let _open = connection;
-            std::future::pending().await
-        }
-    });
-    let mut webhook = lab.webhook();
-    webhook["webhooks"][0]["clientConfig"] = json!({"url": format!("https://{}", silent.address)});
-    webhook["webhooks"][0]["rules"][0]["resources"] = json!(["configmaps"]);
-    lab.apply(&webhook);
-    lab.patch(&namespace(&lab.namespace), json!({"metadata": {"labels": {"guarded-by": lab.namespace}}}));
-    for bundle in 0..32 {
+    let began = Instant::now();
+    lab.gateway().delay(|_, path| path.contains("/stuck-"));
+    for bundle in 0..8 {
         let objects: Vec<_> = (0..16).map(|index| marker(&format!("stuck-{bundle}-{index}"))).collect();
         lab.deploy(&lab.push(&objects));
     }
-    eventually("the checks queue up", || calls.load(Ordering::Relaxed) > 100);
+    let stuck = || lab.gateway().disturbed("/stuck-");
+    eventually("the checks queue up", || stuck() >= 4);
 
-    let before = calls.load(Ordering::Relaxed);
     lab.assert_repaired(&victim);
     // This edit is settled by a dry run before it is repaired.
     lab.apply_as("editor", &secret("login", json!({"key": "wrong"})));
     eventually_eq(|| lab.field(&login, "/data"), right);
-    let went_first = calls.load(Ordering::Relaxed) - before;
-    assert!(went_first < 300, "{went_first} of the 512 checks went first");
+    // Half of the cap is for checks, and a request that hangs is given up after 35 s.
+    let most = 4 * (1 + began.elapsed().as_secs() as usize / 35);
+    assert!(stuck() <= most, "{} checks were sent", stuck());
 }

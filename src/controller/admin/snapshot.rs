@@ -25,9 +25,11 @@ impl Collector for Snapshot {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let context = self.0.context();
         let waiting = context.as_ref().map_or(0, |context| context.first_tries.waiting() + context.retries.waiting());
+        let window = context.as_ref().map_or(0, |context| context.shared.cluster.client.width().get());
         for (name, help, value) in [
             ("leader", "Whether this process is the one that acts.", i64::from(context.is_some())),
             ("queue_depth", "Fetches and checks that wait for their turn.", waiting as i64),
+            ("request_window", "How many requests of rollouts may be under way at once.", window as i64),
         ] {
             ConstGauge::new(value).encode(encoder.encode_descriptor(name, help, None, MetricType::Gauge)?)?;
         }

@@ -1,11 +1,15 @@
 //! Collects what is unhealthy among the desired objects.
 
+use std::time::Duration;
+
 use super::survey::Survey;
 
 use crate::api::kinds::NAMESPACE;
 use crate::converge::health::{Health, Judged};
 use crate::converge::live::Live;
 use crate::converge::plan::Desired;
+
+const REACTION_TIME: Duration = Duration::from_secs(3);
 
 impl Survey<'_> {
     pub(super) fn judge_health(&mut self, desired: &Desired, live: Option<&Live>, is_reached: bool) {
@@ -22,7 +26,12 @@ impl Survey<'_> {
                 if let Some(trouble) = live.health.trouble() {
                     self.unblock_pods(item, trouble);
                 }
-                let Some(trouble) = health.trouble() else { return };
+                let is_early = self.is_too_early(desired.key_hash, live);
+                let Some(trouble) =
+                    health.trouble().or(is_early.then_some("its controller may not have seen the change yet"))
+                else {
+                    return;
+                };
                 self.findings.progress.failed |= is_reached && matches!(health, Health::Failed(_));
                 trouble.into()
             }
@@ -35,6 +44,18 @@ impl Survey<'_> {
             None => "it is missing".into(),
         };
         self.findings.progress.unhealthy.push(format!("{}: {trouble}", item.key));
+    }
+
+    /// A status that names no generation looks healthy until the controller has had a look, if there is a controller.
+    fn is_too_early(&mut self, key_hash: u64, live: &Live) -> bool {
+        let is_early = self.history.unanswered.get(&key_hash).is_some_and(|(written, evidence)| {
+            live.evidence <= *evidence
+                && !self.findings.progress.requeue.unless_reached(*written + REACTION_TIME, self.now)
+        });
+        if !is_early {
+            self.history.unanswered.remove(&key_hash);
+        }
+        is_early
     }
 
     /// Once in a survey, at the first object that cannot be skipped.

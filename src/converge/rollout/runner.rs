@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::survey::{Comparison, Findings, Goal, History, Request, Survey};
-use crate::api::kinds::{CLAIM, JOB};
+use crate::api::kinds::{CLAIM, JOB, OPERATOR_CONDITION};
 use crate::converge::exemptions::Exemptions;
-use crate::converge::health::Health;
+use crate::converge::health::{Evidence, Health};
 use crate::converge::in_flight::InFlight;
 use crate::converge::live::Live;
 use crate::converge::needs::Needs;
@@ -23,7 +23,6 @@ use crate::text;
 
 /// A run hands back after this long, so that repairs, edits and status are not kept waiting.
 const SLICE: Duration = Duration::from_millis(200);
-const WIDTH: usize = 16;
 
 struct Done {
     session: Arc<Session>,
@@ -102,9 +101,10 @@ impl Rollout {
             if repairs.is_empty() && upgrades.is_empty() {
                 break progress;
             }
+            let width = session.client.width().get();
             // Repairs have room of their own, which upgrades that hang cannot fill.
             let due =
-                repairs.into_iter().map(|due| (due, 2 * WIDTH)).chain(upgrades.into_iter().map(|due| (due, WIDTH)));
+                repairs.into_iter().map(|due| (due, 2 * width)).chain(upgrades.into_iter().map(|due| (due, width)));
             let (mut in_time, dropped) =
                 (true, Arc::from_iter(goal.plan.obsolete.iter().map(|desired| desired.item.clone())));
             for ((item, request), room) in due.collect::<Vec<_>>() {
@@ -186,6 +186,12 @@ impl Rollout {
             (entry.fields, entry.stamp, entry.uid) = (session.fingerprint(key, live), live.stamp, live.uid_hash());
         }
         let differs = !matches!(written.effect, Effect::Unchanged | Effect::LeftAlone);
+        let is_awaited = differs && written.has_status && !key.is(OPERATOR_CONDITION);
+        if let Some(live) = written.live.as_ref().filter(|live| is_awaited && live.evidence != Evidence::Dated)
+            && request == Some(Request::Write(Purpose::Upgrade))
+        {
+            self.history.unanswered.insert(key_hash, (now, live.evidence));
+        }
         if request == Some(Request::Write(Purpose::Compare)) {
             self.history.comparisons.insert(key_hash, Comparison { of: before.clone(), differs, at: now });
             // Fields that another manager has taken are still to be taken back, even with the right values.

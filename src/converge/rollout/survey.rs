@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use crate::api::{GroupKind, ObjectKey};
 use crate::converge::exemptions::{Exempt, Exemptions};
-use crate::converge::health::Judged;
+use crate::converge::health::{Evidence, Judged};
 use crate::converge::live::Live;
 use crate::converge::needs::Needs;
 use crate::converge::outcome::Purpose;
@@ -112,6 +112,8 @@ pub struct History {
     pub failures: Failures,
     pub conflicts: Conflicts,
     pub comparisons: HashMap<u64, Comparison>,
+    /// The custom resources that have just been changed: when, and what their status showed then.
+    pub unanswered: HashMap<u64, (Instant, Evidence)>,
     /// Read only once an object keeps failing.
     pub needs: Option<Box<Needs>>,
     /// What the bundle's own unreachable webhooks block, each with the webhook's name.

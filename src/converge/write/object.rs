@@ -46,7 +46,12 @@ impl Session {
             outcome = Err(Failure::InTheWay(error.clone(), blocker.key.clone().into()));
         }
         let outcome = outcome::without_secrets(outcome, item);
-        match outcome.map(|written| Written { addition, warnings: [dropped, written.warnings].concat(), ..written }) {
+        match outcome.map(|written| Written {
+            addition,
+            has_status: write.resource.has_status,
+            warnings: [dropped, written.warnings].concat(),
+            ..written
+        }) {
             // It only has to exist, which takes no rights.
             Err(Failure::Api(error))
                 if error.is_forbidden() && item.if_absent && self.shared.watches.has_namespace(&item.key.name) =>

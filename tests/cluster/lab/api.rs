@@ -12,7 +12,7 @@ use rustls::{ClientConfig, RootCertStore};
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
-use super::wait::PATIENCE;
+use super::wait::{PATIENCE, eventually_some};
 
 pub static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap());
@@ -78,6 +78,10 @@ impl Api {
         Self { server: read("server"), token: read("admin.token"), client, resources: Mutex::default() }
     }
 
+    pub fn at(self, address: SocketAddr) -> Self {
+        Self { server: format!("https://{address}"), ..self }
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.server.trim_start_matches("https://").parse().unwrap()
     }
@@ -95,6 +99,18 @@ impl Api {
         let reply = send(request.body(body.map(Value::to_string).unwrap_or_default()))?;
         let body = serde_json::from_str(reply.body()).unwrap_or_else(|_| reply.body().as_str().into());
         Ok(Answer { code: reply.status().as_u16(), body })
+    }
+
+    pub fn send_all(&self, verb: &str, requests: Vec<(String, &Value)>, connections: usize) {
+        let send = |(path, body): &(String, &Value)| {
+            let attempt = || Some(self.try_call(verb, path, Some(body)).unwrap()).filter(|one| one.code != 429);
+            eventually_some("the API server is not busy", attempt).ok();
+        };
+        std::thread::scope(|scope| {
+            for share in requests.chunks(requests.len().div_ceil(connections)) {
+                scope.spawn(move || share.iter().for_each(send));
+            }
+        });
     }
 
     /// The path of the objects of a manifest's kind in its namespace, or `None` while the kind is not served.

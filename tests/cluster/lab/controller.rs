@@ -62,6 +62,13 @@ impl Controller {
         series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }
 
+    #[allow(dead_code, reason = "only the benchmark asks")]
+    pub fn cpu_seconds(&self) -> f64 {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.daemon.pid())).unwrap();
+        let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+        ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+    }
+
     /// The most memory that it has held, in bytes.
     pub fn peak_memory(&self) -> usize {
         self.memory("VmHWM:")

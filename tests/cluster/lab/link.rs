@@ -1,11 +1,14 @@
 //! A TCP proxy that can fail as networks do.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, copy_bidirectional};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{Instant, sleep_until};
 
 use super::api::RUNTIME;
 use super::process::free_address;
@@ -40,6 +43,36 @@ impl Listener {
         });
         Self { address, task }
     }
+}
+
+/// A way to the server that adds `latency` to each round trip.
+pub fn far_from(server: SocketAddr, latency: Duration) -> Listener {
+    Listener::serve(move |mut client| async move {
+        let Ok(mut server) = TcpStream::connect(server).await else { return };
+        let _ = server.set_nodelay(true);
+        let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+        tokio::join!(delay(from_client, to_server, latency / 2), delay(from_server, to_client, latency / 2));
+    })
+}
+
+async fn delay(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, by: Duration) {
+    let (sender, mut pieces) = mpsc::unbounded_channel();
+    let read = async move {
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(count @ 1..) = from.read(&mut buffer).await
+            && sender.send((Instant::now() + by, buffer[..count].to_vec())).is_ok()
+        {}
+    };
+    let write = async move {
+        while let Some((due, piece)) = pieces.recv().await {
+            sleep_until(due).await;
+            if to.write_all(&piece).await.is_err() {
+                break;
+            }
+        }
+        let _ = to.shutdown().await;
+    };
+    tokio::join!(read, write);
 }
 
 impl Drop for Listener {

@@ -74,6 +74,7 @@ pub struct Lab {
     /// Only a private lab has one.
     link: Option<Link>,
     gateway: Option<Gateway>,
+    distance: Option<Listener>,
     reusable: Cell<bool>,
     audit_start: u64,
     deployed: RefCell<Vec<String>>,
@@ -123,6 +124,23 @@ impl Lab {
         lab
     }
 
+    /// Like [`Lab::private`], with so much added to each round trip through the link.
+    pub fn private_at(latency: std::time::Duration) -> Self {
+        let mut lab = Self::private_named(&next_name());
+        if !latency.is_zero() {
+            let distance = link::far_from(lab.cluster.api.address(), latency);
+            (lab.link, lab.distance) = (Some(Link::to(distance.address)), Some(distance));
+        }
+        lab.start_controller(&[]);
+        lab
+    }
+
+    /// The API server as its administrator, from where the controller is.
+    #[allow(dead_code, reason = "only the benchmark asks")]
+    pub fn api_through_link(&self) -> api::Api {
+        api::Api::of(&self.cluster.folder).at(self.link().address)
+    }
+
     /// A whole cluster whose controller is not started yet. No other test may use the name.
     pub fn private_named(name: &str) -> Self {
         let lab = Self::new(name.into(), cluster::borrow(), None);
@@ -137,6 +155,7 @@ impl Lab {
             registry: &REGISTRY,
             link: shared.is_none().then(|| Link::to(cluster.api.address())),
             gateway: None,
+            distance: None,
             controller: RefCell::new(shared),
             reusable: Cell::new(true),
             audit_start: cluster.audit_length(),

@@ -91,16 +91,7 @@ impl Lab {
     }
 
     pub fn send_all(&self, verb: &str, requests: Vec<(String, &Value)>, connections: usize) {
-        let api = &self.cluster.api;
-        let send = |(path, body): &(String, &Value)| {
-            let attempt = || Some(api.try_call(verb, path, Some(body)).unwrap()).filter(|one| one.code != 429);
-            eventually_some("the API server is not busy", attempt).ok();
-        };
-        std::thread::scope(|scope| {
-            for share in requests.chunks(requests.len().div_ceil(connections)) {
-                scope.spawn(move || share.iter().for_each(send));
-            }
-        });
+        self.cluster.api.send_all(verb, requests, connections);
     }
 
     /// The image of a workload's first container.
