@@ -4,8 +4,9 @@ use serde_json::json;
 
 use super::cluster::{self, Connection, Deployed};
 use super::console::{Outcome, print};
+use super::describe;
 use super::output::{Data, table};
-use crate::api::{HistoryEntry, Source};
+use crate::api::HistoryEntry;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +32,7 @@ pub async fn run(args: Args) -> Outcome {
     let mut rows = vec![["REVISION", "VERSION", "STARTED", "OUTCOME", "SOURCE"].map(String::from)];
     for (index, HistoryEntry { revision, started, outcome }) in history.into_iter().enumerate() {
         let outcome = if index == 0 { format!("{outcome} (current)") } else { outcome };
-        let source = revision.source.as_ref().map(Source::identity).unwrap_or_default();
+        let source = revision.source.as_ref().map(describe::source).unwrap_or_default();
         rows.push([revision.revision, revision.version, started, outcome, source]);
     }
     print(&table(&rows))

@@ -6,6 +6,7 @@ mod cluster;
 mod console;
 mod controller;
 mod crds;
+mod describe;
 mod diff;
 mod history;
 mod install;

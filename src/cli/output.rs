@@ -116,7 +116,16 @@ pub fn age(timestamp: &str, now: jiff::Timestamp) -> String {
     span(now.as_second() - then.as_second())
 }
 
-pub fn span(seconds: i64) -> String {
+/// To the nearest hour or day, so that a wait of three days does not begin as "2d".
+pub fn rounded_span(seconds: i64) -> String {
+    match seconds {
+        ..7200 => span(seconds),
+        7200..172_800 => span(seconds + 1800),
+        _ => span(seconds + 43_200),
+    }
+}
+
+fn span(seconds: i64) -> String {
     match seconds.max(0) {
         seconds @ ..120 => format!("{seconds}s"),
         seconds @ ..7200 => format!("{}m", seconds / 60),

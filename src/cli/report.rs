@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::output::{Page, Tone, span};
+use super::output::{Page, Tone, rounded_span};
 use crate::api::{Hold, HoldReason};
 use crate::diff::{Action, Change, Comparison};
 use crate::preflight;
@@ -50,7 +50,7 @@ pub fn holds_at(holds: &[Hold], approve: Option<&str>, now: Option<Timestamp>) -
 
 fn label(hold: &Hold, now: Option<Timestamp>) -> String {
     let left = hold.end().zip(now).map(|(end, now)| end / 1000 - now.as_second()).filter(|left| *left > 0);
-    let left = left.map(|left| format!(", for {} more", span(left))).unwrap_or_default();
+    let left = left.map(|left| format!(", for {} more", rounded_span(left))).unwrap_or_default();
     format!("{}{left}", hold.reason.as_str())
 }
 

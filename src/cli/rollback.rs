@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::cluster::{self, ClusterArgs, Deployed};
 use super::console::{Fallible, Outcome, say, warn};
+use super::describe;
 use super::wait::Wait;
 use crate::api::{HistoryEntry, ImageSource, Source, Spec, condition, public_address};
 use crate::limits::Limits;
@@ -74,11 +75,11 @@ pub async fn run(args: Args) -> Outcome {
     };
     Deployed::edit(&client, name, change).await?;
     if !has_source {
-        say(&format!("{name} is pinned to version {}, {}", target.version, pinned.identity()))?;
-        say(&format!("it had {}", asked.identity()))?;
+        say(&format!("{name} is pinned to version {}, {}", target.version, describe::source(pinned)))?;
+        say(&format!("it had {}", describe::source(&asked)))?;
     }
     if !changed.is_empty() {
-        say(&format!("{name} is back at the spec.{} of revision {id}", changed.join(", spec.")))?;
+        say(&format!("restored spec.{} of {name} from revision {id}", changed.join(", spec.")))?;
     }
     gap.iter().for_each(|gap| warn(gap));
     args.wait.until_ready(&client, name).await

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::cluster::{self, ClusterArgs, Deployed};
 use super::console::{Fallible, Outcome};
 use super::output::{Data, Page, Tone, age, during, is_screen, table};
-use crate::api::{ObjectKey, RevisionStatus, Source, condition};
+use crate::api::{ObjectKey, RevisionStatus, condition};
 use crate::cluster::{Client, List, Resource, View};
 use crate::json::string;
 use crate::limits::Limits;
@@ -196,7 +196,7 @@ fn overview(all: &[Deployed], now: Timestamp) -> String {
 
 fn revision(page: &mut Page, label: &str, RevisionStatus { revision, version, source }: &RevisionStatus) {
     page.line(Tone::Plain, &format!("  {label:11}{version}, revision {revision}"));
-    page.line(Tone::Faint, &format!("  {:11}{}", "", source.as_ref().map(Source::identity).unwrap_or_default()));
+    page.line(Tone::Faint, &format!("  {:11}{}", "", source.as_ref().map(super::describe::source).unwrap_or_default()));
 }
 
 fn head(page: &mut Page, found: &Deployed, now: Timestamp) {

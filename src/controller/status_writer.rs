@@ -7,13 +7,14 @@ use crate::api::{BundleDeployment, Status};
 use crate::backoff::Requeue;
 use crate::cluster::Lane;
 use crate::hash;
-use crate::lifecycle::{self, Retry};
+use crate::lifecycle::{self, LastOffer, Retry};
 
 #[derive(Default)]
 pub struct StatusWriter {
     retry: Retry,
     /// A hash of what was last sent, and the resource version that came of it. The server may store it differently.
     sent: Option<(u64, String)>,
+    last_offer: LastOffer,
 }
 
 impl StatusWriter {
@@ -29,7 +30,7 @@ impl StatusWriter {
         let outcome = reply.and_then(|reply| context.deployments.insert_reply(&reply.body));
         if let Some(written) = self.retry.record(outcome, Instant::now()) {
             self.sent = Some((digest, written.resource_version.clone()));
-            lifecycle::events_of_status(&bd.status, &status)
+            lifecycle::events_of_status(&bd.status, &status, &mut self.last_offer)
                 .into_iter()
                 .for_each(|event| context.events.send(bd, event));
         } else if let Some(error) = self.retry.error.as_ref().filter(|error| !error.is_not_found()) {

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::api::{HoldReason, Status, condition, reason};
+use crate::api::{HoldReason, RevisionStatus, Status, condition, reason};
 use crate::converge::{Activity, Keep};
 use crate::revision::{Record, State};
-use crate::text;
+use crate::{hash, text};
 
 #[derive(Debug, PartialEq)]
 pub struct Event {
@@ -105,18 +105,25 @@ pub fn of_finish(state: &State) -> Option<Event> {
     Some(of_step(|span| Event::normal(reason, format!("{verb} {span}, and healthy")), from, to))
 }
 
+/// A hash of the id of the last upgrade that status has offered. Status drops an offer while it checks an edit, so the
+/// status before does not tell whether the offer is news.
+#[derive(Default)]
+pub struct LastOffer(Option<u64>);
+
 /// A held deletion or rollback has no changes, and a revision that was rolled back is no news.
-fn of_offer(old: &Status, new: &Status) -> Option<Event> {
+fn of_offer(old: &Status, new: &Status, LastOffer(last): &mut LastOffer) -> Option<Event> {
+    let id = |revision: &RevisionStatus| hash::short([&revision.revision]);
+    let is_on_same_revision = old.current.as_ref().map(id) == new.current.as_ref().map(id);
+    *last = old.pending.as_ref().map(|pending| id(&pending.revision)).or(last.filter(|_| is_on_same_revision));
     let (from, pending) = new.current.as_ref().zip(new.pending.as_ref().filter(|it| it.changes.is_some()))?;
     let (to, reasons) = (&pending.revision, Vec::from_iter(pending.holds.iter().map(|hold| hold.reason.as_str())));
-    let is_known = old.pending.as_ref().is_some_and(|before| before.revision.revision == to.revision)
-        || reasons.contains(&HoldReason::RolledBack.as_str());
+    let is_known = *last == Some(id(to)) || reasons.contains(&HoldReason::RolledBack.as_str());
     let span = span([from, to].map(|side| (side.version.as_str(), side.revision.as_str())));
     let note = format!("an upgrade {span} is held for {}", reasons.join(", "));
     (!is_known).then(|| Event::normal("UpgradeOffered", note).between(&from.version, &to.version))
 }
 
-pub fn of_status(old: &Status, new: &Status) -> Vec<Event> {
+pub fn of_status(old: &Status, new: &Status, last_offer: &mut LastOffer) -> Vec<Event> {
     let subject = |status: &Status| status.pending.as_ref().map(|pending| pending.revision.revision.clone());
     let began = |kind: &str, test: &dyn Fn(&crate::api::Condition) -> bool| {
         let found = new.condition(kind).filter(|found| test(found))?;
@@ -135,7 +142,7 @@ pub fn of_status(old: &Status, new: &Status) -> Vec<Event> {
         began(condition::UNPACKED, &|found| !found.is_true()).map(|note| Event::warning("UnpackFailed", note)),
         began(condition::INSTALLED, &|found| found.reason == reason::INSTALL_FAILED)
             .map(|note| Event::warning("InstallFailed", note)),
-        of_offer(old, new),
+        of_offer(old, new, last_offer),
         began(condition::HELD, &|found| found.is_true()).map(|note| {
             let only_waits = new.pending.as_ref().is_some_and(|it| it.holds.iter().all(|hold| hold.until.is_some()));
             if only_waits { Event::normal("Held", note) } else { Event::warning("Held", note) }

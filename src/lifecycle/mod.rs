@@ -28,7 +28,7 @@ pub use action::{
     Action, Announcement, Applied, Job, Obstacles, Outcome, Scope, StartError, Started, Step, WantedJobs,
 };
 pub use context::{Input, ReconcileContext, Stored, Takeover};
-pub use events::{Event, of_status as events_of_status};
+pub use events::{Event, LastOffer, of_status as events_of_status};
 pub use machine::Lifecycle;
 pub use retry::Retry;
 pub use status::of_breakdown as status_of_breakdown;

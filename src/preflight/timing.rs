@@ -45,7 +45,10 @@ pub fn holds(upgrade: &Upgrade, id: &str, arrival: Arrival, unix_ms: i64) -> Vec
 fn too_recent(upgrade: &Upgrade, id: &str, seen: i64, unix_ms: i64) -> Option<Hold> {
     let end = upgrade.old_enough_at(seen).filter(|end| unix_ms < *end)?;
     let (age, seen) = (upgrade.minimum_age.as_deref()?, timestamp(seen));
-    let cause = format!("it waits until {}, which is {age} after davit first saw it at {seen}", timestamp(end));
+    let cause = format!(
+        "the upgrade waits until {}, which is {age} after davit first saw this version at {seen}",
+        timestamp(end)
+    );
     Some(until(HoldReason::TooRecent, id, &cause, end))
 }
 
@@ -61,7 +64,7 @@ fn outside_window(upgrade: &Upgrade, id: &str, unix_ms: i64) -> Option<Hold> {
     let end = start.timestamp().as_millisecond();
     let zone = start.time_zone().iana_name().filter(|zone| *zone != "UTC");
     let local = zone.map(|zone| format!(" ({} in {zone})", start.strftime("%A %H:%M"))).unwrap_or_default();
-    let cause = format!("it waits until the next window opens at {}{local}", timestamp(end));
+    let cause = format!("the upgrade waits until the next window opens at {}{local}", timestamp(end));
     Some(until(HoldReason::OutsideWindow, id, &cause, end))
 }
 

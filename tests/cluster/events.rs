@@ -53,7 +53,10 @@ fn an_offered_a_finished_and_a_rolled_back_upgrade_name_both_versions() {
     bd.set_upgrade(json!({"approval": "Manual"}));
     bd.pin(&release("1.1.0", &settings("2")));
     assert_step("UpgradeOffered", "Normal", "1.0.0", "1.1.0");
-    bd.set_upgrade(json!({"approval": "Automatic"}));
+    // An edit that leaves the offer held does not announce it again.
+    bd.set_upgrade(json!({"windows": [{"schedule": "0 0 29 2 *", "duration": "1s"}]}));
+    bd.pending("OutsideWindow");
+    bd.set_upgrade(json!({"approval": "Automatic", "windows": null}));
     assert_step("Upgraded", "Normal", "1.0.0", "1.1.0");
     bd.set_upgrade(json!({"onTimeout": "Rollback", "timeout": "1s"}));
     bd.pin(&release("2.0.0", &deployment("web", "broken:1")));

@@ -78,7 +78,7 @@ fn outside_a_window_only_the_first_install_repair_and_rollback_go_on() {
     bd.ready();
     lab.move_tag([&settings("2")]);
     assert!(hours_left(&bd.pending("OutsideWindow")) == 5 && bd.is("Ready"));
-    assert_mentions(&lab.davit(&["status", &bd.name]).output(), &["OutsideWindow, for 4h more: ", "in Asia/Tokyo"]);
+    assert_mentions(&lab.davit(&["status", &bd.name]).output(), &["OutsideWindow, for 5h more: ", "in Asia/Tokyo"]);
     lab.assert_repaired(&settings(""));
     assert_eq!(lab.version(), "1");
     bd.waive("OutsideWindow");
