@@ -1,47 +1,77 @@
 //! Recognises what OLM runs and owns. It deletes objects with their ClusterServiceVersion, whoever has them by then.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::api::ObjectKey;
-use crate::api::kinds::Kind;
+use crate::api::kinds::{CLUSTER_SERVICE_VERSION, OPERATOR_CONDITION};
 use crate::cluster::{ApiError, Cluster, List, View};
 use crate::converge::Installer;
 use crate::json::{items, members, string};
 
-pub const CLUSTER_SERVICE_VERSION: Kind = ("operators.coreos.com", "ClusterServiceVersion");
+/// Followed by `<package>.<namespace>`, it labels the objects of one operator.
+pub const OPERATOR_LABEL: &str = "operators.coreos.com/";
+/// Followed by a hash, it annotates a CRD with the `<namespace>/<name>` of a ClusterServiceVersion that ships it.
+pub const ALONGSIDE: &str = "operatorframework.io/installed-alongside-";
+pub const COPIED_FROM: &str = "olm.copiedFrom";
 
 pub struct OlmInstall {
     pub package: String,
     pub version: String,
     pub phase: String,
+    pub properties: Value,
 }
 
-/// OLM labels a ClusterServiceVersion `operators.coreos.com/<package>.<namespace>`. Only a package may have dots.
+/// The packages that a ClusterServiceVersion is labelled with. Only a package may have dots, and not a namespace.
+pub fn packages_of(csv: &Value) -> impl Iterator<Item = &str> {
+    members(&csv["metadata"]["labels"])
+        .filter_map(|(label, _)| Some(label.strip_prefix(OPERATOR_LABEL)?.rsplit_once('.')?.0))
+}
+
+/// What a ClusterServiceVersion provides and requires, as a list of properties.
+pub fn properties_of(csv: &Value) -> Value {
+    let noted = string(&csv["metadata"]["annotations"]["operatorframework.io/properties"]);
+    let (noted, spec) = (serde_json::from_str::<Value>(noted).unwrap_or_default(), &csv["spec"]);
+    let mut properties: Vec<_> =
+        items(&noted["properties"]).filter(|property| property["type"] != "olm.bundle.object").cloned().collect();
+    let identity = |name| json!({"type": "olm.package", "value": {"packageName": name, "version": spec["version"]}});
+    properties.extend(packages_of(csv).map(identity));
+    for (list, kind) in [("owned", "olm.gvk"), ("required", "olm.gvk.required")] {
+        for api in items(&spec["customresourcedefinitions"][list]).chain(items(&spec["apiservicedefinitions"][list])) {
+            let group = api["group"].as_str().or_else(|| Some(string(&api["name"]).split_once('.')?.1));
+            let value = json!({"group": group, "version": api["version"], "kind": api["kind"]});
+            properties.push(json!({"type": kind, "value": value}));
+        }
+    }
+    properties.into()
+}
+
 fn installs_of(csv: &Value) -> Vec<OlmInstall> {
-    let install = |label: &str| {
-        Some(OlmInstall {
-            package: label.strip_prefix("operators.coreos.com/")?.rsplit_once('.')?.0.into(),
-            version: string(&csv["spec"]["version"]).into(),
-            phase: csv["status"]["phase"].as_str().unwrap_or("Pending").into(),
-        })
+    let install = |package: &str| OlmInstall {
+        package: package.into(),
+        version: string(&csv["spec"]["version"]).into(),
+        phase: csv["status"]["phase"].as_str().unwrap_or("Pending").into(),
+        properties: properties_of(csv),
     };
-    members(&csv["metadata"]["labels"]).filter_map(|(label, _)| install(label)).collect()
+    packages_of(csv).map(install).collect()
 }
 
-fn named_owners(object: &Value) -> Vec<ObjectKey> {
+/// The ClusterServiceVersions that an object names as its owners.
+pub fn owners_of(object: &Value) -> Vec<ObjectKey> {
     let (metadata, labels) = (&object["metadata"], &object["metadata"]["labels"]);
     let (group, kind) = CLUSTER_SERVICE_VERSION;
     // An OperatorCondition has its ClusterServiceVersion's name, and passes the ownership on to a Role and its binding.
     let is_olms = |owner: &&Value| {
         string(&owner["apiVersion"]).starts_with(group)
-            && (owner["kind"] == kind || owner["kind"] == "OperatorCondition")
+            && (owner["kind"] == kind || owner["kind"] == OPERATOR_CONDITION.1)
     };
+    // What OLM copies into a watched namespace is owned by the copy of the ClusterServiceVersion there.
+    let home = |namespace| labels[COPIED_FROM].as_str().unwrap_or(string(namespace));
     let referenced =
         items(&metadata["ownerReferences"]).filter(is_olms).map(|owner| (&metadata["namespace"], &owner["name"]));
     let labelled = (labels["olm.owner.kind"] == kind).then(|| (&labels["olm.owner.namespace"], &labels["olm.owner"]));
     let keys = referenced
         .chain(labelled)
-        .map(|(namespace, name)| ObjectKey::new(CLUSTER_SERVICE_VERSION, string(namespace), string(name)));
+        .map(|(namespace, name)| ObjectKey::new(CLUSTER_SERVICE_VERSION, home(namespace), string(name)));
     keys.filter(|key| !key.namespace.is_empty() && !key.name.is_empty()).collect()
 }
 
@@ -57,15 +87,24 @@ pub async fn installs(cluster: &Cluster) -> Result<Vec<OlmInstall>, ApiError> {
     Ok(found)
 }
 
-/// The ClusterServiceVersions that an object names as its owners.
+/// The ClusterServiceVersions that ship a CRD. They do not own it, and may be gone.
+fn users_of(crd: &Value) -> impl Iterator<Item = ObjectKey> {
+    let noted = members(&crd["metadata"]["annotations"]).filter(|(name, _)| name.starts_with(ALONGSIDE));
+    let names = noted.filter_map(|(_, value)| string(value).split_once('/'));
+    names.map(|(namespace, name)| ObjectKey::new(CLUSTER_SERVICE_VERSION, namespace, name))
+}
+
+/// The ClusterServiceVersions that own or ship an object.
 pub fn installers_of(object: &Value) -> Vec<Installer> {
-    let installer = |key: ObjectKey| Installer {
-        explanation: format!(
-            "it belongs to OLM's ClusterServiceVersion {}/{} and is never adopted, since OLM would delete it later; \
-             remove the Subscription and that ClusterServiceVersion first",
-            key.namespace, key.name
-        ),
-        key,
+    let installer = |owns, key: ObjectKey| {
+        let explanation = format!(
+            "it {} OLM's ClusterServiceVersion {}/{}; move that operator with `davit migrate olm`, or delete this BundleDeployment to leave it to OLM",
+            if owns { "belongs to" } else { "is also shipped by" },
+            key.namespace,
+            key.name
+        );
+        Installer { key, owns, explanation }
     };
-    named_owners(object).into_iter().map(installer).collect()
+    let owners = owners_of(object).into_iter().map(|key| installer(true, key));
+    owners.chain(users_of(object).map(|key| installer(false, key))).collect()
 }

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::api::kinds::{NAMESPACE, RBAC};
 use crate::api::{BundleDeployment, DeletionPolicy, Hold, ObjectKey, Spec};
+use crate::catalog::Catalog;
 use crate::cluster::{self, ApiError, Client, List, Resource, View};
 use crate::converge::{self, Caches, PlannedAction, Policy, Session};
 use crate::diff::{Sides, generated};
@@ -30,6 +31,8 @@ pub struct Preview {
     services: Services,
     /// Keeps the watches running from one look at the objects to the next.
     caches: Caches,
+    /// Holding a catalog spares the next look into it a pull.
+    catalogs: Vec<Arc<Catalog>>,
     knows_the_fleet: bool,
 }
 
@@ -85,7 +88,7 @@ impl Renderer {
 impl Preview {
     pub fn start(settings: Settings, client: &Client) -> Self {
         let services = Services::start(settings, client.read_only());
-        Self { services, caches: Caches::default(), knows_the_fleet: false }
+        Self { services, caches: Caches::default(), catalogs: Vec::new(), knows_the_fleet: false }
     }
 
     pub fn resolver(&mut self) -> &mut Resolver {
@@ -126,6 +129,40 @@ impl Preview {
         }
         let running = current.map(|record| record.origin.version.clone());
         Ok(Proposal { id: revision.id.clone(), version: origin.version, running, is_current, result, sides })
+    }
+
+    /// The revision that a BundleDeployment asks for, and what would hold it once the installers in `leaving` have gone.
+    pub async fn take_over(
+        &mut self,
+        manifest: &Value,
+        leaving: Vec<ObjectKey>,
+    ) -> Fallible<(Arc<Revision>, PreflightResult)> {
+        let (bd, spec) = read(manifest)?;
+        self.learn_the_fleet().await?;
+        let (inventory, Services { resolver, fleet, .. }) = (self.inventory(&bd).await?, &self.services);
+        fleet.describe(&bd.name, Summary::of(&bd));
+        fleet.disregard(leaving);
+        let resolution = resolver.resolve(&request(resolver, &bd, &spec).await.after(&inventory, fleet)).await;
+        self.catalogs.extend(resolution.catalog.filter(|new| !self.catalogs.iter().any(|old| Arc::ptr_eq(old, new))));
+        let (revision, origin) = content(resolution.result?.content)?;
+        if inventory.current().is_some_and(|current| current.id == revision.id) {
+            return Ok((revision, PreflightResult::default()));
+        }
+        let mut input = self.services.preflight_input(&spec, &revision, &origin, &inventory);
+        self.caches.keep(&input.session.caches);
+        let _ = tokio::time::timeout(WATCH_PATIENCE, input.session.caches.synced()).await;
+        let result = Box::pin(preflight::check(&mut input)).await?;
+        Ok((input.revision, result))
+    }
+
+    /// The BundleDeployments that run a package.
+    pub fn runners_of(&self, package: &str) -> Vec<String> {
+        self.services.fleet.providers(package).into_iter().map(|provider| provider.name).collect()
+    }
+
+    pub async fn learn_the_fleet_again(&mut self) -> Fallible<()> {
+        self.knows_the_fleet = false;
+        self.learn_the_fleet().await
     }
 
     /// What deleting the BundleDeployment would do to each object, and what would hold that.
@@ -331,7 +368,11 @@ async fn request(resolver: &Resolver, bd: &BundleDeployment, spec: &Arc<Spec>) -
 }
 
 async fn resolve(resolver: &Resolver, request: Request) -> Fallible<(Arc<Revision>, Origin)> {
-    match resolver.resolve(&request).await.result?.content {
+    content(resolver.resolve(&request).await.result?.content)
+}
+
+fn content(content: Content) -> Fallible<(Arc<Revision>, Origin)> {
+    match content {
         Content::Revision(revision, origin) => Ok((revision, *origin)),
         Content::Flawed(flaw) => Err(flaw.into()),
         Content::Known => Err("the source gave no content".into()),

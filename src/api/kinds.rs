@@ -12,6 +12,7 @@ pub const BUNDLE_DEPLOYMENT: Kind = ("core.rukpak.io", "BundleDeployment");
 pub const CLAIM: Kind = ("", "PersistentVolumeClaim");
 pub const CLUSTER_ROLE: Kind = (RBAC, "ClusterRole");
 pub const CLUSTER_ROLE_BINDING: Kind = (RBAC, "ClusterRoleBinding");
+pub const CLUSTER_SERVICE_VERSION: Kind = ("operators.coreos.com", "ClusterServiceVersion");
 pub const CONFIG_MAP: Kind = ("", "ConfigMap");
 pub const CRD: Kind = ("apiextensions.k8s.io", "CustomResourceDefinition");
 pub const DEPLOYMENT: Kind = ("apps", "Deployment");

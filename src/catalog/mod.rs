@@ -2,6 +2,7 @@
 
 mod build;
 mod bundle;
+mod constraint;
 mod graph;
 mod model;
 mod provider;
@@ -13,6 +14,7 @@ pub mod tests;
 mod version;
 
 pub use bundle::Bundle;
+pub use constraint::{Constraint, properties_meet};
 pub use graph::{Follow, Installed, Step};
 pub use model::Catalog;
 pub use provider::Provider;

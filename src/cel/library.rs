@@ -48,7 +48,7 @@ const STEPS: [Step; 8] =
 pub fn has(name: &str, operands: usize) -> bool {
     match name {
         "matches" | "find" | "findAll" | "replace" | "join" | "isSorted" | "sum" | "min" | "max" => true,
-        "indexOf" | "lastIndexOf" => operands == 2,
+        "indexOf" | "lastIndexOf" | "semver_compare" => operands == 2,
         _ => quantity::FUNCTIONS.contains(&name),
     }
 }
@@ -116,11 +116,21 @@ fn in_any_order(value: &Value) -> u64 {
 fn call(name: &str, operands: &[Value], meter: &Meter) -> Result<Value, ExecutionError> {
     let result = match operands {
         _ if quantity::FUNCTIONS.contains(&name) => quantity::call(name, operands),
+        [Value::String(left), Value::String(right)] if name == "semver_compare" => compare_versions(left, right),
         [Value::String(text), rest @ ..] => on_text(name, text, rest, meter)?,
         [Value::List(items), rest @ ..] => on_list(name, items, rest, meter)?,
         _ => None,
     };
     result.ok_or_else(|| meter.unsure())
+}
+
+/// OLM's function for constraints. It takes `v1.2` for 1.2.0.
+fn compare_versions(left: &str, right: &str) -> Option<Value> {
+    let parse = |text: &str| {
+        let bare = text.trim().trim_start_matches('v');
+        ["", ".0", ".0.0"].iter().find_map(|padding| semver::Version::parse(&format!("{bare}{padding}")).ok())
+    };
+    Some(Value::Int(parse(left)?.cmp_precedence(&parse(right)?) as i64))
 }
 
 fn on_text(name: &str, text: &str, operands: &[Value], meter: &Meter) -> Result<Option<Value>, ExecutionError> {

@@ -1,7 +1,8 @@
 //! Puts certificates into manifests on their way to the cluster, since no revision may hold a key.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -15,6 +16,12 @@ use crate::{hash, json};
 
 /// On the pod template, because not every server reloads its certificate.
 const RESTART_ANNOTATION: &str = "davit.dev/certificate";
+
+/// For dry runs. The API server warns of a TLS Secret without a matching pair; nobody trusts this one.
+static STAND_IN: LazyLock<Value> = LazyLock::new(|| {
+    let unused = Material::issue("dry-run.invalid", &[], 0, Duration::from_secs(1));
+    unused.map_or_else(|_| json!({"tls.crt": "", "tls.key": ""}), |material| material.data())
+});
 
 /// The material of each of an owner's certificates, by its Secret.
 #[derive(Clone, Default)]
@@ -113,7 +120,7 @@ impl Keyring {
         let secret = detour.as_ref().map_or(secret, |(secret, _)| secret);
         let Some(addition) = self.addition(secret, role) else {
             if matches!(role, Role::Secret) {
-                json::set(body, &["data"], json!({"tls.crt": "", "tls.key": ""}));
+                json::set(body, &["data"], STAND_IN.clone());
             }
             return None;
         };

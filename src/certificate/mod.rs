@@ -12,8 +12,11 @@ use k8s_openapi::api::core::v1::Secret;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use x509_cert::der::Decode;
 
 pub use keyring::Keyring;
 
@@ -102,6 +105,24 @@ impl Material {
         (material.host == host).then_some(material)
     }
 
+    /// The certificate that OLM has put into the Secret. Its own webhook configurations trust no other, so it goes on
+    /// serving, for what is left of its life.
+    pub fn inherit(secret: &Secret, host: &str, now: i64) -> Option<Self> {
+        let data = secret.data.as_ref()?;
+        let text = |key: &str| String::from_utf8(data.get(key)?.0.clone()).ok().filter(|text| !text.is_empty());
+        let (authority, certificate, key) = (text("olmCAKey")?, text("tls.crt")?, text("tls.key")?);
+        let parsed =
+            x509_cert::Certificate::from_der(&CertificateDer::from_pem_slice(certificate.as_bytes()).ok()?).ok()?;
+        let expires = parsed.tbs_certificate.validity.not_after.to_unix_duration().as_secs().try_into().ok()?;
+        let serving = Pair { authority, certificate, key, issued: now, expires };
+        (expires > now && !data.contains_key(STATE_KEY)).then(|| Self {
+            host: host.into(),
+            serving,
+            next: None,
+            earlier: String::new(),
+        })
+    }
+
     /// After two thirds of its life, or of `lifetime` if that has been shortened since.
     pub fn renews_at(&self, lifetime: Duration) -> i64 {
         let Pair { issued, expires, .. } = self.serving;
@@ -163,6 +184,18 @@ mod tests {
         assert_eq!(prepared.trust(), switched.trust());
         assert!([&first, &switched].iter().all(|one| prepared.trust().contains(&one.serving.authority)));
         assert!(!switched.prepare(1_000_400, LIFETIME).unwrap().trust().contains(&first.serving.authority));
+    }
+
+    #[test]
+    fn olms_certificate_is_inherited_until_it_expires() {
+        let olms = Material::issue("s.n", &[], 1_000_000, LIFETIME).unwrap();
+        let mut data = olms.data();
+        crate::json::remove(&mut data, &[STATE_KEY]);
+        let secret = serde_json::from_value(json!({"data": data})).unwrap();
+        let inherited = Material::inherit(&secret, "s.n", 1_000_270).unwrap();
+        assert!(inherited.serving.key == olms.serving.key && inherited.trust() == olms.trust());
+        assert_eq!(inherited.renews_at(LIFETIME), 1_000_290);
+        assert!(Material::inherit(&secret, "s.n", 1_000_300).is_none());
     }
 
     #[test]

@@ -115,7 +115,7 @@ impl Reconciler {
         let (context, inventory) = (&self.context, self.lifecycle.inventory());
         let site = rukpak::Site { cluster: &context.shared.cluster, scan: &context.rukpak, wake: &self.wake };
         let takeover = self.takeover.get_or_insert_default();
-        let mut orphaned = takeover.step(site, (bd, spec), inventory.current().is_some(), requeue).await;
+        let mut orphaned = takeover.step(site, (bd, spec), inventory, requeue).await;
         let is_listed = |key: &ObjectKey| inventory.revisions().any(|revision| revision.entry(key).is_some());
         orphaned.retain(|key| inventory.current().is_some() && !is_listed(key));
         if !orphaned.is_empty() {

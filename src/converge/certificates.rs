@@ -60,7 +60,8 @@ pub async fn load(session: &Session, plan: &Plan, lifetime: Duration) -> Result<
     for (key, certificate) in certificates.into_iter().filter(|(key, _)| session.keyring.get(key).is_none()) {
         let host = format!("{}.{}", certificate.service, key.namespace);
         let stored = session.urgent.get_path(Resource::secrets().path(key)).await?;
-        let material = match stored.and_then(|secret| Material::read(&secret, &host)) {
+        let read = |secret| Material::read(&secret, &host).or_else(|| Material::inherit(&secret, &host, now() / 1000));
+        let material = match stored.and_then(read) {
             Some(material) => material,
             None => Material::issue(&host, &trusted_now(session, certificate).await?, now() / 1000, lifetime)
                 .map_err(unissuable)?,

@@ -49,6 +49,7 @@ impl Session {
             return Ok(Conversion::Unaffected);
         };
         if let Some((policy, live)) = policy.zip(self.caches.get(&item.key).filter(|live| *live.owner == *self.owner()))
+            && self.look_up_installer(&Resource::crds(), &item.key, &live).await?.is_none()
         {
             match self.reason_to_keep(item, &live, policy, true).await? {
                 None => return Ok(Conversion::Unaffected),

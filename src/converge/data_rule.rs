@@ -28,6 +28,8 @@ pub enum Keep {
     OpensData,
     /// The conversion webhook of this CRD needs it.
     Converts(ObjectKey),
+    /// Another tool has installed it too.
+    InstalledBy(ObjectKey),
 }
 
 /// What is known about an object without a request.
@@ -99,6 +101,7 @@ impl fmt::Display for Keep {
             Self::OthersKeys(keys) => write!(f, "it holds what others have written: {keys}"),
             Self::OpensData => f.write_str("its generated values may be needed to open data that stays"),
             Self::Converts(crd) => write!(f, "the conversion webhook of {crd} needs it"),
+            Self::InstalledBy(installer) => write!(f, "{installer} has installed it too"),
         }
     }
 }

@@ -18,6 +18,7 @@ mod ignore;
 mod immutable;
 mod in_flight;
 mod inspect;
+mod installers;
 mod lenient;
 mod live;
 mod needs;

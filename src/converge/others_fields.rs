@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::fields::{self, Managers};
 use crate::api::GroupKind;
-use crate::api::kinds::{API_SERVICE, CRD, SECRET, SERVICE_ACCOUNT};
+use crate::api::kinds::{API_SERVICE, CRD, ROLE_BINDING, SECRET, SERVICE_ACCOUNT};
 use crate::json::{self, items, members};
 
 type Path = Vec<String>;
@@ -60,6 +60,26 @@ pub fn has_any(kind: &GroupKind, body: &Value) -> bool {
 
 pub fn has_extensible(kind: &GroupKind, body: &Value) -> bool {
     !extensible(kind, body, body).is_empty()
+}
+
+/// A subject without a namespace is in the binding's. OLM insists on that spelling, and it grants the same.
+pub fn keep_spelling(kind: &GroupKind, body: &mut Value, live: &Value) {
+    if kind.pair() != ROLE_BINDING {
+        return;
+    }
+    let meaning = |binding: &Value| -> Vec<_> {
+        let spelled_out = |subject: &Value| {
+            let mut subject = subject.clone();
+            if subject["kind"] == SERVICE_ACCOUNT.1 && subject["namespace"].is_null() {
+                subject["namespace"] = live["metadata"]["namespace"].clone();
+            }
+            subject
+        };
+        items(&binding["subjects"]).map(spelled_out).collect()
+    };
+    if live["subjects"].is_array() && meaning(body) == meaning(live) {
+        json::set(body, &["subjects"], live["subjects"].clone());
+    }
 }
 
 /// The other managers that have set the value at a path.
@@ -164,6 +184,17 @@ mod tests {
             keep_filled(&SECRET.into(), &mut body, &live);
             assert_eq!(body["data"], expected);
         }
+    }
+
+    #[test]
+    fn subjects_stay_as_they_are_spelled_only_if_they_mean_the_same() {
+        let live = json!({"metadata": {"namespace": "n"}, "subjects": [{"kind": "ServiceAccount", "name": "a"}]});
+        let stays = |name, namespace| {
+            let mut body = json!({"subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}]});
+            keep_spelling(&ROLE_BINDING.into(), &mut body, &live);
+            body["subjects"] == live["subjects"]
+        };
+        assert!(stays("a", "n") && !stays("a", "other") && !stays("b", "n"));
     }
 
     #[test]

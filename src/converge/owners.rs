@@ -6,11 +6,13 @@ use serde_json::Value;
 
 use crate::api::ObjectKey;
 
-/// Another tool's object that owns one of the bundle's for as long as it exists.
+/// Another tool's object that has a claim on one of the bundle's for as long as it exists.
 #[derive(Clone, Debug)]
 pub struct Installer {
     pub key: ObjectKey,
-    /// Why the owned object is not adopted, and what to do.
+    /// Otherwise it only ships the object too, and does not delete it.
+    pub owns: bool,
+    /// Why the object is not written, and what to do.
     pub explanation: String,
 }
 
@@ -33,6 +35,6 @@ pub trait Owners: Send + Sync {
     /// Until when an owner that was just edited may yet turn out to want an object.
     fn undecided_until(&self, asker: &str) -> Option<Instant>;
 
-    /// The other tools' objects that a live object names as its owners.
+    /// The other tools' objects that a live object names, its owners first.
     fn installers_of(&self, object: &Value) -> Vec<Installer>;
 }

@@ -20,6 +20,8 @@ pub struct Progress {
     pub failures: Vec<String>,
     /// The failures are for lack of rights.
     pub forbidden: bool,
+    /// Another tool has installed over the objects, and nothing is written. `failures` names it.
+    pub has_yielded: bool,
     pub unhealthy: Vec<String>,
     /// Among the unhealthy objects is one that has given up.
     pub failed: bool,

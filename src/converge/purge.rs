@@ -17,7 +17,8 @@ impl Session {
         };
         let live = self.read(&item.key.kind, &reply.body)?;
         let is_spared = matches!(self.ruling(item, &live, DeletionPolicy::Purge, true), Ruling::Keep(_))
-            || !ownership::is_removable(self.owner(), &live, known_uid);
+            || !ownership::is_removable(self.owner(), &live, known_uid)
+            || self.installer_of(&reply.parse()?).await?.is_some();
         let resource =
             Crd::read(reply.parse()?).filter(|crd| crd.is_established() && !is_spared).and_then(|crd| crd.instances());
         let Some(resource) = resource else { return Ok(Removed::Absent) };

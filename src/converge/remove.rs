@@ -83,7 +83,10 @@ impl Session {
         if live.terminating && how.policy != DeletionPolicy::Orphan {
             return Ok(Removed::Lingering(live.lingering()));
         }
-        let reason = self.reason_to_keep(item, &live, how.policy, !is_offered).await?;
+        let reason = match Box::pin(self.look_up_installer(&resource, key, &live)).await? {
+            Some(installer) => Some(Keep::InstalledBy(installer.key)),
+            None => self.reason_to_keep(item, &live, how.policy, !is_offered).await?,
+        };
         if let Some(reason) = reason.or(converts.map(Keep::Converts)) {
             self.release(&resource, key, &live, &reason).await?;
             return Ok(Removed::Released(reason));

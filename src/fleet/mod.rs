@@ -12,7 +12,7 @@ pub use release::Release;
 
 use crate::api::kinds::NAMESPACE;
 use crate::api::{BundleDeployment, ObjectKey, condition};
-use crate::catalog::Version;
+use crate::catalog::{Constraint, Version};
 use crate::converge::{Installer, Owners};
 use crate::render::Requirement;
 use crate::revision::{LastApplied, Revision};
@@ -80,6 +80,8 @@ struct Members {
     undecided: HashMap<String, Instant>,
     /// The members whose requirements were lost and are being fetched again, and until when others wait for them.
     recovering: HashMap<String, Instant>,
+    /// The other tools' objects that a preview takes to be gone.
+    disregarded: Vec<ObjectKey>,
 }
 
 #[derive(Default)]
@@ -180,8 +182,26 @@ impl Members {
                     _ => None,
                 });
             }
+            let broken = release.requirements.iter().filter(|needed| self.breaks(name, (current, next), needed));
+            users.extend(broken.map(|constraint| (user.clone(), format!("requires the {constraint}"))));
         }
         users
+    }
+
+    /// Whether a constraint that holds would no longer hold after `name` has moved to `next`, or has gone.
+    fn breaks(&self, name: &str, (current, next): (&Release, Option<&Release>), requirement: &Requirement) -> bool {
+        let Requirement::Constraint(json) = requirement else { return false };
+        let Ok(constraint) = Constraint::parse(json) else { return false };
+        let others = self.properties(name);
+        let holds_with = |own: Option<&Release>| {
+            constraint.holds(&Vec::from_iter(others.iter().cloned().chain(own.map(Release::properties))), &[])
+        };
+        holds_with(Some(current)) && !holds_with(next)
+    }
+
+    fn properties(&self, asker: &str) -> Vec<Value> {
+        let staying = self.others(asker).filter(|(_, member)| !member.summary.deleting);
+        staying.filter_map(|(_, member)| Some(member.current.as_ref()?.properties())).collect()
     }
 
     fn meets(&self, requirement: &Requirement) -> bool {
@@ -288,6 +308,10 @@ impl Fleet {
             .max()
     }
 
+    pub fn disregard(&self, installers: Vec<ObjectKey>) {
+        lock(&self.0).disregarded = installers;
+    }
+
     pub fn summary(&self, name: &str) -> Option<Summary> {
         lock(&self.0).by_name.get(name).map(|member| member.summary.clone())
     }
@@ -383,6 +407,11 @@ impl Fleet {
         lock(&self.0).meets(requirement)
     }
 
+    /// The properties of what each of the others runs.
+    pub fn properties(&self, asker: &str) -> Vec<Value> {
+        lock(&self.0).properties(asker)
+    }
+
     /// The other BundleDeployments that `user` could move on only together with.
     pub fn locked_providers(&self, user: &str) -> Vec<String> {
         let waiting = |member: &Member| member.current.is_some() && member.candidate.is_some();
@@ -453,7 +482,9 @@ impl Owners for Fleet {
     }
 
     fn installers_of(&self, object: &Value) -> Vec<Installer> {
-        crate::olm::installers_of(object)
+        let mut installers = crate::olm::installers_of(object);
+        installers.retain(|installer| !lock(&self.0).disregarded.contains(&installer.key));
+        installers
     }
 }
 

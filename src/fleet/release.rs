@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use serde_json::{Value, json};
+
 use crate::api::GroupKind;
 use crate::catalog::{Range, Version};
 use crate::render::Requirement;
@@ -55,6 +57,22 @@ impl Release {
 
     pub fn version_of(&self, package: &str) -> Option<&Version> {
         self.package.as_ref().filter(|(name, _)| name == package).map(|(_, version)| version)
+    }
+
+    /// What a constraint knows of it, as a list of properties.
+    pub fn properties(&self) -> Value {
+        let facts = &self.revision.facts;
+        let package = self.package.iter().map(|(name, version)| {
+            json!({"type": "olm.package", "value": {"packageName": name, "version": version.to_string()}})
+        });
+        let apis = facts.provides.iter().chain(&self.kept_apis).map(|Api { kind, version }| {
+            json!({"type": "olm.gvk", "value": {"group": kind.group, "version": version, "kind": kind.kind}})
+        });
+        let declared = facts.operator.iter().flat_map(|operator| {
+            let labels = operator.labels.iter().map(|label| json!({"type": "olm.label", "value": {"label": label}}));
+            labels.chain(operator.properties.iter().cloned())
+        });
+        package.chain(apis).chain(declared).collect()
     }
 
     /// Whether it is the operator that another's requirement asks for.

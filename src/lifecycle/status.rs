@@ -199,6 +199,9 @@ fn installed(
 ) -> Finding {
     if let Some(record) = state.current().filter(|_| *satisfied) {
         return match progress {
+            Progress { has_yielded: true, failures, .. } => {
+                stuck(crate::api::HoldReason::OwnershipConflict.as_str(), lines(failures))
+            }
             _ if record.applied => finding(
                 true,
                 reason::INSTALLATION_SUCCEEDED,

@@ -1,4 +1,5 @@
 //! Taking over from other installers.
 
 pub mod helm;
+pub mod olm;
 pub mod rukpak;

@@ -4,12 +4,13 @@ use serde_json::Value;
 
 use super::findings::Findings;
 use super::input::Input;
+use crate::api::kinds::CLUSTER_SERVICE_VERSION;
 use crate::api::{GroupKind, HoldReason};
-use crate::catalog::{Range, Version};
+use crate::catalog::{Constraint, Range, Version, properties_meet};
 use crate::cluster::{ApiError, Topic};
 use crate::fleet::Provider;
 use crate::json::string;
-use crate::olm::{self, CLUSTER_SERVICE_VERSION};
+use crate::olm;
 use crate::render::Requirement;
 use crate::text;
 
@@ -22,14 +23,11 @@ pub async fn check(input: &Input, found: &mut Findings) -> Result<(), ApiError> 
             }
             Requirement::Package { name, range } => package(input, name, range, found).await?,
             Requirement::Label(label) => {
-                found.topics.insert(Topic::Fleet);
-                (!input.fleet.meets(requirement)).then(|| format!("it requires an operator with the label {label}"))
+                let is_met = input.fleet.meets(requirement)
+                    || run_by_olm(input, found).await?.iter().any(|other| properties_meet(other, requirement));
+                (!is_met).then(|| format!("it requires an operator with the label {label}"))
             }
-            Requirement::Constraint(constraint) => {
-                found.hopeless |= !input.spec.upgrade.waives(HoldReason::RequirementsNotMet, &input.revision.id);
-                let remedy = "check it yourself, and list RequirementsNotMet in spec.upgrade.waive";
-                Some(format!("davit cannot evaluate the olm.constraint {}; {remedy}", text::bounded(constraint, 400)))
-            }
+            Requirement::Constraint(json) => constraint(input, json, found).await?,
         };
         if let Some(line) = lack {
             found.missing.push(requirement.clone());
@@ -57,6 +55,38 @@ pub async fn check(input: &Input, found: &mut Findings) -> Result<(), ApiError> 
         }
     }
     Ok(())
+}
+
+/// The properties of each operator that OLM runs.
+async fn run_by_olm(input: &Input, found: &mut Findings) -> Result<Vec<Value>, ApiError> {
+    found.topics.extend([Topic::Fleet, Topic::Kind(CLUSTER_SERVICE_VERSION.into())]);
+    let installs = olm::installs(&input.session.shared.cluster).await?.into_iter();
+    Ok(installs.filter(|install| install.phase == "Succeeded").map(|install| install.properties).collect())
+}
+
+async fn constraint(input: &Input, json: &str, found: &mut Findings) -> Result<Option<String>, ApiError> {
+    let shown = text::bounded(json, 400);
+    let constraint = match Constraint::parse(json) {
+        Ok(constraint) => constraint,
+        Err(cause) => {
+            found.hopeless |= !input.spec.upgrade.waives(HoldReason::RequirementsNotMet, &input.revision.id);
+            let remedy = "check it yourself, and list RequirementsNotMet in spec.upgrade.waive";
+            return Ok(Some(format!("the olm.constraint {shown} cannot be evaluated, since {cause}; {remedy}")));
+        }
+    };
+    let mut served = Vec::new();
+    for named in constraint.named() {
+        if let Requirement::Api { group, version, kind } = named {
+            found.topics.insert(Topic::Group(group.clone()));
+            served.extend(api(input, GroupKind::new(group, kind), version, found).await?.is_none().then_some(named));
+        }
+    }
+    let mut operators = run_by_olm(input, found).await?;
+    operators.extend(input.fleet.properties(input.session.owner()));
+    operators.push(input.release.properties());
+    let message = serde_json::from_str::<Value>(json).unwrap_or_default()["failureMessage"].take();
+    let message = message.as_str().map(|message| format!(": {}", text::bounded(message, 400))).unwrap_or_default();
+    Ok((!constraint.holds(&operators, &served)).then(|| format!("the olm.constraint {shown} is not met{message}")))
 }
 
 async fn kubernetes(input: &Input, lowest: &str) -> Result<Option<String>, ApiError> {

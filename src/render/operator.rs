@@ -18,6 +18,12 @@ pub struct Operator {
     pub certificates: Vec<Certificate>,
     /// Its `olm.label` properties, which meet another operator's `Requirement::Label`.
     pub labels: Vec<String>,
+    /// The properties that its author has made up, which another operator's constraint may ask for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub properties: Vec<serde_json::Value>,
+    /// rukpak's names for the ClusterRoles, and their bindings, that have other names here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rukpak_roles: Vec<String>,
 }
 
 /// A serving certificate that the controller is to issue.

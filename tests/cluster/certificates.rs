@@ -49,6 +49,8 @@ fn every_caller_trusts_the_certificate_and_an_upgrade_keeps_it() {
     let data = lab.field(&tls_secret(&lab), "/data");
     assert!(authorities(&lab).iter().all(|bundle| verifies(&lab, &data["tls.crt"], bundle)));
 
+    assert_eq!(bd.status()["warnings"], Value::Null);
+
     lab.assert_repaired(&tls_secret(&lab));
     bd.pin(&lab.push_operator(&with_webhooks(&lab, "1.1.0")));
     bd.ready();

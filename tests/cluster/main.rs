@@ -41,6 +41,7 @@ mod memory;
 mod migration;
 mod model;
 mod monitoring;
+mod olm;
 mod on_call;
 mod operator_fields;
 mod operators;

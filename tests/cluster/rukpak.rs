@@ -7,7 +7,7 @@ const OWNERS: &str = "/metadata/ownerReferences";
 /// Leaves the objects and their BundleDeployment as rukpak does, while davit is stopped.
 fn left_by_rukpak<'lab>(lab: &'lab Lab, image: &str, objects: &[Value], spec: Value) -> BundleDeployment<'lab> {
     lab.kill_controller();
-    let bd = lab.deploy_with(image, spec.with(json!({"provisionerClassName": "core-rukpak-io-plain"})));
+    let bd = lab.deploy_with(image, json!({"provisionerClassName": "core-rukpak-io-plain"}).with(spec));
     let finalizers = ["core.rukpak.io/cleanup-unpack-cache", "core.rukpak.io/delete-cached-bundle"];
     lab.patch_as("core", &bd.manifest, "", json!({"metadata": {"finalizers": finalizers}}));
     let conditions = [("Unpacked", "True", "UnpackSuccessful"), ("Installed", "True", "InstallationSucceeded"), ("HasValidBundle", "False", "BundleLoadFailed")]
@@ -96,4 +96,34 @@ fn one_that_was_deleted_before_davit_came_goes_without_its_data() {
     [&deleted.manifest, &orphaning.manifest, &marker("plain")].iter().for_each(|object| lab.wait_gone(object));
     assert!(survivors.iter().all(|object| lab.field(object, OWNERS).is_null()));
     assert_eq!(uids(&lab, &survivors), before);
+}
+
+#[test]
+fn the_roles_that_rukpak_promoted_go_once_their_successors_are_there() {
+    let lab = Lab::private();
+    let rules = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]);
+    let permissions = json!([{"serviceAccountName": "op", "rules": rules}]);
+    let mut operator = lab.operator("op", "1.0.0").spec(json!({"install": {"spec": {"permissions": permissions}}}));
+    operator.csv["metadata"]["name"] = "op.v1".into();
+    operator.csv["spec"]["install"]["spec"]["deployments"][0]["spec"]["template"]["spec"]["serviceAccountName"] =
+        "op".into();
+    // The hash of the account and the rules as the bundle has them.
+    let name = "op.v1-op-r8nuk4q6rkyntbiqzooqpxzxup0t7fbuvh2vxi4j55e";
+    let named = json!({"metadata": {"name": name}});
+    let promoted = [
+        lab.cluster_role("op").with(named.clone()).with(json!({"rules": rules})),
+        lab.cluster_binding("op").with(named).with(json!({"roleRef": {"name": name}})),
+    ];
+    let (objects, spec) =
+        ([&promoted[..], &[account("op")]].concat(), json!({"provisionerClassName": "core-rukpak-io-registry"}));
+    let bd = left_by_rukpak(&lab, &lab.push_operator(&operator), &objects, spec);
+
+    lab.start_controller(&[]);
+    bd.ready();
+    eventually_eq(|| lab.field(&bd.manifest, "/metadata/finalizers"), json!(["davit.dev/uninstall"]));
+    assert!(promoted.iter().all(|object| !lab.exists(object)));
+    let successor =
+        lab.writes().iter().rposition(|it| it.uri.contains("/clusterrolebindings/op.v1-op-") && !it.uri.contains(name));
+    assert!(successor.unwrap() < lab.deletion_of(&lab.path(&promoted[1])));
+    bd.uninstall();
 }

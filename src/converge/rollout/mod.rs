@@ -11,6 +11,7 @@ mod survey;
 #[cfg(test)]
 mod tests;
 mod webhooks;
+mod yielding;
 
 pub use runner::Rollout;
 pub use survey::Goal;

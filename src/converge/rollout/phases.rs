@@ -72,6 +72,7 @@ impl Survey<'_> {
             own.into_iter().for_each(|desired| self.keep_as_it_was(desired));
         }
         self.settle_exemptions();
+        self.yield_to_installer();
         self.findings.progress.complete = complete;
         self.findings
     }

@@ -13,6 +13,7 @@ use crate::converge::health::Health;
 use crate::converge::live::Live;
 use crate::converge::needs::Needs;
 use crate::converge::outcome::{Failure, Purpose};
+use crate::converge::owners::Installer;
 use crate::converge::plan::Plan;
 use crate::converge::session::Policy;
 use crate::revision::{AppliedEntry, Entry, Item, LastApplied, Record, State, testing};
@@ -149,5 +150,19 @@ fn an_object_that_keeps_failing_holds_back_only_what_needs_it() {
         world.history.failures.add(LastApplied::key_hash(&refused.key), failure, Instant::now());
         let due = world.due(Purpose::Upgrade);
         assert_eq!((due.contains(&"free".into()), due.contains(&"needy".into())), (passes, false));
+    }
+}
+
+#[test]
+fn nothing_is_written_while_another_tool_owns_an_object() {
+    for owns in [false, true] {
+        let mut world = World::of(&[&[object("v1", "ConfigMap", "taken"), object("v1", "ConfigMap", "other")]]);
+        ["taken", "other"].into_iter().for_each(|name| world.apply(name, Health::Current));
+        world.table.0.clear();
+        let key = world.item("taken").key.clone();
+        let installer = Installer { key: key.clone(), owns, explanation: String::new() };
+        world.history.failures.add(LastApplied::key_hash(&key), Failure::Foreign(installer.into()), Instant::now());
+        let is_repaired = world.due(Purpose::Repair).contains(&"other".into());
+        assert_eq!((is_repaired, world.survey().progress.has_yielded), (!owns, owns));
     }
 }

@@ -128,6 +128,7 @@ impl Write<'_> {
     pub async fn body_for(&self, object: &Value, live: &Live, taking_over: bool) -> Result<Value, ApiError> {
         let (mut body, kind) = (self.as_it_was(), &self.item.key.kind);
         others_fields::keep_filled(kind, &mut body, object);
+        others_fields::keep_spelling(kind, &mut body, object);
         if others_fields::has_extensible(kind, &body) {
             let (previous, managers) = (self.previous().await?, self.session.shared.watches.managers());
             others_fields::keep_additions(kind, &mut body, object, &previous, managers);

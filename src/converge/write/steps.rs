@@ -12,7 +12,6 @@ use crate::cluster::{ApiError, Apply, Reply, View};
 use crate::converge::clash::Merged;
 use crate::converge::live::Live;
 use crate::converge::outcome::{Effect, Failure, Purpose, Written};
-use crate::converge::owners::Installer;
 use crate::converge::ownership::{self, Ownership};
 use crate::converge::{difference, fields, immutable, others_fields};
 use crate::json;
@@ -92,18 +91,11 @@ impl Write<'_> {
         if live.terminating {
             return Err(Failure::Terminating(live.lingering()));
         }
-        if ownership != Ownership::Ours
-            && !is_namespace
-            && let Some(installer) = self.installer_of(&object).await?
-        {
-            return Err(Failure::Foreign(Box::new(installer)));
+        let installer = if is_namespace { None } else { session.installer_of(&object).await? };
+        if let Some(owner) = installer.clone().filter(|installer| installer.owns) {
+            return Err(Failure::Foreign(Box::new(owner)));
         }
-
-        if ownership == Ownership::Unowned
-            && !session.policy.adopt
-            && !is_namespace
-            && !self.is_made_by_kubernetes(&object)
-        {
+        if ownership == Ownership::Unowned && !session.policy.adopt && !is_namespace && !self.is_made_for_it(&object) {
             return Err(Failure::Conflict(ownership));
         }
         *adopted |= ownership != Ownership::Ours;
@@ -128,6 +120,12 @@ impl Write<'_> {
         let body = self.body_for(&object, &live, strict).await?;
         if self.purpose == Purpose::Compare {
             return self.compare(body, &object, live, taken_over.is_some() && strict).await.map(Some);
+        }
+        // A repair would undo the other tool's upgrade of a CRD.
+        if let Some(user) = installer.filter(|_| self.purpose == Purpose::Repair)
+            && self.compare(body.clone(), &object, live.clone(), false).await?.effect == Effect::Changed
+        {
+            return Err(Failure::Foreign(Box::new(user)));
         }
         let mut refusal = None;
         match taken_over {
@@ -156,24 +154,15 @@ impl Write<'_> {
         }
     }
 
-    /// The other tool's object that owns this one, if that still exists.
-    async fn installer_of(&self, object: &Value) -> Result<Option<Installer>, ApiError> {
-        let (cluster, owners) = (&self.session.shared.cluster, &self.session.shared.owners);
-        for installer in owners.installers_of(object) {
-            if let Some(resource) = cluster.discovery.resolve_any(&installer.key.kind, None).await?
-                && cluster.client.get(&resource, &installer.key, View::Metadata).await?.is_some()
-            {
-                return Ok(Some(installer));
-            }
-        }
-        Ok(None)
-    }
-
-    /// Each namespace gets a default account before any bundle can make one, and the aggregation controller can bring
-    /// back a ClusterRole that has just been deleted.
-    fn is_made_by_kubernetes(&self, object: &Value) -> bool {
+    /// Each namespace gets a default account before any bundle can make one. The aggregation controller can bring back a
+    /// ClusterRole that has just been deleted, and so can OLM the Role and the binding of an OperatorCondition.
+    fn is_made_for_it(&self, object: &Value) -> bool {
         let (key, mut entries) = (&self.item.key, fields::entries(object).peekable());
+        let condition = self.item.revision.facts.operator.as_ref().map(|operator| &operator.condition);
+        let is_its_condition = |owner: &Value| owner["kind"] == OPERATOR_CONDITION.1 && owner["name"] == *key.name;
         (key.is(SERVICE_ACCOUNT) && key.name == "default")
+            || (condition.is_some_and(|it| (&it.namespace, &it.name) == (&key.namespace, &key.name))
+                && json::items(&object["metadata"]["ownerReferences"]).any(is_its_condition))
             || (key.is(CLUSTER_ROLE)
                 && entries.peek().is_some()
                 && entries.all(|entry| entry["manager"] == AGGREGATION_CONTROLLER))

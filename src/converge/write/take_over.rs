@@ -10,7 +10,7 @@ use crate::converge::fields;
 use crate::json::{self, items, members, string};
 
 /// The field managers of Helm, Flux, Argo CD, kapp and OLM. Any other installer is told by its share of the fields.
-const INSTALLERS: [&str; 9] = [
+const INSTALLERS: [&str; 10] = [
     "helm",
     "helm-controller",
     "kustomize-controller",
@@ -20,6 +20,7 @@ const INSTALLERS: [&str; 9] = [
     "kapp-controller",
     "catalog",
     "olm",
+    "olm.install",
 ];
 pub const AGGREGATION_CONTROLLER: &str = "clusterrole-aggregation-controller";
 const KUBERNETES: [&str; 2] = [AGGREGATION_CONTROLLER, "kube-controller-manager"];

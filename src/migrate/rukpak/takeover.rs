@@ -7,12 +7,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::owner_references::{DependentScan, Dependents, orphan_all};
+use super::renamed_roles::{self, renamed_roles};
 use crate::api::{BundleDeployment, DeletionPolicy, ObjectKey, Spec};
 use crate::backoff::{self, Backoff, Requeue};
 use crate::cluster::{ApiError, Cluster};
+use crate::inventory::Inventory;
 use crate::task::{Job, Wake};
 
 const FINALIZERS: [&str; 2] = ["core.rukpak.io/delete-cached-bundle", "core.rukpak.io/cleanup-unpack-cache"];
+/// A reconcile takes this step before it applies, and so would not see that it has finished.
+const APPLY_POLL: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
 struct Goal {
@@ -60,18 +64,20 @@ impl Takeover {
 
     pub fn trouble(&self) -> Option<String> {
         let error = self.error.as_ref().filter(|error| !matches!(error, Error::Api(error) if error.is_conflict()))?;
-        Some(format!("cannot remove rukpak's owner references: {error}"))
+        Some(format!("cannot remove rukpak's owner references and roles: {error}"))
     }
 
-    /// Takes the next step, and returns the objects that were orphaned since the last call.
+    /// Takes the next step, and returns the objects that were orphaned since the last call, and stay.
     pub async fn step(
         &mut self,
         site: Site<'_>,
         (bd, spec): (&BundleDeployment, &Spec),
-        has_revision: bool,
+        inventory: &Inventory,
         requeue: &mut Requeue,
     ) -> Vec<ObjectKey> {
-        let everything = has_revision || spec.deletion_policy == DeletionPolicy::Orphan;
+        let renamed = inventory.current().map(|revision| renamed_roles(revision)).unwrap_or_default();
+        let is_applied = inventory.state.current().is_some_and(|record| record.applied);
+        let everything = inventory.current().is_some() || spec.deletion_policy == DeletionPolicy::Orphan;
         let goal = Goal { everything, deleting: bd.deleting };
         if self.wanted.replace(goal) != Some(goal) {
             (self.backoff, self.error) = Default::default();
@@ -81,14 +87,21 @@ impl Takeover {
             if self.reached != Some(goal) {
                 let work = orphan(site.cluster.clone(), site.scan.clone(), bd.uid.clone(), goal);
                 self.job = Some(Job::spawn(site.wake, work));
+            } else if !is_applied && !renamed.is_empty() && !goal.deleting {
+                requeue.at(Instant::now() + APPLY_POLL);
             } else if goal.everything || goal.deleting {
+                let client = &site.cluster.client;
                 let others = bd.finalizers.iter().map(String::as_str).filter(|name| !FINALIZERS.contains(name));
-                let outcome = site.cluster.client.set_finalizers(bd, others.collect()).await;
+                let outcome =
+                    match renamed_roles::delete(client, if is_applied { &renamed } else { &[] }, &bd.name).await {
+                        Ok(()) => client.set_finalizers(bd, others.collect()).await,
+                        Err(error) => Err(error),
+                    };
                 self.note(outcome.err().map(Error::Api));
                 requeue.at(self.backoff.next());
             }
         }
-        orphaned.unwrap_or_default()
+        orphaned.into_iter().flatten().filter(|key| !renamed.contains(key)).collect()
     }
 
     fn record(&mut self, outcome: Result<Orphaned, ApiError>) -> Vec<ObjectKey> {

@@ -9,6 +9,8 @@ use crate::render::yaml::Reader;
 use crate::source::Files;
 
 const ANNOTATIONS: &str = "metadata/annotations.yaml";
+const LARGEST_PROPERTY: usize = 4 << 10;
+const MOST_PROPERTIES: usize = 100;
 const PACKAGE: &str = "operators.operatorframework.io.bundle.package.v1";
 
 #[derive(Default)]
@@ -56,6 +58,16 @@ impl Metadata {
         let entries = |name| list(document, name).iter().map(|entry| (place.clone(), entry.clone()));
         self.dependencies.extend(entries("dependencies"));
         self.properties.extend(entries("properties"));
+    }
+
+    /// The properties that nothing else in a revision tells. A large one is content, such as a manifest.
+    pub fn own_properties(&self) -> Vec<Value> {
+        let is_own = |entry: &&Value| {
+            let kind = text(entry, "type").unwrap_or_default();
+            !["olm.package", "olm.gvk", "olm.label"].contains(&kind.as_str())
+                && entry.to_string().len() <= LARGEST_PROPERTY
+        };
+        self.properties.iter().map(|(_, entry)| entry).filter(is_own).take(MOST_PROPERTIES).cloned().collect()
     }
 
     pub fn labels(&self) -> Vec<String> {

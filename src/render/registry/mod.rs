@@ -28,7 +28,7 @@ use super::operator::Operator;
 use super::options::Options;
 use super::report::{Error, Warnings};
 use crate::api::ObjectKey;
-use crate::api::kinds::OPERATOR_CONDITION;
+use crate::api::kinds::{OPERATOR_CONDITION, ROLE, ROLE_BINDING};
 use crate::limits::Limits;
 use crate::source::Files;
 use install::Install;
@@ -59,7 +59,7 @@ pub fn read(
     steps.note(&csv.annotations, &csv.origin)?;
     let install = Install { csv, metadata, namespace, targets };
 
-    let accounts = rbac::permissions(&install, &mut out)?;
+    let rbac::Granted { accounts, rukpak_roles } = rbac::permissions(&install, &mut out)?;
     rbac::owned_apis(&install, &mut out)?;
     let condition = operator_condition(&install, &accounts, &mut out)?;
     let mut servers = serving::Servers::new(&install.csv);
@@ -70,9 +70,17 @@ pub fn read(
 
     let requirements = requirements::collect(&install, &mut out);
     let Install { csv, metadata, .. } = install;
-    let (version, labels) = (csv.version(out.warnings), metadata.labels());
-    let operator =
-        Operator { package: metadata.package, name: csv.name, condition, requirements, certificates, labels };
+    let (version, labels, properties) = (csv.version(out.warnings), metadata.labels(), metadata.own_properties());
+    let operator = Operator {
+        package: metadata.package,
+        name: csv.name,
+        condition,
+        requirements,
+        certificates,
+        labels,
+        properties,
+        rukpak_roles,
+    };
     Ok(Bundle { objects: out.into_objects(), version, operator })
 }
 
@@ -96,5 +104,11 @@ fn operator_condition(install: &Install, accounts: &[String], out: &mut Output) 
         "verbs": ["get", "update", "patch"],
     }]);
     rbac::grant(install, Some(namespace), &name, rules, accounts, out)?;
+    // A running OLM keeps these two for every OperatorCondition, and replaces them whole unless they have its label.
+    for kind in [ROLE, ROLE_BINDING] {
+        if let Some(object) = out.get(kind, &name) {
+            output::map_at(&mut object.body, &["metadata", "labels"]).insert("olm.managed".into(), "true".into());
+        }
+    }
     Ok(ObjectKey::new(OPERATOR_CONDITION, namespace, &name))
 }

@@ -15,10 +15,15 @@ use crate::render::report::Error;
 
 const API_VERSION: &str = "rbac.authorization.k8s.io/v1";
 
-/// Returns the accounts that have permissions, or `default` if none has.
-pub fn permissions(install: &Install, out: &mut Output) -> Result<Vec<String>, Error> {
+pub struct Granted {
+    /// The accounts that have permissions, or `default` if none has.
+    pub accounts: Vec<String>,
+    pub rukpak_roles: Vec<String>,
+}
+
+pub fn permissions(install: &Install, out: &mut Output) -> Result<Granted, Error> {
     let Install { csv, namespace, targets, .. } = install;
-    let mut accounts = BTreeSet::new();
+    let (mut accounts, mut rukpak_roles) = (BTreeSet::new(), Vec::new());
     for list in ["permissions", "clusterPermissions"] {
         for entry in csv.strategy(list).iter().filter(|entry| entry.is_object()) {
             let account = text(entry, "serviceAccountName").unwrap_or_else(|| "default".into());
@@ -31,6 +36,8 @@ pub fn permissions(install: &Install, out: &mut Output) -> Result<Vec<String>, E
             let mut role = json!({"apiVersion": API_VERSION, "kind": "ClusterRole", "rules": field(entry, "rules")});
             shape::conform(map_at(&mut role, &[])).warn(&csv.origin, list, out.warnings);
             if let ("permissions", Targets::All) = (list, targets) {
+                // rukpak adds no rule, and so gets another hash.
+                rukpak_roles.push(role_name(&csv.name, &account, &role["rules"]));
                 let rule = json!({"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get", "list", "watch"]});
                 edit_list(map_at(&mut role, &[]), "rules", |rules| rules.push(rule));
             }
@@ -49,7 +56,8 @@ pub fn permissions(install: &Install, out: &mut Output) -> Result<Vec<String>, E
             }
         }
     }
-    Ok(if accounts.is_empty() { vec!["default".into()] } else { accounts.into_iter().collect() })
+    let accounts = if accounts.is_empty() { vec!["default".into()] } else { accounts.into_iter().collect() };
+    Ok(Granted { accounts, rukpak_roles })
 }
 
 /// A role and its binding, both in `namespace` or cluster-wide. A shipped one of the same name is added to.

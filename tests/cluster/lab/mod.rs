@@ -25,6 +25,7 @@ mod manifests;
 #[cfg(feature = "e2e")]
 mod node;
 mod objects;
+mod olm;
 mod operator;
 mod process;
 mod proxy;
@@ -49,6 +50,7 @@ pub use link::Listener;
 pub use manifests::*;
 #[cfg(feature = "e2e")]
 pub use node::Node;
+pub use olm::{Subscribed, olm_object};
 pub use operator::Operator;
 pub use process::{Run, Scratch, davit, repository, setting, tool};
 pub use proxy::Proxy;
@@ -196,6 +198,21 @@ impl Lab {
         let mut command = davit(args);
         command.env("KUBECONFIG", self.cluster.folder.join("admin.kubeconfig"));
         command.env("DAVIT_SYSTEM_NAMESPACE", &self.system_namespace);
+        command
+    }
+
+    /// A gateway for [`Lab::cli_through`], which the controller does not use.
+    pub fn second_gateway(&self) -> Gateway {
+        Gateway::to(&self.cluster)
+    }
+
+    pub fn cli_through(&self, gateway: &Gateway, args: &[&str]) -> Command {
+        let settings = std::fs::read_to_string(self.cluster.folder.join("admin.kubeconfig")).unwrap();
+        let (server, path) =
+            (self.cluster.api.address().to_string(), self.cluster.folder.join(self.unique("kubeconfig")));
+        std::fs::write(&path, settings.replace(&server, &gateway.listener.address.to_string())).unwrap();
+        let mut command = self.cli(args);
+        command.env("KUBECONFIG", path);
         command
     }
 

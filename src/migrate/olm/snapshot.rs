@@ -1,0 +1,261 @@
+//! OLM's own objects as they are now, and what they say of one Subscription.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde_json::Value;
+
+use super::record::Record;
+use crate::api::kinds::CLUSTER_SERVICE_VERSION;
+use crate::api::{GroupKind, ObjectKey};
+use crate::cluster::{ApiError, Client, List, Resource, View};
+use crate::json::{items, string, strings};
+
+/// Keeps a deleted ClusterServiceVersion, and so all that it owns, until that has been detached.
+pub const FINALIZER: &str = "davit.dev/migration";
+
+/// A Subscription's namespace and name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Id {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Id {
+    pub fn of(object: &Value) -> Self {
+        Self { namespace: namespace(object).into(), name: name(object).into() }
+    }
+}
+
+impl FromStr for Id {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_name = |part: &str| !part.is_empty() && !part.contains('/');
+        let parts = text.split_once('/').filter(|(namespace, name)| is_name(namespace) && is_name(name));
+        let (namespace, name) = parts.ok_or("name a Subscription as NAMESPACE/NAME")?;
+        Ok(Self { namespace: namespace.into(), name: name.into() })
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+pub fn name(object: &Value) -> &str {
+    string(&object["metadata"]["name"])
+}
+
+pub fn namespace(object: &Value) -> &str {
+    string(&object["metadata"]["namespace"])
+}
+
+pub fn is_retired(csv: &Value) -> bool {
+    strings(&csv["metadata"]["finalizers"]).any(|name| name == FINALIZER)
+}
+
+/// Where one of OLM's kinds is served.
+pub fn resource(kind: &str) -> Resource {
+    let version = if matches!(kind, "OperatorGroup" | "Operator") { "v1" } else { "v1alpha1" };
+    Resource::known(
+        GroupKind::new(CLUSTER_SERVICE_VERSION.0, kind),
+        version,
+        &format!("{}s", kind.to_lowercase()),
+        kind != "Operator",
+    )
+}
+
+/// Nothing, if the cluster lacks the kind.
+pub async fn all(client: &Client, mut list: List<'_>) -> Result<Vec<Value>, ApiError> {
+    let mut found = Vec::new();
+    loop {
+        match list.values(client).await {
+            Ok(Some(page)) => found.extend(page),
+            Err(error) if !error.is_not_found() => return Err(error),
+            _ => return Ok(found),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Snapshot {
+    pub subscriptions: Vec<Value>,
+    /// Without the copies in watched namespaces.
+    pub csvs: Vec<Value>,
+    pub groups: Vec<Value>,
+    pub catalogs: Vec<Value>,
+    pub records: Vec<Record>,
+}
+
+/// One operator as OLM runs it.
+#[derive(Clone, Copy)]
+pub struct Install<'a> {
+    pub subscription: &'a Value,
+    pub csv: &'a Value,
+    pub group: &'a Value,
+    pub catalog: Option<&'a Value>,
+}
+
+impl Snapshot {
+    pub async fn read(client: &Client, system_namespace: &str) -> Result<Self, ApiError> {
+        let list = async |kind: &str, selector| {
+            let resource = resource(kind);
+            let found = all(client, List::new(&resource, View::Full, 50).labelled(selector)).await;
+            found.map_err(|error| error.context(format!("cannot list OLM's {kind}s")))
+        };
+        Ok(Self {
+            subscriptions: list("Subscription", "").await?,
+            csvs: list("ClusterServiceVersion", "!olm.copiedFrom").await?,
+            groups: list("OperatorGroup", "").await?,
+            catalogs: list("CatalogSource", "").await?,
+            records: Record::all(client, system_namespace).await?,
+        })
+    }
+
+    pub fn subscription(&self, id: &Id) -> Option<&Value> {
+        self.subscriptions.iter().find(|subscription| Id::of(subscription) == *id)
+    }
+
+    pub fn record(&self, id: &Id) -> Option<&Record> {
+        self.records.iter().find(|record| record.id() == *id)
+    }
+
+    /// The move that has begun to take this operator from OLM, and has to be finished.
+    pub fn unfinished(&self, id: &Id) -> Option<&Record> {
+        let record = self.record(id).filter(|record| !record.is_done)?;
+        let is_retired = self.csv(&id.namespace, name(&record.csv)).is_some_and(is_retired);
+        (self.subscription(id).is_none() || is_retired).then_some(record)
+    }
+
+    fn csv(&self, within: &str, called: &str) -> Option<&Value> {
+        self.csvs.iter().find(|csv| namespace(csv) == within && name(csv) == called)
+    }
+
+    pub fn installed(&self, subscription: &Value) -> Option<&Value> {
+        self.csv(namespace(subscription), string(&subscription["status"]["installedCSV"]))
+    }
+
+    pub fn subscriber(&self, csv: &ObjectKey) -> Option<Id> {
+        let installs = |it: &&Value| namespace(it) == csv.namespace && it["status"]["installedCSV"] == *csv.name;
+        self.subscriptions.iter().find(installs).map(Id::of)
+    }
+
+    pub fn has_csv(&self, csv: &ObjectKey) -> bool {
+        self.csv(&csv.namespace, &csv.name).is_some()
+    }
+
+    /// The error says why OLM is in no state to let the operator go.
+    pub fn install<'a>(&'a self, subscription: &'a Value) -> Result<Install<'a>, String> {
+        let (home, spec, status) = (namespace(subscription), &subscription["spec"], &subscription["status"]);
+        let csv = self.installed(subscription).ok_or("OLM has not installed it")?;
+        let (installed, next) = (name(csv), string(&status["currentCSV"]));
+        if csv["metadata"]["deletionTimestamp"].is_string() {
+            return Err(format!("its ClusterServiceVersion {installed} is being deleted"));
+        }
+        let successor =
+            self.csvs.iter().find(|other| namespace(other) == home && other["spec"]["replaces"] == installed);
+        // An upgrade that waits for approval has changed nothing.
+        let is_coming = !["", installed].contains(&next)
+            && (spec["installPlanApproval"] != "Manual" || self.csv(home, next).is_some());
+        if let Some(next) = successor.map(name).or(is_coming.then_some(next)) {
+            return Err(format!("OLM is upgrading it to {next}; let that finish"));
+        }
+        let phase = csv["status"]["phase"].as_str().unwrap_or("Pending");
+        if phase != "Succeeded" {
+            return Err(format!("its ClusterServiceVersion {installed} is {phase}, and has to be Succeeded"));
+        }
+        let [group] = Vec::from_iter(self.groups.iter().filter(|group| namespace(group) == home))[..] else {
+            return Err(format!("the namespace {home} needs exactly one OperatorGroup"));
+        };
+        let catalog_home = spec["sourceNamespace"].as_str().filter(|name| !name.is_empty()).unwrap_or(home);
+        let catalog = self.catalogs.iter().find(|it| namespace(it) == catalog_home && spec["source"] == name(it));
+        Ok(Install { subscription, csv, group, catalog })
+    }
+}
+
+pub fn csv_key(csv: &Value) -> ObjectKey {
+    ObjectKey::new(CLUSTER_SERVICE_VERSION, namespace(csv), name(csv))
+}
+
+impl Install<'_> {
+    pub fn package(&self) -> &str {
+        string(&self.subscription["spec"]["name"])
+    }
+
+    pub fn csv_key(&self) -> ObjectKey {
+        csv_key(self.csv)
+    }
+
+    /// What an admin should know before the move.
+    pub fn notes(&self, snapshot: &Snapshot) -> Vec<String> {
+        let (metadata, status) = (&self.subscription["metadata"], &self.subscription["status"]);
+        let (mut notes, plan) = (Vec::new(), &status["installPlanRef"]["name"]);
+        if self.group["spec"]["selector"].is_object() && items(&self.group["spec"]["targetNamespaces"]).count() == 0 {
+            notes.push("its OperatorGroup selects namespaces by label; watchNamespaces lists those of today".into());
+        }
+        let tools = ["argocd-controller", "kustomize-controller", "helm-controller", "helm"];
+        let mut managers = items(&metadata["managedFields"]).map(|entry| string(&entry["manager"]));
+        let owner = items(&metadata["ownerReferences"]).map(|owner| string(&owner["name"])).next();
+        if let Some(maker) = owner.or(managers.find(|manager| tools.contains(manager))) {
+            notes.push(format!("{maker} manages the Subscription; keep it from creating that again"));
+        }
+        let shares_plan = |other: &Value| {
+            other != self.subscription
+                && namespace(other) == namespace(self.subscription)
+                && other["status"]["installPlanRef"]["name"] == *plan
+        };
+        if status["currentCSV"] != status["installedCSV"] && snapshot.subscriptions.iter().any(shares_plan) {
+            notes
+                .push(format!("the InstallPlan {plan} stays for others; approving it would give this one back to OLM"));
+        }
+        notes
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Each package is subscribed to in the namespace `n`, and has these properties.
+    pub fn snapshot(packages: &[(&str, Value)]) -> Snapshot {
+        let mut snapshot = Snapshot { groups: vec![json!({"metadata": {"namespace": "n"}})], ..Snapshot::default() };
+        for (package, properties) in packages {
+            let (csv, noted) = (format!("{package}.v1"), json!({"properties": properties}).to_string());
+            snapshot.subscriptions.push(json!({
+                "metadata": {"namespace": "n", "name": package},
+                "spec": {"name": package},
+                "status": {"installedCSV": csv, "currentCSV": csv},
+            }));
+            let labels = json!({format!("operators.coreos.com/{package}.n"): ""});
+            snapshot.csvs.push(json!({
+                "metadata": {"namespace": "n", "name": csv, "labels": labels, "annotations": {"operatorframework.io/properties": noted}},
+                "spec": {"version": "1.0.0"},
+                "status": {"phase": "Succeeded"},
+            }));
+        }
+        snapshot
+    }
+
+    #[test]
+    fn only_a_settled_operator_is_let_go() {
+        let refusal = |change: &dyn Fn(&mut Snapshot)| {
+            let mut snapshot = snapshot(&[("a", json!([]))]);
+            change(&mut snapshot);
+            snapshot.install(&snapshot.subscriptions[0]).err().unwrap_or_default()
+        };
+        let offer = |it: &mut Snapshot| it.subscriptions[0]["status"]["currentCSV"] = "a.v2".into();
+        assert_eq!(refusal(&|_| ()), "");
+        assert!(refusal(&|it| it.csvs[0]["status"]["phase"] = "Failed".into()).contains("is Failed"));
+        assert!(refusal(&|it| it.groups.clear()).contains("OperatorGroup"));
+        assert!(refusal(&offer).contains("upgrading it to a.v2"));
+        let waiting = |it: &mut Snapshot| {
+            offer(it);
+            it.subscriptions[0]["spec"]["installPlanApproval"] = "Manual".into();
+        };
+        assert_eq!(refusal(&waiting), "");
+    }
+}
