@@ -777,6 +777,7 @@ spec:
                           - PackageChanged
                           - TooRecent
                           - OutsideWindow
+                          - HookFailed
                           type: string
                         revision:
                           description: The id in status.pending.revision. For a held deletion, that of the current revision.
@@ -867,6 +868,11 @@ spec:
               current:
                 description: The revision last started.
                 properties:
+                  rendering:
+                    description: "From 2: which revision of this id it is, where a chart was rendered again from the same inputs."
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
                   revision:
                     description: "The revision's id: a hash of the content, the name and the fields that affect rendering."
                     type: string
@@ -1207,6 +1213,11 @@ spec:
                     outcome:
                       description: "How far it got: Started, Applied, Healthy or RolledBack."
                       type: string
+                    rendering:
+                      description: "From 2: which revision of this id it is, where a chart was rendered again from the same inputs."
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
                     revision:
                       description: "The revision's id: a hash of the content, the name and the fields that affect rendering."
                       type: string
@@ -1552,6 +1563,11 @@ spec:
               installed:
                 description: The revision last applied in full.
                 properties:
+                  rendering:
+                    description: "From 2: which revision of this id it is, where a chart was rendered again from the same inputs."
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
                   revision:
                     description: "The revision's id: a hash of the content, the name and the fields that affect rendering."
                     type: string
@@ -1950,6 +1966,11 @@ spec:
                   manualStepsURL:
                     description: The bundle author's instructions for this upgrade.
                     type: string
+                  rendering:
+                    description: "From 2: which revision of this id it is, where a chart was rendered again from the same inputs."
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
                   revision:
                     description: "The revision's id: a hash of the content, the name and the fields that affect rendering."
                     type: string

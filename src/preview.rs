@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use crate::api::kinds::{NAMESPACE, RBAC};
-use crate::api::{BundleDeployment, DeletionPolicy, Hold, ObjectKey, Spec};
+use crate::api::{BundleDeployment, DeletionPolicy, Hold, ObjectKey, Spec, id_of};
 use crate::catalog::Catalog;
 use crate::cluster::{self, ApiError, Client, List, Resource, View};
 use crate::converge::{self, Caches, PlannedAction, Policy, Session};
@@ -18,6 +18,7 @@ use crate::inventory::Inventory;
 use crate::json::string;
 use crate::preflight::least::Shipped;
 use crate::preflight::{self, Diff, Input, PreflightResult};
+use crate::render::HookEvent;
 use crate::resolve::{Content, Request, Resolver, Target};
 use crate::revision::{Entry, Facts, Item, LastApplied, Origin, RenderedFrom, Revision, SpecHash};
 use crate::services::Services;
@@ -47,6 +48,14 @@ pub struct Proposal {
     pub sides: Sides,
 }
 
+/// What a deletion would do.
+pub struct Uninstall {
+    /// In the order in which they would run.
+    pub hooks: Vec<(HookEvent, ObjectKey)>,
+    pub actions: BTreeMap<ObjectKey, PlannedAction>,
+    pub holds: Vec<Hold>,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Shape {
     Healthy,
@@ -72,16 +81,21 @@ impl Renderer {
     }
 
     /// The objects of a BundleDeployment's bundle in the order of their phases, and what is known of the bundle.
-    pub async fn render(&self, manifest: &Value) -> Fallible<(Vec<Shipped>, Facts)> {
+    pub async fn render(&self, manifest: &Value, finds_lookups: bool) -> Fallible<(Vec<Shipped>, Facts)> {
         let (bd, spec) = read(manifest)?;
-        let (revision, origin) = resolve(&self.0, request(&self.0, &bd, &spec).await).await?;
-        let mut items: Vec<_> = revision.items().collect();
+        let (revision, origin) =
+            resolve(&self.0, Request { finds_lookups, ..request(&self.0, &bd, &spec).await }).await?;
+        let mut items: Vec<_> = revision.items().chain(revision.hook_items()).collect();
         items.sort_by_key(|item| item.phase);
         let mut objects = Vec::new();
         for item in items {
             objects.push(Shipped { key: item.key.clone(), body: self.0.body(&item).await?, if_absent: item.if_absent });
         }
-        Ok((objects, Facts { version: Some(origin.version), ..revision.facts.clone() }))
+        let mut facts = Facts { version: Some(origin.version), ..revision.facts.clone() };
+        facts
+            .warnings
+            .extend(revision.observed.get().and_then(|it| it.missing_rights(&spec)).filter(|_| !finds_lookups));
+        Ok((objects, facts))
     }
 }
 
@@ -103,10 +117,12 @@ impl Preview {
         inventory.state.forget_rollback_unless(&bd.refresh);
         let Services { resolver, fleet, .. } = &self.services;
         fleet.describe(&bd.name, Summary::of(&bd));
-        let asked = async || request(resolver, &bd, &spec).await.after(&inventory, fleet);
+        let renders_again = pending && bd.status.pending.is_some();
+        let asked = async || Request { renders_again, ..request(resolver, &bd, &spec).await.after(&inventory, fleet) };
         let (mut revision, mut origin) = resolve(resolver, asked().await).await?;
         // A tag may have moved since the controller last polled it.
-        if let Some(held) = bd.status.pending.as_ref().filter(|held| pending && held.revision.revision != revision.id)
+        if let Some(held) =
+            bd.status.pending.as_ref().filter(|held| pending && held.revision.revision != id_of(&revision.id))
             && let Some(pinned) = held.revision.source.clone()
         {
             let chosen = Some(Target { pinned, ..Target::default() });
@@ -128,7 +144,7 @@ impl Preview {
             sides.risks = preflight::risk::of_candidate(&input, result.effects.clone()).await?;
         }
         let running = current.map(|record| record.origin.version.clone());
-        Ok(Proposal { id: revision.id.clone(), version: origin.version, running, is_current, result, sides })
+        Ok(Proposal { id: id_of(&revision.id).into(), version: origin.version, running, is_current, result, sides })
     }
 
     /// The revision that a BundleDeployment asks for, and what would hold it once the installers in `leaving` have gone.
@@ -166,19 +182,27 @@ impl Preview {
     }
 
     /// What deleting the BundleDeployment would do to each object, and what would hold that.
-    pub async fn uninstall(&mut self, manifest: &Value) -> Fallible<(BTreeMap<ObjectKey, PlannedAction>, Vec<Hold>)> {
+    pub async fn uninstall(&mut self, manifest: &Value) -> Fallible<Uninstall> {
         let (bd, spec) = read(manifest)?;
         self.learn_the_fleet().await?;
         let (Inventory { plan, state, .. }, policy) = (self.inventory(&bd).await?, spec.deletion_policy);
-        let items: Vec<_> = plan.all().map(|desired| desired.item.clone()).collect();
+        let items: Vec<_> = plan.everything().map(|desired| desired.item.clone()).collect();
         let caches = self.watch(items.iter().map(|item| &**item)).await;
         let actions = self.as_user(&bd, &spec, &caches).dry_run_removal(&items, &state.last_applied, policy).await?;
         if state.current().is_none() || policy == DeletionPolicy::Orphan {
-            return Ok((actions, Vec::new()));
+            return Ok(Uninstall { actions, hooks: Vec::new(), holds: Vec::new() });
         }
         let session = self.services.session(self.services.policy(&bd.name, &spec), caches);
         let result = preflight::check_uninstall(&session, &self.services.fleet, &spec, (&state, &plan), policy).await?;
-        Ok((actions, result.holds))
+        let of = |event| {
+            plan.revisions
+                .first()
+                .into_iter()
+                .flat_map(move |it| it.hooks_of(event))
+                .map(move |it| (event, it.key.clone()))
+        };
+        let hooks = of(HookEvent::PreDelete).chain(of(HookEvent::PostDelete)).collect();
+        Ok(Uninstall { actions, hooks, holds: result.holds })
     }
 
     /// The objects of the current revision, and those that await pruning.

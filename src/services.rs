@@ -65,7 +65,8 @@ impl Services {
         origin: &Origin,
         Inventory { state, plan, .. }: &Inventory,
     ) -> preflight::Input {
-        let caches = self.watch(revision.entries.iter().chain(plan.all().map(|desired| &*desired.item)));
+        let caches =
+            self.watch(revision.entries.iter().chain(&revision.hooks).chain(plan.all().map(|desired| &*desired.item)));
         preflight::Input {
             session: self.session(self.policy(&revision.owner, spec), caches),
             fleet: self.fleet.clone(),

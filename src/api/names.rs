@@ -13,6 +13,7 @@ pub const OWNER_KIND: &str = "BundleDeployment";
 
 pub const KEEP: &str = "davit.dev/keep";
 pub const HELM_RESOURCE_POLICY: &str = "helm.sh/resource-policy";
+pub const HELM_HOOK: &str = "helm.sh/hook";
 pub const PHASE: &str = "davit.dev/phase";
 pub const IGNORE_HEALTH: &str = "davit.dev/ignore-health";
 pub const SUSPEND: &str = "davit.dev/suspend";
@@ -29,6 +30,8 @@ pub const OFFERED_TO: &str = "davit.dev/offered-to";
 pub const REQUIRED_BY: &str = "davit.dev/required-by";
 /// Set by davit on a deleted BundleDeployment before it removes the first object: its UID.
 pub const UNINSTALLING: &str = "davit.dev/uninstalling";
+/// Set by davit on a deleted BundleDeployment: how far its delete hooks have got.
+pub const DELETE_HOOKS: &str = "davit.dev/delete-hooks";
 /// Set by davit on a Namespace that it created, and so may purge.
 pub const CREATED: &str = "davit.dev/created";
 /// Set by davit on a pod template: the recreated ServiceAccount that its pods were restarted for.

@@ -76,6 +76,9 @@ pub struct RevisionStatus {
     /// The revision's id: a hash of the content, the name and the fields that affect rendering.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: String,
+    /// From 2: which revision of this id it is, where a chart was rendered again from the same inputs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rendering: Option<u32>,
     /// The version that the bundle declares, or else its tag or the start of its digest.
     #[serde(default, skip_serializing_if = "is_default")]
     pub version: String,
@@ -202,6 +205,13 @@ pub enum HoldReason {
     ApprovalRequired,
     TooRecent,
     OutsideWindow,
+    HookFailed,
+}
+
+impl RevisionStatus {
+    pub fn key(&self) -> String {
+        super::rendering_key(&self.revision, self.rendering.unwrap_or(1))
+    }
 }
 
 impl HoldReason {
@@ -219,6 +229,7 @@ impl HoldReason {
             Self::ApprovalRequired => "ApprovalRequired",
             Self::TooRecent => "TooRecent",
             Self::OutsideWindow => "OutsideWindow",
+            Self::HookFailed => "HookFailed",
         }
     }
 

@@ -82,7 +82,7 @@ pub struct Window {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Waiver {
     /// The hold. Forbidden, OwnershipConflict and ApprovalRequired cannot be waived.
-    #[schemars(extend("enum" = ["Rejected", "UnsafeCRDChange", "RequirementsNotMet", "RequiredByOthers", "RolledBack", "NotUpgradeable", "PackageChanged", "TooRecent", "OutsideWindow"]))]
+    #[schemars(extend("enum" = ["Rejected", "UnsafeCRDChange", "RequirementsNotMet", "RequiredByOthers", "RolledBack", "NotUpgradeable", "PackageChanged", "TooRecent", "OutsideWindow", "HookFailed"]))]
     pub reason: String,
     /// The id in status.pending.revision. For a held deletion, that of the current revision.
     #[schemars(length(min = 1, max = 128))]
@@ -136,6 +136,9 @@ impl Upgrade {
 
     pub fn waives(&self, reason: super::HoldReason, revision: &str) -> bool {
         reason.can_be_waived()
-            && self.waive.iter().any(|waiver| waiver.reason == reason.as_str() && waiver.revision == revision)
+            && self
+                .waive
+                .iter()
+                .any(|waiver| waiver.reason == reason.as_str() && waiver.revision == super::id_of(revision))
     }
 }

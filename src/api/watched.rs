@@ -19,6 +19,8 @@ pub struct BundleDeployment {
     pub deleting: bool,
     /// davit has begun to remove its objects, and must never create them again.
     pub uninstalling: bool,
+    /// How far a chart's delete hooks have got, as JSON.
+    pub delete_hooks: String,
     pub finalizers: Vec<String>,
     pub refresh: String,
     /// A newer CRD may have admitted what this release cannot read.
@@ -55,6 +57,7 @@ impl BundleDeployment {
         metadata.finalizers.shrink_to_fit();
         Ok(Self {
             refresh: metadata.annotations.remove(names::REFRESH).unwrap_or_default(),
+            delete_hooks: metadata.annotations.remove(names::DELETE_HOOKS).unwrap_or_default(),
             uninstalling: metadata.annotations.get(names::UNINSTALLING) == Some(&metadata.uid),
             name: metadata.name,
             uid: metadata.uid,

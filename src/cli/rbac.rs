@@ -45,7 +45,8 @@ enum Setting {
     Migration,
 }
 
-pub async fn run(args: Args) -> Outcome {
+pub async fn run(mut args: Args) -> Outcome {
+    args.rendering.finds_lookups = true;
     let mut bundles = Vec::new();
     for bundle in &args.bundles {
         bundles.extend(args.rendering.load(bundle, &args.cluster).await?);
@@ -53,6 +54,7 @@ pub async fn run(args: Args) -> Outcome {
     let (mut rights, mut accounts) = (Rights::default(), BTreeSet::new());
     for bundle in &bundles {
         rights.add(&bundle.objects, args.scope(bundle));
+        rights.add_lookups(&bundle.lookups, args.scope(bundle));
         let named = args
             .service_account
             .as_deref()

@@ -18,7 +18,7 @@ use crate::limits::Limits;
 use crate::local;
 use crate::preflight::least::Shipped;
 use crate::preview::Renderer;
-use crate::render::{self, Format, Options};
+use crate::render::{self, Format, Options, Release};
 use crate::resolve::Parent;
 use crate::settings::Settings;
 use crate::source::{Files, Sources};
@@ -66,6 +66,12 @@ pub struct Rendering {
     /// An API that a chart sees besides the built-in ones, such as monitoring.coreos.com/v1/ServiceMonitor
     #[arg(long, value_name = "API", value_delimiter = ',')]
     api_versions: Vec<String>,
+    /// Render a chart for an upgrade, not for an install
+    #[arg(long)]
+    is_upgrade: bool,
+    /// Find all that a chart needs rights for: its lookups, and its objects in an upgrade too.
+    #[arg(skip)]
+    pub finds_lookups: bool,
     /// A YAML file with a list of patches, as spec.patches
     #[arg(long, value_name = "FILE")]
     patches: Option<PathBuf>,
@@ -85,6 +91,8 @@ pub struct Bundle {
     pub spec: Option<Spec>,
     /// The texts in the objects that depend on values from Secrets.
     pub secrets: Vec<String>,
+    /// With `finds_lookups`.
+    pub lookups: Vec<render::Lookup>,
     /// The one that it declares, or else its tag.
     pub version: Option<String>,
 }
@@ -102,7 +110,8 @@ impl Rendering {
     pub fn refuse_for_a_spec(&self) -> Outcome {
         let named = self.namespace.is_some() || self.create_namespace || self.name.is_some() || self.format.is_some();
         let files = self.deployment_config.is_some() || self.patches.is_some() || self.images.is_some();
-        let chart = !self.values.is_empty() || self.kube_version.is_some() || !self.api_versions.is_empty();
+        let chart =
+            self.is_upgrade || !self.values.is_empty() || self.kube_version.is_some() || !self.api_versions.is_empty();
         if named
             || files
             || chart
@@ -151,13 +160,18 @@ impl Rendering {
         let rendered = render::render(&files, &options, &self.limits)?;
         rendered.warnings.iter().for_each(|warning| warn(warning));
         let ship = |object: render::Object| Shipped { key: object.key, body: object.body, if_absent: object.if_absent };
+        // An upgrade can have objects and hooks of its own. Many charts refuse one in which they find no password.
+        let upgrade = (self.finds_lookups && rendered.format == Format::Helm && !self.is_upgrade)
+            .then(|| Options { release: Release::FIRST_UPGRADE, finds_lookups: false, ..options.clone() })
+            .and_then(|options| render::render(&files, &options, &self.limits).ok());
         let mut objects: Vec<_> = rendered.objects.into_iter().map(render::Object::unpacked).map(ship).collect();
         if generated == Generated::Marked && rendered.format == Format::Helm {
             mark_generated(&mut objects, render::render(&files, &options, &self.limits)?.objects.into_iter().map(ship));
         }
+        objects.extend(upgrade.into_iter().flat_map(|upgrade| upgrade.objects).map(ship));
         let tag = crate::source::reference_parts(bundle).1.filter(|_| !path.exists());
-        let version = rendered.version.or(tag.map(String::from));
-        Ok(vec![Bundle { objects, namespace: options.namespace, spec: None, secrets: Vec::new(), version }])
+        let (version, lookups) = (rendered.version.or(tag.map(String::from)), rendered.lookups);
+        Ok(vec![Bundle { objects, namespace: options.namespace, spec: None, secrets: Vec::new(), lookups, version }])
     }
 
     fn options(&self) -> Fallible<Options> {
@@ -174,6 +188,10 @@ impl Rendering {
             release_name: self.release_name.clone(),
             skip_crds: self.skip_crds,
             cluster: render::Capabilities { version: self.kube_version.clone(), apis: self.api_versions.clone() },
+            live: None,
+            release: if self.is_upgrade { Release::FIRST_UPGRADE } else { Release::INSTALL },
+            finds_random: false,
+            finds_lookups: self.finds_lookups,
             patches: list(self.patches.as_deref(), &self.limits)?,
             images: list(self.images.as_deref(), &self.limits)?,
         })
@@ -190,10 +208,11 @@ impl Rendering {
         let renderer = Renderer::new(cluster.settings(self.limits)?, client.as_ref());
         let mut bundles = Vec::new();
         for Manifest { name, object, spec } in manifests {
-            let rendered = during(&format!("reading the bundle of {name}"), renderer.render(&object)).await;
+            let rendered =
+                during(&format!("reading the bundle of {name}"), renderer.render(&object, self.finds_lookups)).await;
             let (mut objects, facts) = rendered.map_err(|error| format!("BundleDeployment {name}: {error}"))?;
             if generated == Generated::Marked && facts.format == Format::Helm.name() {
-                mark_generated(&mut objects, renderer.render(&object).await?.0);
+                mark_generated(&mut objects, renderer.render(&object, false).await?.0);
             }
             facts.warnings.iter().for_each(|warning| warn(warning));
             bundles.push(Bundle {
@@ -201,6 +220,7 @@ impl Rendering {
                 namespace: spec.install_namespace.clone(),
                 spec: Some(spec),
                 secrets: facts.secrets,
+                lookups: facts.lookups,
                 version: facts.version,
             });
         }

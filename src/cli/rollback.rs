@@ -1,5 +1,6 @@
 //! `davit rollback`
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -9,7 +10,7 @@ use super::cluster::{self, ClusterArgs, Deployed};
 use super::console::{Fallible, Outcome, say, warn};
 use super::describe;
 use super::wait::Wait;
-use crate::api::{HistoryEntry, ImageSource, Source, Spec, condition, public_address};
+use crate::api::{HistoryEntry, ImageSource, RevisionStatus, Source, Spec, condition, public_address};
 use crate::limits::Limits;
 use crate::preview::Preview;
 use crate::resolve::reached_by;
@@ -47,7 +48,7 @@ pub async fn run(args: Args) -> Outcome {
     let asked = Source::deserialize(&found.object["spec"]["source"])?;
     let pinned = &tagged_like(&asked, guarded_like(&asked, pinned), &target.version);
     let preview = Preview::start(args.cluster.settings(Limits::default())?, &client);
-    let Restoration { fields, changed, mut gap } = restoration(&preview, &found, id).await?;
+    let Restoration { fields, changed, mut gap } = restoration(&preview, &found, target).await?;
     if pinned.config_maps.is_some() {
         gap.get_or_insert_with(|| {
             "the ConfigMaps of its source cannot be pinned, so restore their content by hand".into()
@@ -85,9 +86,10 @@ pub async fn run(args: Args) -> Outcome {
     args.wait.until_ready(&client, name).await
 }
 
-async fn restoration(preview: &Preview, found: &Deployed, id: &str) -> Fallible<Restoration> {
+async fn restoration(preview: &Preview, found: &Deployed, target: &RevisionStatus) -> Fallible<Restoration> {
     const BY_HAND: &str = "so undo any change of values, patches or images by hand";
-    let (fields, render_key) = match preview.rendered_from(&found.name, id).await {
+    let id = &target.revision;
+    let (fields, render_key) = match preview.rendered_from(&found.name, &target.key()).await {
         Ok(stored) => stored,
         Err(error) => {
             let gap = Some(format!("revision {id} cannot be read ({error}), {BY_HAND}"));
@@ -149,14 +151,19 @@ fn target<'a>(found: &'a Deployed, wanted: Option<&str>) -> Fallible<&'a History
             return Err(format!("the controller has yet to look at the last edit of {name}; name a revision").into());
         }
         // While an edit is held or cannot be fetched, going back means going to what still runs.
-        let is_asked_for = found.holds(condition::INSTALLED).is_some();
-        let healthy = history.iter().skip(is_asked_for.into()).find(|entry| entry.outcome == "Healthy");
+        let asked_for = history.first().filter(|_| found.holds(condition::INSTALLED).is_some());
+        let is_other =
+            |entry: &&HistoryEntry| asked_for.is_none_or(|it| it.revision.revision != entry.revision.revision);
+        let healthy = history.iter().filter(is_other).find(|entry| entry.outcome == "Healthy");
         let none = || format!("no earlier revision of {name} was healthy; name one from: davit history {name}").into();
         return healthy.ok_or_else(none);
     };
     let by_version: Vec<_> = history.iter().filter(|entry| entry.revision.version == wanted).collect();
     let by_id = || history.iter().filter(|entry| entry.revision.revision.starts_with(wanted)).collect();
-    match (if by_version.is_empty() { by_id() } else { by_version })[..] {
+    let (mut fitting, mut ids) = (if by_version.is_empty() { by_id() } else { by_version }, HashSet::new());
+    // A chart that was rendered again has several entries with one id.
+    fitting.retain(|entry| ids.insert(&entry.revision.revision));
+    match fitting[..] {
         [entry] => Ok(entry),
         [] => Err(format!("{name} has no revision {wanted}; see: davit history {name}").into()),
         _ => Err(format!("{wanted} fits several revisions; name an id from: davit history {name}").into()),

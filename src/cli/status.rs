@@ -194,7 +194,7 @@ fn overview(all: &[Deployed], now: Timestamp) -> String {
     table(&rows)
 }
 
-fn revision(page: &mut Page, label: &str, RevisionStatus { revision, version, source }: &RevisionStatus) {
+fn revision(page: &mut Page, label: &str, RevisionStatus { revision, version, source, .. }: &RevisionStatus) {
     page.line(Tone::Plain, &format!("  {label:11}{version}, revision {revision}"));
     page.line(Tone::Faint, &format!("  {:11}{}", "", source.as_ref().map(super::describe::source).unwrap_or_default()));
 }

@@ -8,7 +8,7 @@ use crate::cluster::{Precondition, Resource};
 use crate::converge::PlannedAction;
 use crate::json::string;
 use crate::limits::Limits;
-use crate::preview::Preview;
+use crate::preview::{Preview, Uninstall};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +31,7 @@ pub async fn run(args: Args) -> Outcome {
     let (name, client) = (&args.name, args.cluster.connect().await?);
     let found = Deployed::get(&client, name).await?;
     let mut preview = Preview::start(args.cluster.settings(Limits::default())?, &client);
-    let (actions, holds) =
+    let Uninstall { hooks, actions, holds } =
         during(&format!("looking at the objects of {name}"), preview.uninstall(&found.object)).await?;
     drop(preview);
 
@@ -48,6 +48,8 @@ pub async fn run(args: Args) -> Outcome {
     if deleted.is_empty() && kept.is_empty() {
         page.line(Tone::Plain, &format!("{name} has no objects."));
     }
+    let hooks = Vec::from_iter(hooks.iter().map(|(event, key)| format!("{}: {key}", event.name())));
+    page.section("Hooks to be run", Tone::Yellow, &hooks);
     page.section("To be deleted", Tone::Red, &deleted);
     page.section("To be kept", Tone::Green, &kept);
     page.section("Holds", Tone::Yellow, &super::report::holds(&holds, None));

@@ -30,6 +30,10 @@ impl Client {
         self.patch_metadata(bd, json!({"uid": bd.uid, "annotations": {names::UNINSTALLING: bd.uid}})).await
     }
 
+    pub async fn note_delete_hooks(&self, bd: &BundleDeployment, note: &str) -> Result<Reply, ApiError> {
+        self.patch_metadata(bd, json!({"uid": bd.uid, "annotations": {names::DELETE_HOOKS: note}})).await
+    }
+
     pub async fn set_status(&self, bd: &BundleDeployment, status: &Status) -> Result<Reply, ApiError> {
         let patch = json!([
             {"op": "test", "path": "/metadata/uid", "value": bd.uid},

@@ -78,6 +78,10 @@ impl Request {
         self.param("dryRun", if dry_run { "All" } else { "" })
     }
 
+    pub fn accept(self, accept: &'static str) -> Self {
+        Self { accept, ..self }
+    }
+
     pub fn view(mut self, view: View) -> Self {
         if view == View::Metadata {
             self.accept = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";

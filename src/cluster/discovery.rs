@@ -7,7 +7,6 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt};
 use serde::Deserialize;
 use tokio::sync::{OnceCell, watch};
 
@@ -118,28 +117,6 @@ impl Discovery {
             }
         }
         Ok((all, errors))
-    }
-
-    /// Every `group/version` and `group/version/Kind`. A dead aggregated API shows no kinds.
-    pub async fn apis(&self) -> Result<Vec<String>, ApiError> {
-        let groups = self.lookup("/apis".into()).await?.groups;
-        let versions = groups.into_iter().flat_map(|Listing { name, versions, .. }| {
-            versions.into_iter().map(move |listed| (name.clone(), listed.version))
-        });
-        let versions: Vec<_> = versions.chain([(String::new(), "v1".into())]).collect();
-        let of_version = |(group, version): (String, String)| async move {
-            let kind = GroupKind::new(&group, "");
-            let resources = match self.resources(&group, &version).await {
-                Err(error) if (error.is_unavailable() || error.code().is_none()) && !kind.is_built_in() => {
-                    Resources::default()
-                }
-                outcome => outcome?,
-            };
-            let api = kind.api_version(&version);
-            let kinds = resources.iter().map(|resource| format!("{api}/{}", resource.kind.kind));
-            Ok::<Vec<_>, ApiError>(kinds.chain([api.clone()]).collect())
-        };
-        futures::stream::iter(versions).map(of_version).buffered(16).try_concat().await
     }
 
     fn group(&self, name: &str) -> Arc<Group> {

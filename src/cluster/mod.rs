@@ -10,6 +10,7 @@ mod error;
 mod name;
 mod reflector;
 mod resource;
+mod served;
 mod signals;
 mod term;
 mod token;

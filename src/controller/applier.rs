@@ -4,12 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::api::ObjectKey;
+use crate::api::kinds::NAMESPACE;
 use crate::certificate::Keyring;
 use crate::converge::{
-    Activity, Caches, Certificates, Goal, Plan, Policy, Progress, Removal, Restarts, Rollout, Session, Teardown,
+    Activity, Batch, Caches, Certificates, Goal, HookRunner, Plan, Policy, Progress, Removal, Restarts, Rollout,
+    Session, Teardown,
 };
 use crate::inventory::{Inventory, Stage};
 use crate::lifecycle::{Applied, Lifecycle, Scope};
+use crate::revision::{HookRun, phase};
 use crate::services::Services;
 use crate::task::Wake;
 
@@ -24,6 +27,7 @@ pub struct Applier {
     certificates: Certificates,
     rollout: Rollout,
     restarts: Restarts,
+    hooks: Option<Box<HookRunner>>,
     teardown: Option<(Scope, Box<Teardown>)>,
     /// What a teardown did before it was stopped.
     leftover: Vec<Activity>,
@@ -31,9 +35,9 @@ pub struct Applier {
 
 impl Applier {
     pub fn new(wake: &Wake) -> Self {
-        let (session, keyring, certificates, restarts, teardown, leftover) = Default::default();
+        let (session, keyring, certificates, restarts, hooks, teardown, leftover) = Default::default();
         let rollout = Rollout::new(wake);
-        Self { wake: wake.clone(), session, keyring, certificates, rollout, restarts, teardown, leftover }
+        Self { wake: wake.clone(), session, keyring, certificates, rollout, restarts, hooks, teardown, leftover }
     }
 
     /// The session for the present plan and policy.
@@ -44,7 +48,9 @@ impl Applier {
         {
             return session.clone();
         }
-        let planned = plan.all().map(|desired| (&desired.item.key.kind, Some(desired.item.version.as_str())));
+        let of_hooks = plan.leftovers.iter().filter(|desired| desired.item.key.kind.is_built_in());
+        let planned =
+            plan.all().chain(of_hooks).map(|desired| (&desired.item.key.kind, Some(desired.item.version.as_str())));
         let caches = Caches::new(&services.shared.watches, planned.chain(stray_kinds.iter().map(|kind| (kind, None))));
         let session = Arc::new(Session::new(&services.shared, policy, caches, self.keyring.clone()));
         if let Some((_, before, _)) = self.session.replace((session.clone(), plan.clone(), stray_kinds.len())) {
@@ -70,6 +76,14 @@ impl Applier {
         let (plan, stage, lifetime) =
             (inventory.plan.clone(), inventory.stage(), services.settings.certificate_lifetime);
         let rollback = inventory.state.current().is_some_and(|record| record.rollback);
+        let last_phase = match inventory.due_hooks() {
+            Some(event) if event.is_before_apply() => phase::HOOKS_BEFORE,
+            Some(_) => phase::HOOKS_AFTER,
+            None => {
+                self.hooks = None;
+                i32::MAX
+            }
+        };
         let strays = session.strays(&inventory.state.stray_kinds, &plan);
         let mut progress = Progress::default();
         self.certificates.load(&session, &plan, lifetime).await;
@@ -80,6 +94,7 @@ impl Applier {
                 pruning: stage == Stage::Pruning,
                 rollback,
                 paused,
+                last_phase,
             };
             let last_applied = lifecycle.last_applied_mut();
             if is_cause_gone {
@@ -92,6 +107,18 @@ impl Applier {
         }
         progress.activities.append(&mut self.leftover);
         Applied { progress, strays, watch_errors: session.caches.errors(), is_blind: session.caches.is_blind() }
+    }
+
+    /// Returns the run as it is to be stored, if it has changed.
+    pub fn run_hooks(
+        &mut self,
+        session: &Arc<Session>,
+        lifecycle: &mut Lifecycle,
+        batch: &mut Batch,
+    ) -> (Progress, Option<HookRun>) {
+        // A repair that is still in flight could undo what a delete hook does.
+        batch.may_act &= !batch.event.is_of_deletion() || self.rollout.drain(lifecycle.last_applied_mut());
+        HookRunner::advance(&mut self.hooks, session, batch, &self.wake)
     }
 
     /// `None` while a request is in flight that has to end first.
@@ -126,9 +153,13 @@ impl Applier {
     /// `None` while a repair is in flight, which could create an object after its deletion.
     fn begin_removing(&mut self, session: &Session, lifecycle: &mut Lifecycle, scope: Scope) -> Option<Teardown> {
         let is_idle = self.rollout.drain(lifecycle.last_applied_mut());
+        self.hooks = None;
         let Inventory { plan, state, .. } = lifecycle.inventory();
         let (objects, how, may_begin) = match scope {
-            Scope::Everything(removal) => ((plan.all().collect(), &[][..]), removal, is_idle),
+            Scope::Everything(removal) => ((plan.everything().collect(), &[][..]), removal, is_idle),
+            Scope::BeforeHooks(removal) => {
+                ((plan.all().filter(|desired| !desired.item.key.is(NAMESPACE)).collect(), &[][..]), removal, is_idle)
+            }
             Scope::Obsolete => (
                 (plan.obsolete.iter().collect(), &plan.wanted[..]),
                 Removal::default(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::applier::Applier;
+use super::check::check;
 use super::context::Context;
 use super::jobs::Jobs;
 use super::providers;
@@ -23,9 +24,6 @@ use crate::revision::{Item, Owner};
 use crate::source::{self, Retry};
 use crate::task::{Panicked, Wake};
 use crate::{migrate, preflight};
-
-/// Without its watch, a check reads a kind object by object.
-const WATCH_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Executor {
     context: Arc<Context>,
@@ -99,7 +97,8 @@ impl Executor {
                 let input = context.preflight_input(&spec, &revision, &origin, inventory);
                 self.candidate_caches = input.session.caches.clone();
                 let on_panic = |panicked: Panicked| Outcome::Checked(Err(panicked.into()), Duration::ZERO);
-                self.jobs.for_candidate(queue(is_urgent), check(input), on_panic);
+                let chart = revision.is_chart().then(|| (context.clone(), inventory.clone()));
+                self.jobs.for_candidate(queue(is_urgent), check(input, chart), on_panic);
             }
             Job::InstallProviders { catalog, missing } => {
                 let session = session();
@@ -170,6 +169,14 @@ impl Executor {
                 let retired = Box::pin(migrate::helm::retire(client, policy().user, &release)).await;
                 Outcome::Retired(release, retired)
             }
+            Step::RunHooks(mut batch) => {
+                let session = self.applier.session(context, policy(), lifecycle.inventory()).await;
+                let (progress, run) = self.applier.run_hooks(&session, lifecycle, &mut batch);
+                Outcome::HooksRun(batch.event, Box::new(progress), run)
+            }
+            Step::NoteDeleteHooks(note) => {
+                Outcome::DeleteHooksNoted(client.note_delete_hooks(bd, &note).await.map(drop))
+            }
             Step::AddFinalizer => Outcome::FinalizerAdded(set_finalizer(context, bd, true).await),
             Step::SaveState => Outcome::StateSaved(save_state(context, bd, lifecycle.inventory()).await),
             Step::AttachState => Outcome::StateAttached(attach_state(context, bd).await),
@@ -228,14 +235,6 @@ async fn fetch(context: Arc<Context>, request: Box<Request>) -> Outcome {
     let (began, resolution) = (Instant::now(), context.resolver.resolve(&request).await);
     context.metrics.pulled(&resolution, began.elapsed());
     Outcome::Fetched(Box::new(resolution))
-}
-
-async fn check(mut input: preflight::Input) -> Outcome {
-    let _room = crate::revision::room_for(&input.revision.entries).await;
-    let began = Instant::now();
-    let _ = tokio::time::timeout(WATCH_PATIENCE, input.session.caches.synced()).await;
-    let result = Box::pin(preflight::check(&mut input)).await;
-    Outcome::Checked(result.map(|result| (input.revision, Box::new(result))), began.elapsed())
 }
 
 async fn migrate(session: &Session, migrations: &[Migration]) -> Result<(), ApiError> {

@@ -2,6 +2,7 @@
 
 mod admin;
 mod applier;
+mod check;
 mod context;
 mod dispatch;
 mod executor;

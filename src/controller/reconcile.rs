@@ -116,7 +116,7 @@ impl Reconciler {
         let site = rukpak::Site { cluster: &context.shared.cluster, scan: &context.rukpak, wake: &self.wake };
         let takeover = self.takeover.get_or_insert_default();
         let mut orphaned = takeover.step(site, (bd, spec), inventory, requeue).await;
-        let is_listed = |key: &ObjectKey| inventory.revisions().any(|revision| revision.entry(key).is_some());
+        let is_listed = |key: &ObjectKey| inventory.revisions().any(|revision| revision.lists(key));
         orphaned.retain(|key| inventory.current().is_some() && !is_listed(key));
         if !orphaned.is_empty() {
             let names = text::some_of(orphaned, 8, "; ");

@@ -26,6 +26,7 @@ pub enum Keep {
     ClassOf(ObjectKey),
     OthersKeys(String),
     OpensData,
+    MadeByHook,
     /// The conversion webhook of this CRD needs it.
     Converts(ObjectKey),
     /// Another tool has installed it too.
@@ -40,6 +41,8 @@ pub struct Subject<'a> {
     pub is_marked: bool,
     /// It is a Namespace that davit created, other than davit's own.
     pub is_created: bool,
+    /// A hook has made it, and it is of a kind that outlives the release.
+    pub is_left_by_hook: bool,
     pub next_owner: Option<&'a str>,
 }
 
@@ -62,12 +65,16 @@ pub enum Inspection {
 }
 
 /// Pruning follows the policy `Delete`.
-pub fn rule(Subject { key, is_marked, is_created, next_owner }: Subject<'_>, policy: DeletionPolicy) -> Ruling {
+pub fn rule(
+    Subject { key, is_marked, is_created, is_left_by_hook, next_owner }: Subject<'_>,
+    policy: DeletionPolicy,
+) -> Ruling {
     let purges = policy == DeletionPolicy::Purge;
     match key.kind.pair() {
         _ if policy == DeletionPolicy::Orphan => Ruling::Keep(Keep::Orphaned),
         _ if is_marked => Ruling::Keep(Keep::Marked),
         _ if let Some(owner) = next_owner => Ruling::Keep(Keep::HandedOver(owner.into())),
+        _ if is_left_by_hook && !purges => Ruling::Keep(Keep::MadeByHook),
         CRD if key.name == crd::NAME => Ruling::Keep(Keep::OwnCrd),
         CRD => Ruling::Inspect(Inspection::CustomResources),
         NAMESPACE if purges && !is_created => Ruling::Keep(Keep::NotCreated),
@@ -100,6 +107,7 @@ impl fmt::Display for Keep {
             Self::ClassOf(claim) => write!(f, "{claim} names it"),
             Self::OthersKeys(keys) => write!(f, "it holds what others have written: {keys}"),
             Self::OpensData => f.write_str("its generated values may be needed to open data that stays"),
+            Self::MadeByHook => f.write_str("a hook made it"),
             Self::Converts(crd) => write!(f, "the conversion webhook of {crd} needs it"),
             Self::InstalledBy(installer) => write!(f, "{installer} has installed it too"),
         }
@@ -114,7 +122,8 @@ mod tests {
 
     fn ruling(kind: Kind, policy: DeletionPolicy, change: impl FnOnce(&mut Subject<'_>)) -> Ruling {
         let key = ObjectKey::new(kind, "", "a");
-        let mut subject = Subject { key: &key, is_marked: false, is_created: false, next_owner: None };
+        let mut subject =
+            Subject { key: &key, is_marked: false, is_created: false, is_left_by_hook: false, next_owner: None };
         change(&mut subject);
         rule(subject, policy)
     }

@@ -32,7 +32,14 @@ impl Session {
         let (key, next_owner) =
             (&item.key, self.shared.owners.next_owner(self.owner(), &item.key).filter(|_| may_hand_over));
         let is_created = live.created && key.name != self.shared.store.namespace();
-        let subject = Subject { key, is_marked: item.keep || live.keep, is_created, next_owner: next_owner.as_deref() };
+        let is_left_by_hook = item.hook.as_ref().is_some_and(|hook| hook.stays(key));
+        let subject = Subject {
+            key,
+            is_marked: item.keep || live.keep,
+            is_created,
+            is_left_by_hook,
+            next_owner: next_owner.as_deref(),
+        };
         data_rule::rule(subject, policy)
     }
 
@@ -131,7 +138,8 @@ impl Session {
                 return Ok(Some(Keep::OthersKeys(keys)));
             }
         }
-        Ok((!item.generated.is_empty() && self.leaves_data(item).await?).then_some(Keep::OpensData))
+        let is_generated = item.holds_generated || !item.generated.is_empty();
+        Ok((is_generated && self.leaves_data(item).await?).then_some(Keep::OpensData))
     }
 
     /// Whether the item's revision has claims, directly or through what it ships, or custom resources that stay.

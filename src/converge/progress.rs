@@ -22,6 +22,8 @@ pub struct Progress {
     pub forbidden: bool,
     /// Another tool has installed over the objects, and nothing is written. `failures` names it.
     pub has_yielded: bool,
+    /// Among the failures is one that is not tried again by itself.
+    pub is_stalled: bool,
     pub unhealthy: Vec<String>,
     /// Among the unhealthy objects is one that has given up.
     pub failed: bool,

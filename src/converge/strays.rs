@@ -66,7 +66,10 @@ pub struct Strays {
 impl Session {
     pub fn strays(&self, kinds: &BTreeSet<GroupKind>, plan: &Plan) -> Strays {
         let mut strays = Strays::default();
-        let is_listed = |key: &ObjectKey| plan.revisions.iter().any(|revision| revision.entry(key).is_some());
+        let is_listed = |key: &ObjectKey| {
+            plan.revisions.iter().any(|revision| revision.lists(key))
+                || plan.leftovers.iter().any(|it| it.item.key == *key)
+        };
         for (kind, watch) in kinds.iter().filter_map(|kind| Some((kind, self.caches.watch(kind)?))) {
             let own = watch.matching(|live| *live.owner == *self.owner() && live.fields != 0 && !live.terminating);
             let found: Vec<_> = own.into_iter().map(|name| name.key(kind)).filter(|key| !is_listed(key)).collect();

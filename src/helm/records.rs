@@ -16,6 +16,8 @@ pub struct Records {
     resource: Resource,
     /// Oldest first, and never empty. Each has its status.
     history: Vec<(ObjectKey, String)>,
+    /// The newest one's `.Release.Revision`.
+    pub number: u64,
 }
 
 impl Records {
@@ -67,7 +69,11 @@ impl Records {
             found.sort();
             let of_namespace = |records: &[(String, u64, ObjectKey, String)]| {
                 let history = records.iter().map(|(_, _, key, status)| (key.clone(), status.clone())).collect();
-                Self { resource: resource.clone(), history }
+                Self {
+                    resource: resource.clone(),
+                    history,
+                    number: records.last().map_or(0, |(_, number, ..)| *number),
+                }
             };
             if !found.is_empty() {
                 return Ok(found.chunk_by(|a, b| a.0 == b.0).map(of_namespace).collect());

@@ -1,5 +1,6 @@
 //! One BundleDeployment's stored revisions and state, which are its only inventory.
 
+mod leftovers;
 mod load;
 mod recovery;
 mod revisions;

@@ -20,12 +20,12 @@ pub fn recover(bd: &BundleDeployment, stored: Option<State>, ids: BTreeSet<Strin
 /// Enough to go on repairing after the loss of the state.
 fn state_from_status(bd: &BundleDeployment, unix_ms: i64) -> State {
     let Some(current) = &bd.status.current else { return State::default() };
-    let applied = bd.status.installed.as_ref().is_some_and(|installed| installed.revision == current.revision);
+    let applied = bd.status.installed.as_ref().is_some_and(|installed| installed.key() == current.key());
     let spec = bd.spec.as_deref().ok().filter(|_| bd.is(condition::INSTALLED));
     let spec_hash = spec.map(|spec| SpecHash::of(spec, None)).unwrap_or_default();
     let healthy = bd.status.history.first().is_some_and(|entry| entry.outcome == outcome::HEALTHY);
     let record = Record {
-        id: current.revision.clone(),
+        id: current.key(),
         origin: spec_hash.origin(current.version.clone(), current.source.clone().unwrap_or_default()),
         started: unix_ms,
         applied,
@@ -41,7 +41,7 @@ fn state_from_status(bd: &BundleDeployment, unix_ms: i64) -> State {
 /// revision. No decision rests on it unsaved: pruning and the next start both save the state first.
 fn recall_health(state: &mut State, bd: &BundleDeployment) {
     if let Some((record, entry)) = state.current_mut().zip(bd.status.history.first())
-        && (&entry.revision.revision, &entry.started) == (&record.id, &timestamp(record.started))
+        && (&entry.revision.key(), &entry.started) == (&record.id, &timestamp(record.started))
         && record.applied
         && entry.outcome == outcome::HEALTHY
     {

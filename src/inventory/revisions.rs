@@ -3,12 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::leftovers;
 use crate::api::kinds::CRD;
 use crate::api::{ObjectKey, Spec};
 use crate::converge::Plan;
 use crate::fleet::{Claim, Release};
+use crate::render::HookEvent;
 
-use crate::revision::{HelmRelease, Item, LastApplied, Listing, Origin, Record, Revision, RolledBack, SpecHash, State};
+use crate::revision::{
+    HelmRelease, HookRun, Item, LastApplied, Listing, Origin, Record, Revision, RolledBack, SpecHash, State,
+};
 
 #[derive(Clone, Default)]
 pub struct Inventory {
@@ -50,26 +54,25 @@ pub struct Start {
 }
 
 /// The state without its last-applied record, which has its own rules for saving.
-fn snapshot(
-    State { records, installed, rolled_back, stray_kinds, sightings, helm_releases, last_applied: _ }: &State,
-) -> Arc<State> {
-    let (records, installed, rolled_back, stray_kinds, sightings) =
-        (records.clone(), installed.clone(), rolled_back.clone(), stray_kinds.clone(), sightings.clone());
-    let helm_releases = helm_releases.clone();
+fn snapshot(state: &State) -> Arc<State> {
+    let State { records, installed, rolled_back, stray_kinds, sightings, helm_releases, leftovers, last_applied: _ } =
+        state;
     Arc::new(State {
-        records,
-        installed,
-        rolled_back,
-        stray_kinds,
-        sightings,
-        helm_releases,
+        records: records.clone(),
+        installed: installed.clone(),
+        rolled_back: rolled_back.clone(),
+        stray_kinds: stray_kinds.clone(),
+        sightings: sightings.clone(),
+        leftovers: leftovers.clone(),
+        helm_releases: helm_releases.clone(),
         last_applied: LastApplied::default(),
     })
 }
 
 /// That the current revision has turned healthy needs no save, since status records it.
 fn is_same(saved: &State, state: &State) -> bool {
-    let State { records, installed, rolled_back, stray_kinds, sightings, helm_releases, last_applied: _ } = state;
+    let State { records, installed, rolled_back, stray_kinds, sightings, helm_releases, leftovers, last_applied: _ } =
+        state;
     let has_same_records = match (saved.records.split_last(), records.split_last()) {
         (Some((was, older_were)), Some((is, older))) if (was.healthy, was.proven) != (is.healthy, is.proven) => {
             older_were == older && *is == Record { healthy: is.healthy, proven: is.proven, ..was.clone() }
@@ -78,6 +81,7 @@ fn is_same(saved: &State, state: &State) -> bool {
     };
     has_same_records
         && saved.helm_releases == *helm_releases
+        && saved.leftovers == *leftovers
         && (&saved.installed, &saved.rolled_back, &saved.stray_kinds) == (installed, rolled_back, stray_kinds)
         && saved.sightings == *sightings
 }
@@ -132,6 +136,32 @@ impl Inventory {
     pub fn knows_requirements(&self, spec: &Spec) -> bool {
         let is_listed = |record: &Record| spec.source.catalog.is_none() || record.origin.listing.is_some();
         self.state.current().is_none_or(|record| self.current().is_some() && is_listed(record))
+    }
+
+    /// The hooks that the current revision has yet to get past.
+    pub fn due_hooks(&self) -> Option<HookEvent> {
+        let (revision, record) = self.current().zip(self.state.current()).filter(|(_, record)| !record.applied)?;
+        let is_due =
+            |event: &HookEvent| revision.has_hooks(*event) && !record.hooks.get(event).is_some_and(HookRun::is_done);
+        record.occasion().events().into_iter().find(is_due)
+    }
+
+    /// Whether a refresh has been asked for since the current revision's chart was rendered.
+    pub fn is_render_due(&self, refresh: &str) -> bool {
+        let rendered_for = self.current().and(self.state.current()).and_then(|record| record.rendered_for.as_deref());
+        rendered_for.is_some_and(|earlier| earlier != refresh)
+    }
+
+    /// For a chart whose state does not tell. That is not worth a write.
+    pub fn assume_rendered_for(&mut self, refresh: &str) {
+        let is_unknown = self.state.current().is_some_and(|record| record.rendered_for.is_none());
+        if is_unknown && self.current().is_some_and(|revision| revision.is_chart()) {
+            let was_saved = self.is_saved();
+            self.state.current_mut().into_iter().for_each(|record| record.rendered_for = Some(refresh.into()));
+            if was_saved {
+                self.mark_saved();
+            }
+        }
     }
 
     pub fn has_unpruned(&self) -> bool {
@@ -220,6 +250,7 @@ impl Inventory {
             self.plan.obsolete.iter().for_each(|desired| next.state.last_applied.abandon(desired.key_hash));
         }
         vacated.iter().for_each(|key| next.state.last_applied.abandon(LastApplied::key_hash(key)));
+        next.state.leftovers = leftovers::after(&self.state.leftovers, self.current().map(|it| &**it), revision);
         next.state.start(record.clone());
         next.state.rolled_back.clone_from(rolled_back);
         next.restore(revision.clone());

@@ -7,12 +7,13 @@ use std::time::Duration;
 use crate::api::{DeletionPolicy, ObjectKey};
 use crate::catalog::{Catalog, Requirement};
 use crate::cluster::ApiError;
-use crate::converge::{CrdRollback, Migration, Progress, Removal, Scan, Strays};
+use crate::converge::{Batch, CrdRollback, Migration, Progress, Removal, Scan, Strays};
 use crate::fleet::{Prospect, Release};
 use crate::inventory::{Inventory, Start};
 use crate::preflight::PreflightResult;
+use crate::render::HookEvent;
 use crate::resolve::{Request, Resolution, ValuesError};
-use crate::revision::{HelmRelease, Item, Origin, Revision};
+use crate::revision::{HelmRelease, HookRun, Item, Origin, Revision};
 
 pub enum Action {
     Spawn(Job),
@@ -61,6 +62,10 @@ pub enum Step {
     },
     /// Hide from Helm a release whose objects have been taken over.
     Retire(HelmRelease),
+    /// Take the hooks of one event a step further.
+    RunHooks(Box<Batch>),
+    /// Record on the BundleDeployment how far its delete hooks have got.
+    NoteDeleteHooks(String),
     AddFinalizer,
     SaveState,
     /// Give the state Secret its ownerReference, which a restore from a backup has lost.
@@ -90,6 +95,8 @@ pub struct WantedJobs {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scope {
     Obsolete,
+    /// All but what `post-delete` hooks may need: Namespaces, and what other hooks have made.
+    BeforeHooks(Removal),
     Everything(Removal),
 }
 
@@ -122,6 +129,9 @@ pub enum Outcome {
     /// `None` while writes that could undo the removal are still in flight.
     Removed(Option<Box<Progress>>),
     Retired(HelmRelease, Result<(), ApiError>),
+    /// With the run as it is to be stored, if it has changed.
+    HooksRun(HookEvent, Box<Progress>, Option<HookRun>),
+    DeleteHooksNoted(Result<(), ApiError>),
     FinalizerAdded(Result<(), ApiError>),
     StateSaved(Result<(), ApiError>),
     StateAttached(Result<(), ApiError>),

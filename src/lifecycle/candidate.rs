@@ -157,9 +157,12 @@ impl Candidate {
             if cx.is_start_blocked || self.waits_for_dependents(cx, inventory) {
                 return None;
             }
+            // The current revision may have got far enough meanwhile for this one to be an upgrade.
+            let releases = self.revision.observed.get().map(|it| it.release).zip(inventory.state.next_release());
             // The window may have closed since the check.
             let arrival = Arrival::of(&inventory.state, cx.spec, &self.revision.id, &self.origin);
             if cx.now <= at + FRESH
+                && releases.is_none_or(|(rendered, due)| rendered == due)
                 && timing::holds(&cx.spec.upgrade, &self.revision.id, arrival, cx.unix_ms).is_empty()
             {
                 return self.start(cx, inventory).map(|start| Action::Await(Step::Start(start)));
@@ -201,6 +204,10 @@ impl Candidate {
         let upgrade =
             state.installed.is_some() || state.current().map_or(result.finds_a_workload, |record| record.upgrade);
         let mut record = Record { id, origin, started: cx.unix_ms, upgrade, ..Record::default() };
+        if let Some(observed) = self.revision.observed.get() {
+            (record.upgrade, record.number) = (observed.release.is_upgrade, observed.release.number);
+            record.rendered_for = Some(cx.bd.refresh.as_str().into());
+        }
         result.warnings.iter().for_each(|warning| record.warn(warning.clone()));
         Some(Box::new(Start {
             revision: self.revision.clone(),

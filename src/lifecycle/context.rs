@@ -57,6 +57,8 @@ pub struct ReconcileContext<'a> {
     pub requeue: Requeue,
     pub events: Vec<Event>,
     pub(super) applied: Option<Box<Applied>>,
+    /// Set while it is the turn of hooks: whether something that they waited for has changed.
+    pub(super) hooks_turn: Option<bool>,
     pub(super) removal: Removal,
     pub(super) crd_rollbacks: Option<BTreeMap<String, CrdRollback>>,
     /// The current revision was applied in full during this reconcile.
@@ -76,6 +78,13 @@ pub enum Removal {
     Ran(Box<Progress>),
 }
 
+impl Input<'_> {
+    /// The controller may then touch none of its objects.
+    pub(super) fn lacks_account(&self) -> bool {
+        self.requires_service_account && self.spec.service_account_name.is_none()
+    }
+}
+
 impl<'a> ReconcileContext<'a> {
     pub fn new(input: Input<'a>) -> Self {
         let (requeue, events, applied, removal) = Default::default();
@@ -87,6 +96,7 @@ impl<'a> ReconcileContext<'a> {
             applied,
             removal,
             crd_rollbacks: None,
+            hooks_turn: None,
             has_completed,
             is_start_blocked,
             has_read_cascade,

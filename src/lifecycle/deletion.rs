@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::action::{Action, Job, Scope, Step};
 use super::context::{Input, ReconcileContext, Takeover};
+use super::delete_hooks::{self, DeleteHooks};
 use super::events::Event;
 use super::retry::{Recheck, Retry};
 use super::rollout::Rollout;
@@ -12,11 +13,12 @@ use super::source::{content_topics, credential_topics};
 use super::storage::Storage;
 use crate::api::{BundleDeployment, DeletionPolicy, Hold, HoldReason, names};
 use crate::cluster::{ApiError, Topic};
-use crate::converge::{Removal, Scan};
+use crate::converge::{Progress, Removal, Scan};
 use crate::inventory::Inventory;
 use crate::preflight::PreflightResult;
+use crate::render::HookEvent;
 use crate::resolve::{Content, Request, Resolution, Target};
-use crate::revision::SpecHash;
+use crate::revision::{HookRun, SpecHash};
 use crate::text;
 
 /// Kubernetes' own finalizers, which show a deletion's cascade until the garbage collector has acted on it.
@@ -59,6 +61,10 @@ pub enum Stage {
     Pulling,
     /// Nothing holds it, and the BundleDeployment is to record that removal begins.
     Marking,
+    /// A chart's delete hooks run.
+    Hooks(HookEvent),
+    /// The objects go, before the `post-delete` hooks.
+    Clearing,
     Removing(Removal),
     Finalizing,
 }
@@ -72,6 +78,7 @@ pub struct Deletion {
     /// The generation, the refresh annotation and the policy that the stage is for.
     judged: (i64, String, Option<DeletionPolicy>),
     pub has_begun: bool,
+    hooks: Option<DeleteHooks>,
     recheck: Recheck,
     pub retry: Retry,
 }
@@ -128,7 +135,7 @@ impl Deletion {
                     self.stage = Stage::Scanning;
                     return Some(Action::Spawn(Job::ScanForStrays));
                 }
-                Stage::Checking if inventory.plan.all().next().is_none() => Stage::Removing(removal),
+                Stage::Checking if inventory.plan.everything().next().is_none() => Stage::Removing(removal),
                 Stage::Checking if cascade == Cascade::Unknown => {
                     let message = format!(
                         "its store is lost, so davit cannot tell whether it was deleted with --cascade=orphan; to remove its \
@@ -144,10 +151,23 @@ impl Deletion {
                     return Some(Action::Spawn(Job::Fetch { request: pull_request(cx, inventory), is_urgent: false }));
                 }
                 Stage::Scanning | Stage::Pulling => return None,
-                Stage::Marking if self.has_begun => Stage::Removing(removal),
+                Stage::Marking if self.has_begun => Stage::Hooks(HookEvent::PreDelete),
                 Stage::Marking => return Some(Action::Await(Step::MarkUninstalling)),
+                Stage::Hooks(event) => {
+                    let hooks = self.hooks.get_or_insert_with(|| DeleteHooks::resume(cx.bd));
+                    if hooks.is_due(event, inventory) {
+                        return hooks.decide(cx, event, inventory, &mut rollout.is_hook_cause_gone);
+                    }
+                    (self.held, cx.removal) = Default::default();
+                    match (hooks.is_due(HookEvent::PostDelete, inventory), hooks.has_begun(HookEvent::PostDelete)) {
+                        (false, _) => Stage::Removing(removal),
+                        (true, true) => Stage::Hooks(HookEvent::PostDelete),
+                        (true, false) => Stage::Clearing,
+                    }
+                }
+                Stage::Clearing => return rollout.remove(cx, Scope::BeforeHooks(removal)),
                 // Without an account davit may not touch the objects at all, and orphaning does not need to.
-                Stage::Removing(_) if lacks_account(cx) => self.finish(cx, inventory),
+                Stage::Removing(_) if cx.lacks_account() => self.finish(cx, inventory),
                 Stage::Removing(removal) => {
                     self.held = None;
                     return rollout.remove(cx, Scope::Everything(removal));
@@ -163,8 +183,12 @@ impl Deletion {
         if self.judged == judged {
             return;
         }
-        let goes_on = matches!(self.stage, Stage::Removing(it) if it.policy == policy) && !lacks_account(input);
-        if !goes_on {
+        let goes_on = match self.stage {
+            Stage::Removing(removal) => removal.policy == policy,
+            Stage::Hooks(_) | Stage::Clearing => self.judged.2 == Some(policy),
+            _ => false,
+        };
+        if !goes_on || input.lacks_account() {
             (self.stage, self.held, self.recheck) = Default::default();
         }
         self.judged = judged;
@@ -214,8 +238,9 @@ impl Deletion {
             Err(error) => error.message,
         };
         let message = format!(
-            "revision {id} is lost from the store, so davit cannot tell which objects to remove, and it cannot be pulled \
+            "revision {} is lost from the store, so davit cannot tell which objects to remove, and it cannot be pulled \
              again: {}; to leave the objects in place, set spec.deletionPolicy to Orphan",
+            crate::api::id_of(&id),
             text::bounded(&cause, 1500)
         );
         let topics = credential_topics(input).chain(content_topics(&input.spec.source)).chain([Storage::topic(input)]);
@@ -246,7 +271,31 @@ impl Deletion {
     }
 
     pub fn removed(&mut self, cx: &mut ReconcileContext<'_>, inventory: &Inventory) {
-        self.stage = self.finish(cx, inventory);
+        if self.stage == Stage::Clearing {
+            (self.stage, cx.removal) = (Stage::Hooks(HookEvent::PostDelete), Default::default());
+        } else {
+            self.stage = self.finish(cx, inventory);
+        }
+    }
+
+    pub fn hooks_run(
+        &mut self,
+        cx: &mut ReconcileContext<'_>,
+        inventory: &Inventory,
+        event: HookEvent,
+        progress: Box<Progress>,
+        run: Option<HookRun>,
+    ) {
+        self.held = delete_hooks::hold(cx, inventory, &progress);
+        cx.requeue.at(progress.requeue.0);
+        match self.hooks.as_mut().zip(run) {
+            Some((hooks, run)) => hooks.advanced(event, run),
+            None => cx.removal = super::context::Removal::Ran(progress),
+        }
+    }
+
+    pub fn hooks_noted(&mut self, outcome: Result<(), ApiError>, now: Instant) {
+        self.retry.record(outcome, now).and(self.hooks.as_mut()).into_iter().for_each(DeleteHooks::saved);
     }
 
     fn finish(&self, cx: &mut ReconcileContext<'_>, inventory: &Inventory) -> Stage {
@@ -274,10 +323,6 @@ impl Deletion {
     }
 }
 
-fn lacks_account(input: &Input<'_>) -> bool {
-    input.requires_service_account && input.spec.service_account_name.is_none()
-}
-
 /// Without its current revision an uninstall would remove nothing, and report success.
 fn needs_pull(input: &Input<'_>, inventory: &Inventory) -> bool {
     let lost = inventory.state.current().filter(|_| inventory.current().is_none());
@@ -290,6 +335,7 @@ fn pull_request(input: &Input<'_>, inventory: &Inventory) -> Box<Request> {
     let stored = inventory.state.current().map(|record| (record.origin.source.clone(), record.id.clone()));
     Box::new(Request {
         chosen,
+        history: inventory.state.history(),
         stored: stored.into_iter().collect(),
         ..Request::new(&input.bd.name, input.spec, SpecHash::default())
     })

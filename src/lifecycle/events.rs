@@ -87,7 +87,7 @@ fn span([from, to]: [(&str, &str); 2]) -> String {
 }
 
 fn of_step(event: impl FnOnce(String) -> Event, from: &Record, to: &Record) -> Event {
-    let span = span([from, to].map(|record| (record.origin.version.as_str(), record.id.as_str())));
+    let span = span([from, to].map(|record| (record.origin.version.as_str(), crate::api::id_of(&record.id))));
     event(span).between(&from.origin.version, &to.origin.version)
 }
 

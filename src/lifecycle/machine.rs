@@ -9,7 +9,6 @@ use super::candidate::{self, Candidate};
 use super::context::{Input, ReconcileContext};
 use super::deletion::{self, Deletion};
 use super::events::{self, Event};
-use super::hiding;
 use super::result::Parts;
 use super::retirement::Retirement;
 use super::rollout::Rollout;
@@ -18,6 +17,7 @@ use super::status;
 use super::storage::Storage;
 use super::strays::StrayScan;
 use super::values::Values;
+use super::{hiding, hooks};
 use crate::api::{BundleDeployment, Status};
 use crate::cluster::Topic;
 use crate::inventory::{Inventory, Start};
@@ -61,6 +61,7 @@ impl Lifecycle {
     /// Opens a reconcile: takes in what has changed since the last one.
     pub fn observe(&mut self, cx: &ReconcileContext<'_>) {
         let is_refreshed = self.refresh != cx.bd.refresh;
+        self.inventory.assume_rendered_for(&self.refresh);
         if is_refreshed {
             self.refresh.clone_from(&cx.bd.refresh);
             self.inventory.state.last_applied.forget_failures();
@@ -86,13 +87,14 @@ impl Lifecycle {
             let announcement = self.announce(cx);
             return announcement.or_else(|| self.deletion.as_mut()?.decide(cx, &self.inventory, &mut self.rollout));
         }
-        self.confirm_current();
+        self.confirm_current(cx);
         let action = (self.storage.next_chore(cx, &self.inventory))
             .or_else(|| self.values.decide(cx))
             .or_else(|| self.fetch(cx))
             .or_else(|| self.announce(cx))
             .or_else(|| self.candidate.as_mut()?.decide(cx, &self.inventory))
             .or_else(|| self.apply(cx))
+            .or_else(|| hooks::decide(cx, &self.inventory))
             .or_else(|| self.rollout.roll_back(cx, &self.inventory, &self.storage.writes))
             .or_else(|| self.retirement.decide(cx, &self.inventory))
             .or_else(|| self.save_and_prune(cx))
@@ -133,6 +135,14 @@ impl Lifecycle {
                 (true, Some(deletion)) => deletion.removed(cx, inventory),
                 (true, None) => inventory.mark_pruned(),
             },
+            (Outcome::HooksRun(event, mut progress, run), deletion, _) => {
+                rollout.hook_causes = std::mem::take(&mut progress.topics);
+                match deletion {
+                    Some(deletion) => deletion.hooks_run(cx, inventory, event, progress, run),
+                    None => hooks::record(cx, inventory, event, *progress, run),
+                }
+            }
+            (Outcome::DeleteHooksNoted(result), Some(deletion), _) => deletion.hooks_noted(result, now),
             (Outcome::Scanned(kinds), Some(deletion), _) => deletion.scanned(kinds, now),
             (Outcome::Scanned(kinds), None, _) => self.strays.record(kinds, inventory, now),
             (Outcome::FinalizerAdded(result) | Outcome::StateAttached(result), ..) => {
@@ -165,7 +175,7 @@ impl Lifecycle {
             }
             // The candidate or the deletion that asked for this no longer exists.
             (Outcome::Checked(..) | Outcome::ProvidersInstalled(_) | Outcome::Migrated(_), _, None)
-            | (Outcome::CascadeRead(_) | Outcome::UninstallChecked(_), None, _)
+            | (Outcome::CascadeRead(_) | Outcome::UninstallChecked(_) | Outcome::DeleteHooksNoted(_), None, _)
             | (Outcome::UninstallMarked(_) | Outcome::Finalized(_), None, _) => {}
         }
     }
@@ -257,13 +267,15 @@ impl Lifecycle {
     }
 
     /// A candidate that turns out to be the current revision needs neither a check nor a start.
-    fn confirm_current(&mut self) {
+    fn confirm_current(&mut self, input: &Input<'_>) {
         let current = self.inventory.state.current().map(|record| &record.id);
         let Some(same) = self.candidate.take_if(|candidate| Some(&candidate.revision.id) == current) else { return };
         if self.inventory.current().is_none() {
             self.storage.store_again(&same.revision.id);
             self.inventory.restore(same.revision);
         }
+        let rendered_for = self.inventory.state.current_mut().and_then(|record| record.rendered_for.as_mut());
+        rendered_for.into_iter().for_each(|earlier| *earlier = input.bd.refresh.as_str().into());
         self.inventory.confirm(same.origin);
     }
 

@@ -11,10 +11,10 @@ use super::rollout::Rollout;
 use super::source::Source;
 use super::status::{Next, ReconcileResult};
 use super::storage::Storage;
-use crate::api::{Pending, Spec, names};
+use crate::api::{HoldReason, Pending, Spec, id_of, names};
 use crate::converge::Progress;
 use crate::inventory::Inventory;
-use crate::resolve::Flaw;
+use crate::resolve::{Flaw, can_move};
 use crate::source::Retry;
 use crate::{preflight, text};
 
@@ -51,7 +51,7 @@ impl Parts<'_> {
             next,
             resolved: source.answer.as_ref().map(|answer| answer.target.pinned.clone()),
             notes: source.answer.iter().flat_map(|answer| answer.notes.clone()).collect(),
-            fetch_error: self.fetch_error(satisfied),
+            fetch_error: self.fetch_error(satisfied, can_move(&cx.spec.source)),
             watch_errors,
             timed_out: rollout.is_timed_out.then(|| cx.spec.upgrade.timeout()),
             warnings: self.warnings(cx, &progress),
@@ -100,6 +100,12 @@ impl Parts<'_> {
             _ if spec.suspend => Next::Suspended,
             (Some(candidate), ..) => of_candidate(candidate),
             (None, Some(Flaw::Invalid(cause) | Flaw::Unrendered(cause)), _) => Next::Failed(cause.clone()),
+            (None, Some(Flaw::Held(held)), _) => {
+                let pinned = source.answer.as_ref().map(|answer| answer.target.pinned.brief()).unwrap_or_default();
+                let revision = source.spec_hash().origin(String::new(), pinned).status(&held.id);
+                let pending = Box::new(Pending { revision, holds: vec![held.hold.clone()], ..Pending::default() });
+                Next::Held { pending, needs_person: held.hold.reason != HoldReason::RequirementsNotMet }
+            }
             (None, Some(Flaw::Unreadable(cause)), _) => Next::Unfetched { cause: cause.clone(), permanent: true },
             (None, None, Some(error)) => {
                 Next::Unfetched { cause: error.message.clone(), permanent: error.retry == Retry::Never }
@@ -109,10 +115,12 @@ impl Parts<'_> {
         }
     }
 
-    fn fetch_error(&self, satisfied: bool) -> Option<String> {
+    fn fetch_error(&self, satisfied: bool, can_move: bool) -> Option<String> {
         match (&self.source.error, self.source.flaw()) {
             (Some(error), _) => Some(error.message.clone()),
             (None, Some(Flaw::Unreadable(cause))) => Some(cause.clone()),
+            (None, Some(Flaw::Held(_))) => None,
+            (None, Some(flaw)) if satisfied && !can_move => Some(format!("the chart cannot be rendered again: {flaw}")),
             (None, Some(flaw)) if satisfied => {
                 Some(format!("the source has moved to a bundle that is not valid: {flaw}"))
             }
@@ -167,11 +175,11 @@ impl Parts<'_> {
 }
 
 fn of_candidate(Candidate { revision, origin, state, .. }: &Candidate) -> Next {
-    let id = &revision.id;
+    let id = id_of(&revision.id);
     match state {
         State::Held(result) => {
             let manual_steps_url = revision.facts.manual_steps_url.as_deref().map(|url| text::bounded(url, 2000));
-            let pending = Box::new(Pending { manual_steps_url, ..result.pending(id, origin) });
+            let pending = Box::new(Pending { manual_steps_url, ..result.pending(&revision.id, origin) });
             Next::Held { pending, needs_person: result.needs_person }
         }
         State::Failed(error) if error.is_transient() => {

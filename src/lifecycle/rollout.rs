@@ -38,6 +38,8 @@ pub struct Rollout {
     /// One of those has changed, or the user has asked for a refresh.
     is_apply_cause_gone: bool,
     is_remove_cause_gone: bool,
+    pub hook_causes: BTreeSet<Topic>,
+    pub is_hook_cause_gone: bool,
 }
 
 impl Rollout {
@@ -45,7 +47,7 @@ impl Rollout {
     pub fn resume(bd: &BundleDeployment, inventory: &Inventory) -> Self {
         let had_timed_out = bd.is_observed()
             && bd.status.condition(condition::READY).is_some_and(|ready| ready.reason == reason::TIMED_OUT)
-            && bd.status.current.as_ref().map(|it| &it.revision) == inventory.state.current().map(|it| &it.id);
+            && bd.status.current.as_ref().map(|it| it.key()).as_ref() == inventory.state.current().map(|it| &it.id);
         let spec = bd.spec.as_ref().ok().filter(|_| had_timed_out);
         let spent = spec.map(|spec| spec.upgrade.timeout()).unwrap_or_default();
         Self { stopwatch: Stopwatch { spent, running_since: None }, ..Self::default() }
@@ -54,11 +56,12 @@ impl Rollout {
     pub fn topics(&self) -> impl Iterator<Item = Topic> {
         // Before the rollback is first judged, so that no change of a dependent is missed.
         let dependents = self.is_timed_out.then_some(Topic::Fleet);
-        self.apply_causes.iter().chain(&self.remove_causes).cloned().chain(dependents)
+        self.apply_causes.iter().chain(&self.remove_causes).chain(&self.hook_causes).cloned().chain(dependents)
     }
 
     pub fn observe(&mut self, cx: &ReconcileContext<'_>, is_refreshed: bool) {
         self.is_apply_cause_gone |= is_refreshed || cx.has_fired(&self.apply_causes);
+        self.is_hook_cause_gone |= is_refreshed || cx.has_fired(&self.hook_causes);
         self.is_remove_cause_gone |= is_refreshed || cx.has_fired(&self.remove_causes);
     }
 
@@ -78,6 +81,11 @@ impl Rollout {
     ) {
         let progress = &mut applied.progress;
         self.apply_causes = take_in(cx, inventory, progress);
+        if inventory.due_hooks().is_none() {
+            self.hook_causes.clear();
+        } else if std::mem::take(&mut progress.complete) {
+            cx.hooks_turn = Some(std::mem::take(&mut self.is_hook_cause_gone));
+        }
         let state = &mut inventory.state;
         state.stray_kinds.retain(|kind| !applied.strays.clean_kinds.contains(kind));
         if let Some(record) = state.current_mut().filter(|_| progress.complete) {
@@ -141,6 +149,9 @@ impl Rollout {
             started: cx.unix_ms,
             warnings: target.warnings.clone(),
             rollback: true,
+            upgrade: target.upgrade && revision.is_chart(),
+            number: target.number,
+            rendered_for: revision.is_chart().then(|| cx.bd.refresh.as_str().into()),
             newer_crds: newer
                 .iter()
                 .map(|(newer, _)| newer)

@@ -74,7 +74,7 @@ pub struct Source {
     /// It turns to `Latest` once an edit has proved not to work on the current content.
     basis: Basis,
     backoff: Backoff,
-    /// A Secret that a failed fetch may have needed has changed since the last fetch began.
+    /// A Secret that a failed fetch may have needed, or what held a chart, has changed since the last fetch began.
     has_new_credentials: bool,
     /// When the first fetch for these inputs got its turn.
     pub began: Option<Instant>,
@@ -121,7 +121,14 @@ impl Source {
 
     pub fn topics(&self, input: &Input<'_>) -> Vec<Topic> {
         let credentials = self.error.iter().flat_map(|_| credential_topics(input));
-        content_topics(&input.spec.source).chain(credentials).collect()
+        content_topics(&input.spec.source).chain(credentials).chain(self.hold_topics().cloned()).collect()
+    }
+
+    fn hold_topics(&self) -> impl Iterator<Item = &Topic> {
+        self.flaw()
+            .and_then(|flaw| if let Flaw::Held(held) = flaw { Some(&held.topics) } else { None })
+            .into_iter()
+            .flatten()
     }
 
     /// Takes in what has changed in the watched Secrets and ConfigMaps.
@@ -129,7 +136,7 @@ impl Source {
         if self.is_fetching() && !cx.is_fetch_queued {
             self.began.get_or_insert(cx.now);
         }
-        self.has_new_credentials |= cx.has_fired(credential_topics(cx));
+        self.has_new_credentials |= cx.has_fired(credential_topics(cx)) || cx.has_fired(self.hold_topics());
         if !cx.has_fired(content_topics(&cx.spec.source)) {
             return Change::Keep;
         }
@@ -189,8 +196,9 @@ impl Source {
         if self.is_fetching() {
             return None;
         }
-        // A pinned source whose revision runs is never fetched again.
-        if is_satisfied && !can_move(source) && source.catalog.is_none() {
+        // A pinned source whose revision runs is never fetched again, unless a refresh asks to render its chart.
+        let renders_again = inventory.is_render_due(&cx.bd.refresh);
+        if is_satisfied && !renders_again && !can_move(source) && source.catalog.is_none() {
             let pinned = reached_by(source, &inventory.state.current()?.origin.source);
             let answer = Answer { target: Target { pinned, listing: None }, notes: Vec::new(), flaw: None };
             (self.answer, self.error) = (Some(answer), None);
@@ -206,6 +214,7 @@ impl Source {
             return None;
         }
         let mut request = Request::new(&cx.bd.name, cx.spec, self.spec_hash().clone()).after(inventory, cx.fleet);
+        request.renders_again = renders_again;
         if self.basis == Basis::Latest {
             request.chosen = None;
         }
@@ -264,10 +273,10 @@ impl Source {
             Content::Revision(revision, origin) => (None, Change::Replace(revision, origin)),
             Content::Flawed(flaw) => (Some(flaw), Change::Withdraw),
         };
-        if matches!(flaw, Some(Flaw::Unrendered(_))) {
+        if matches!(flaw, Some(Flaw::Unrendered(_) | Flaw::Held(_))) {
             self.fetch = Fetch::Failed;
             self.backoff.fail(now, FIRST_RERENDER, backoff::LONGEST.min(spec.poll_interval()));
-            if basis == Basis::CurrentContent && can_move(&spec.source) {
+            if basis == Basis::CurrentContent && can_move(&spec.source) && matches!(flaw, Some(Flaw::Unrendered(_))) {
                 self.basis = Basis::Latest;
             }
         } else {

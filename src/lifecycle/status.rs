@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::api::condition::*;
 use crate::api::{
-    BundleDeployment, Condition, HistoryEntry, HoldReason, Pending, Source, Status, outcome, reason, timestamp,
+    BundleDeployment, Condition, HistoryEntry, HoldReason, Pending, Source, Status, id_of, outcome, reason, timestamp,
 };
 use crate::converge::Progress;
 
@@ -82,7 +82,7 @@ pub fn build(bd: &BundleDeployment, state: &State, mut result: ReconcileResult, 
     let is_undecided = matches!(result.next, Next::Working(_)) || (result.satisfied && result.resolved.is_none());
     let stands = is_undecided
         && old.observed_generation == bd.generation
-        && old.current.as_ref().map(|current| &current.revision) == state.current().map(|record| &record.id);
+        && old.current.as_ref().map(|current| current.key()).as_ref() == state.current().map(|record| &record.id);
     if let Some(pending) = old.pending.clone().filter(|_| stands) {
         let needs_person = old.condition(STALLED).is_some();
         result.next = Next::Held { pending: Box::new(pending), needs_person };
@@ -205,16 +205,16 @@ fn installed(
             _ if record.applied => finding(
                 true,
                 reason::INSTALLATION_SUCCEEDED,
-                format!("revision {} ({}) is applied", record.id, record.origin.version),
+                format!("revision {} ({}) is applied", id_of(&record.id), record.origin.version),
             ),
             _ if matches!(next, Next::Suspended) => {
                 finding(false, reason::SUSPENDED, "spec.suspend has stopped the rollout")
             }
             Progress { failures, .. } if !failures.is_empty() => {
-                finding(false, reason::INSTALL_FAILED, lines(failures))
+                Finding { needs_person: progress.is_stalled, ..finding(false, reason::INSTALL_FAILED, lines(failures)) }
             }
             Progress { waiting, .. } if !waiting.is_empty() => finding(false, reason::PROGRESSING, lines(waiting)),
-            _ => finding(false, reason::PROGRESSING, format!("applying revision {}", record.id)),
+            _ => finding(false, reason::PROGRESSING, format!("applying revision {}", id_of(&record.id))),
         };
     }
     match (next, held) {

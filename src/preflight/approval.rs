@@ -6,7 +6,7 @@ use super::changes::Diff;
 use super::findings::Findings;
 use super::input::Input;
 use super::risk;
-use crate::api::{Approval, Hold, HoldReason, names};
+use crate::api::{Approval, Hold, HoldReason, id_of, names};
 use crate::catalog::{Range, Version};
 use crate::cluster::ApiError;
 use crate::text;
@@ -29,8 +29,8 @@ pub fn with_command(hold: &Hold, command: Option<&str>) -> Vec<String> {
 }
 
 pub fn check(input: &Input, found: &mut Findings) {
-    let (name, id) = (input.session.owner(), &input.revision.id);
-    if let Some(rolled_back) = input.rolled_back.as_ref().filter(|rolled_back| rolled_back.id == *id) {
+    let (name, id) = (input.session.owner(), id_of(&input.revision.id));
+    if let Some(rolled_back) = input.rolled_back.as_ref().filter(|rolled_back| id_of(&rolled_back.id) == id) {
         let retry = format!("kubectl annotate bundledeployment {name} --overwrite {}=$(date +%s)", names::REFRESH);
         let line = format!(
             "revision {id} was rolled back, since it was not healthy in time ({}); move to another, or try it again with: {retry}",
@@ -42,8 +42,8 @@ pub fn check(input: &Input, found: &mut Findings) {
 
 /// It follows the dry runs, which tell what would be recreated. The demand is the hold's last line.
 pub async fn ask(input: &Input, diff: &Diff, found: &mut Findings) -> Result<(), ApiError> {
-    let (id, upgrade) = (&input.revision.id, &input.spec.upgrade);
-    if upgrade.approved_revisions.contains(id) {
+    let (id, upgrade) = (id_of(&input.revision.id), &input.spec.upgrade);
+    if upgrade.approved_revisions.iter().any(|approved| approved == id) {
         return Ok(());
     }
     let risks = match upgrade.approval {
@@ -88,7 +88,7 @@ fn manual_steps(input: &Input) -> Option<String> {
 
 /// Keeps the earlier approvals, which a return to an earlier revision needs.
 fn command(input: &Input) -> String {
-    let (name, id) = (input.session.owner(), &input.revision.id);
+    let (name, id) = (input.session.owner(), id_of(&input.revision.id));
     let (kind, patch) = if input.spec.upgrade.approved_revisions.is_empty() {
         ("merge", json!({"spec": {"upgrade": {"approvedRevisions": [id]}}}))
     } else {

@@ -38,9 +38,14 @@ impl Diff {
             (item.key.clone(), (item, effect))
         };
         let running = input.plan.all().map(|desired| &desired.item);
+        let is_dropped =
+            |item: &&Item| !input.revision.lists(&item.key) && (item.converged_hook.is_none() || item.runs());
+        let release = input.revision.observed.get().map(|observed| observed.release);
+        let occasion = if release.is_some_and(|it| !it.is_upgrade) { Occasion::Install } else { Occasion::Upgrade };
+        let hooks = occasion.events().into_iter().flat_map(|event| input.revision.hooks_of(event));
         Self {
-            written: input.revision.items().filter(changed).map(guess).collect(),
-            dropped: running.filter(|item| input.revision.entry(&item.key).is_none()).cloned().collect(),
+            written: hooks.chain(input.revision.items().filter(changed)).map(guess).collect(),
+            dropped: running.filter(is_dropped).cloned().collect(),
         }
     }
 

@@ -9,7 +9,7 @@ use super::changes::Diff;
 use super::findings::Findings;
 use super::input::Input;
 use super::schema;
-use crate::api::kinds::{ADMISSION, CRD, NAMESPACE, SERVICE, SERVICE_ACCOUNT};
+use crate::api::kinds::{ADMISSION, CRD, NAMESPACE, SECRET, SERVICE, SERVICE_ACCOUNT};
 use crate::api::{HoldReason, ObjectKey, Recreate};
 use crate::cluster::{ApiError, Topic};
 use crate::converge::{Effect, Failure, Ownership, Past, Purpose, topics_of};
@@ -84,7 +84,15 @@ async fn ask(input: &Input, diff: &Diff, absent: &BTreeSet<String>, dropped: &Ar
     let is_of_schema = |error: &ApiError| error.is_not_found() || error.is_invalid() || error.is_malformed();
     match &failure {
         Failure::Unserved(api) if input.revision.provides(api) => Answer::Unchecked("its API is not served yet".into()),
-        Failure::Unserved(_) => Answer::Skipped,
+        Failure::Unserved(_) if item.hook.is_some() && input.revision.hooks.iter().any(|hook| hook.runs()) => {
+            Answer::Unchecked("its API is not served yet".into())
+        }
+        Failure::Unserved(_) if item.hook.is_none() => Answer::Skipped,
+        Failure::Immutable(..)
+            if item.policy().deletes_before && !key.kind.holds_data() && !key.is(SECRET) && !item.keep =>
+        {
+            Answer::Accepted(Effect::Recreated, Vec::new())
+        }
         Failure::Api(error) if error.refusing_webhook().is_some() && !key.kind.is_built_in() => {
             match named_sibling(input, diff, item, error).await {
                 Some(sibling) => Answer::Unchecked(format!("it can be judged only after {sibling} is in place")),

@@ -10,6 +10,7 @@ use crate::api::kinds::{CLUSTER_ROLE, CRD, NAMESPACE, RBAC, ROLE};
 use crate::api::{ObjectKey, Recreate, names};
 use crate::converge::{Effect, may_recreate};
 use crate::json::{items, string};
+use crate::render::{Hook, Lookup};
 
 pub struct Shipped {
     pub key: ObjectKey,
@@ -49,9 +50,13 @@ impl Rights {
             let keep = names::says_keep(|name| body["metadata"]["annotations"][name].as_str());
             self.need(&place, to_write(Effect::Created), name);
             self.need(&place, to_remove(key, keep, scope.purges), name);
+            let is_hook = body["metadata"]["annotations"][names::HELM_HOOK].is_string();
+            if is_hook && !key.kind.holds_data() {
+                self.need(&place, &["delete"], name);
+            }
             // A StatefulSet is recreated when its claims grow.
             let has_claims = body["spec"]["volumeClaimTemplates"][0].is_object();
-            if !keep && (has_claims || may_recreate(&key.kind, scope.recreate)) {
+            if !keep && (has_claims || (is_hook && Hook::runs(key)) || may_recreate(&key.kind, scope.recreate)) {
                 self.need(&place, &["create"], "");
             }
             match key.kind.pair() {
@@ -70,6 +75,13 @@ impl Rights {
                 }
                 _ => {}
             }
+        }
+    }
+
+    pub fn add_lookups(&mut self, lookups: &[Lookup], scope: Scope) {
+        for lookup @ Lookup { of, namespace, name } in lookups {
+            let place = (namespace.clone(), of.group.clone(), of.plural.clone());
+            self.need(&place, &[lookup.verb()], if scope.any_name { "" } else { name });
         }
     }
 

@@ -14,6 +14,7 @@ use crate::api::{Changes, DeletionPolicy, HoldReason, ObjectKey, Spec, StorageMi
 use crate::cluster::{ApiError, Resource, Topic, View};
 use crate::converge::{Effect, Failure, Past, Plan, Purpose, Session};
 use crate::json::{items, string};
+use crate::render::Hook;
 use crate::revision::Item;
 use crate::text;
 
@@ -44,6 +45,12 @@ pub fn to_write(effect: Effect) -> Verbs {
     if effect == Effect::Created { &["get", "create", "patch"] } else { &["get", "patch"] }
 }
 
+pub fn to_run(key: &ObjectKey, hook: &Hook) -> Verbs {
+    let is_replaced = Hook::runs(key) || (hook.deletes_before && !key.is(SECRET));
+    let is_deleted = (is_replaced || hook.deletes_on_success) && !key.kind.holds_data();
+    if is_deleted { &["get", "create", "patch", "delete"] } else { to_write(Effect::Created) }
+}
+
 pub fn to_check_instances(migrates: bool) -> Verbs {
     if migrates { &["list", "patch"] } else { &["list"] }
 }
@@ -69,6 +76,10 @@ pub async fn check(input: &Input, diff: &Diff, found: &mut Findings) -> Result<b
     if input.spec.service_account_name.is_none() {
         return Ok(true);
     }
+    if let Some(line) = input.revision.observed.get().and_then(|observed| observed.missing_rights(&input.spec)) {
+        found.hold(FORBIDDEN, line);
+        found.topics.extend(rights_topics());
+    }
     let mut audit = Audit::new(&input.session);
     for (item, effect) in diff
         .written
@@ -76,7 +87,9 @@ pub async fn check(input: &Input, diff: &Diff, found: &mut Findings) -> Result<b
         .filter(|(item, _)| !(item.if_absent && input.session.shared.watches.has_namespace(&item.key.name)))
     {
         audit.need_for(item, to_write(*effect)).await?;
-        if *effect != Effect::Created {
+        if item.hook.is_some() {
+            audit.need_for(item, to_run(&item.key, item.policy())).await?;
+        } else if *effect != Effect::Created {
             audit.need_to_recreate(item, &input.past_of(item)).await?;
         }
         if item.key.is(CRD) && *effect != Effect::Created {
@@ -110,8 +123,14 @@ pub async fn for_uninstall(
     let mut found = Findings::default();
     if has_account(session, spec, &mut found).await? && spec.service_account_name.is_some() {
         let mut audit = Audit::new(session);
-        for desired in plan.all().filter(|desired| session.caches.get(&desired.item.key).is_some()) {
+        for desired in plan.everything().filter(|desired| session.caches.get(&desired.item.key).is_some()) {
             audit.need_to_remove(&desired.item, policy).await?;
+        }
+        let current = plan.revisions.first().filter(|it| !spec.upgrade.waives(HoldReason::HookFailed, &it.id));
+        for hook in current.into_iter().flat_map(|revision| revision.hook_items()) {
+            if hook.policy().events.iter().any(|event| event.is_of_deletion()) {
+                audit.need_for(&hook, to_run(&hook.key, hook.policy())).await?;
+            }
         }
         audit.report(spec, &mut found).await?;
     }
@@ -140,6 +159,10 @@ async fn has_account(session: &Session, spec: &Spec, found: &mut Findings) -> Re
         found.topics.insert(Topic::Object(key));
     }
     Ok(exists)
+}
+
+fn rights_topics() -> [Topic; 4] {
+    [ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING].map(|kind| Topic::Kind(kind.into()))
 }
 
 impl Scope {
@@ -231,8 +254,10 @@ impl<'a> Audit<'a> {
     async fn need_to_remove(&mut self, item: &Item, policy: DeletionPolicy) -> Result<(), ApiError> {
         let (key, purges) = (&item.key, policy == DeletionPolicy::Purge);
         let Some(live) = self.session.caches.get(key) else { return Ok(()) };
-        let is_released =
-            item.keep || live.keep || self.session.shared.owners.next_owner(self.session.owner(), key).is_some();
+        let is_released = item.keep
+            || live.keep
+            || (!purges && item.hook.as_ref().is_some_and(|hook| hook.stays(key)))
+            || self.session.shared.owners.next_owner(self.session.owner(), key).is_some();
         if key.is(CRD) && !is_released {
             self.need_for_instances(key, to_remove_instances(purges));
         }
@@ -285,7 +310,8 @@ impl<'a> Audit<'a> {
         if self.may(&scope, verb, &role_key.name).await? {
             return Ok(());
         }
-        let shipped = item.revision.item(&role_key);
+        let shipped =
+            item.revision.item(&role_key).or_else(|| item.revision.hook_items().find(|it| it.key == role_key));
         let role = match &shipped {
             Some(role) => Some(store.body(role).await?),
             None => {
@@ -345,9 +371,7 @@ impl<'a> Audit<'a> {
             let account =
                 format!("{}/{}", spec.install_namespace, spec.service_account_name.as_deref().unwrap_or_default());
             found.hold(FORBIDDEN, format!("grant ServiceAccount {account} the rights to: {}", lines.join("; ")));
-            found
-                .topics
-                .extend([ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING].map(|kind| Topic::Kind(kind.into())));
+            found.topics.extend(rights_topics());
         }
         Ok(())
     }

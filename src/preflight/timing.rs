@@ -1,7 +1,7 @@
 //! The holds that time lifts: `TooRecent` and `OutsideWindow`. The caller supplies the time.
 
 use super::windows::{self, Opening};
-use crate::api::{Hold, HoldReason, Spec, Upgrade, timestamp};
+use crate::api::{Hold, HoldReason, Spec, Upgrade, id_of, timestamp};
 use crate::resolve::is_polled;
 use crate::revision::{Origin, State};
 
@@ -23,7 +23,7 @@ impl Arrival {
             && current.origin.source.identity() != origin.source.identity();
         if has_moved && is_polled(&spec.source) {
             Self::Offer(state.first_seen(&origin.source))
-        } else if state.record(id).is_some_and(|record| record.is_way_back_from(current)) {
+        } else if state.renderings(id).any(|record| record.is_way_back_from(current)) {
             Self::Rollback
         } else {
             Self::Edit
@@ -32,6 +32,7 @@ impl Arrival {
 }
 
 pub fn holds(upgrade: &Upgrade, id: &str, arrival: Arrival, unix_ms: i64) -> Vec<Hold> {
+    let id = id_of(id);
     let found = match arrival {
         Arrival::FirstInstall | Arrival::Rollback => [None, None],
         Arrival::Edit => [None, outside_window(upgrade, id, unix_ms)],

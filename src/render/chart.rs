@@ -1,35 +1,28 @@
-//! Renders a chart as often as it takes to tell what it generates, and what depends on values from Secrets.
+//! Renders a chart as often as it takes to tell what it generates, and what depends on Secrets.
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
-
 use super::complete::complete;
 use super::format::Format;
-use super::helm::{self, Chart, Schema, StandIn, Values, dependent};
+use super::helm::generated::{self, LiveSecrets};
+use super::helm::{Chart, Outcome, Schema, StandIn, Values, dependent, disguised_data};
 use super::hidden::{HIDDEN, Hidden, SHORTEST};
+use super::lookup::Lookup;
 use super::object::Object;
 use super::options::Options;
-use super::program::Answer;
 use super::report::{Error, Warnings};
 use crate::api::kinds::SECRET;
+use crate::json::{escape_step, members};
 use crate::limits::Limits;
 use crate::source::Files;
 
-pub struct Release {
+pub struct RenderedChart {
     pub objects: Vec<Object>,
     pub version: Option<String>,
-    /// The texts in the objects that depend on values from Secrets.
+    /// The texts in the objects that depend on Secrets.
     pub secrets: Vec<String>,
     pub notes: String,
-}
-
-/// How one run of Helm ended, if it kept within its limits.
-enum Outcome {
-    Objects(Vec<Object>),
-    Complaint(String),
-    /// davit refuses what Helm printed.
-    Refused(Error),
+    pub lookups: Vec<Lookup>,
 }
 
 struct Renderer<'a> {
@@ -40,26 +33,41 @@ struct Renderer<'a> {
     limits: &'a Limits,
 }
 
-pub fn render(files: &Files, options: &Options, limits: &Limits, warnings: &mut Warnings) -> Result<Release, Error> {
+pub fn render(
+    files: &Files,
+    options: &Options,
+    limits: &Limits,
+    warnings: &mut Warnings,
+) -> Result<RenderedChart, Error> {
     let values = Values::of(options, limits)?;
     let renderer = Renderer { files, chart: Chart::open(files, options, limits, warnings)?, values, options, limits };
     let mut objects = renderer.objects(warnings)?;
     let (notes, mut other_notes) = (renderer.chart.take_notes(), Vec::new());
-    if objects.iter().any(|object| object.key.is(SECRET)) {
-        helm::mark_generated(&mut objects, &renderer.objects(&mut Warnings::default())?, warnings);
+    let mut again = Vec::new();
+    if options.finds_random || objects.iter().any(|object| object.key.is(SECRET)) {
+        again = renderer.objects(&mut Warnings::default())?;
+        generated::mark(&mut objects, &again);
         other_notes.push(renderer.chart.take_notes());
     }
     let mut secrets = Vec::new();
-    if renderer.values.has_secrets() {
-        secrets.extend(renderer.dependent_texts(&objects));
+    if renderer.has_secrets() {
+        let (others, stand_in) = renderer.on_stand_ins();
         other_notes.push(renderer.chart.take_notes());
-        let hidden = Hidden::new(&[&secrets[..], &renderer.values.secret_texts()].concat());
+        secrets.extend(renderer.dependent_texts(&objects, &others, stand_in));
+        renderer.mark_recalled(&mut objects, &others, stand_in);
+    }
+    // Before the live values take the place of those that the notes have.
+    let is_public = |text: &str| text == options.release_name() || text == options.namespace;
+    let notes = renderer.chart.notes.as_ref().map(|it| it.hide(&notes, &other_notes, &objects, is_public));
+    let live = renderer.live_secrets(&objects)?;
+    secrets.extend(generated::follow_live(&mut objects, &again, &live, warnings));
+    if renderer.has_secrets() {
+        let hidden = Hidden::new(&[&secrets[..], &renderer.secret_texts()].concat());
         warnings.reword(|warning| without_cut_quotes(&hidden.hide(warning)));
     }
-    let is_public = |text: &str| text == options.release() || text == options.namespace;
-    let notes = renderer.chart.notes.as_ref().map(|it| it.hide(&notes, &other_notes, &objects, is_public));
     let notes = Hidden::new(&secrets).hide(&notes.unwrap_or_default());
-    Ok(Release { objects, version: renderer.chart.version, secrets, notes })
+    let lookups = renderer.chart.lookups(&renderer.values.merged(), &objects, options, warnings)?;
+    Ok(RenderedChart { objects, version: renderer.chart.version, secrets, notes, lookups })
 }
 
 /// A quote that was cut short can no longer be recognised as a secret.
@@ -68,18 +76,18 @@ fn without_cut_quotes(warning: &str) -> String {
 }
 
 impl Renderer<'_> {
-    fn run(&self, values: &Value, schema: Schema, warnings: &mut Warnings) -> Result<Outcome, Error> {
-        let output = match self.chart.template(values, schema)? {
-            Answer::Output(output) => output,
-            Answer::Complaint(complaint) => return Ok(Outcome::Complaint(complaint)),
-        };
-        let objects = helm::objects(&output, self.limits, warnings);
-        let objects = objects.and_then(|objects| complete(objects, Format::Helm, self.options, self.limits, warnings));
-        Ok(objects.map_or_else(Outcome::Refused, Outcome::Objects))
+    fn run(&self, stand_in: Option<StandIn>, schema: Schema, warnings: &mut Warnings) -> Result<Outcome, Error> {
+        let disguise = |stand_in| self.values.with(stand_in, &|text| self.is_in_chart(text));
+        let values = stand_in.map_or_else(|| self.values.merged(), disguise);
+        Ok(match self.chart.template(&values, stand_in, schema, warnings)? {
+            Outcome::Objects(objects) => complete(objects, Format::Helm, self.options, self.limits, warnings)
+                .map_or_else(Outcome::Refused, Outcome::Objects),
+            other => other,
+        })
     }
 
     fn run_on(&self, stand_in: StandIn, schema: Schema) -> Result<Outcome, Error> {
-        self.run(&self.values.with(stand_in, &|text| self.is_in_chart(text)), schema, &mut Warnings::default())
+        self.run(Some(stand_in), schema, &mut Warnings::default())
     }
 
     fn is_in_chart(&self, text: &str) -> bool {
@@ -87,13 +95,26 @@ impl Renderer<'_> {
         self.files.iter().any(|(_, data)| finder.find(data).is_some())
     }
 
+    fn has_secrets(&self) -> bool {
+        self.values.has_secrets() || self.chart.view().is_some_and(|view| view.secrets().next().is_some())
+    }
+
+    /// From `valuesFrom`, and from the Secrets that were looked up. Those often hold the chart's own defaults.
+    fn secret_texts(&self) -> Vec<String> {
+        let view = self.chart.view();
+        let looked_up = view.iter().flat_map(|view| view.secrets()).flat_map(generated::texts_of);
+        looked_up.filter(|text| !self.is_in_chart(text)).chain(self.values.secret_texts()).collect()
+    }
+
     /// The objects on the real values. An error shows nothing that depends on a Secret.
     fn objects(&self, warnings: &mut Warnings) -> Result<Vec<Object>, Error> {
         let failed = |complaint: &str| Error::of_program(format_args!("helm template failed: {complaint}"));
-        let error = match self.run(&self.values.merged(), Schema::Checked, warnings)? {
+        let outcome = self.run(None, Schema::Checked, warnings);
+        let hide = |error: Error| error.reworded(|message| Hidden::new(&self.secret_texts()).hide(message));
+        let mut error = match outcome.map_err(hide)? {
             Outcome::Objects(objects) => return Ok(objects),
-            Outcome::Complaint(complaint) if !self.values.has_secrets() => failed(&complaint),
-            Outcome::Refused(error) if !self.values.has_secrets() => error,
+            Outcome::Complaint(complaint) if !self.has_secrets() => failed(&complaint),
+            Outcome::Refused(error) if !self.has_secrets() => error,
             Outcome::Complaint(complaint) => match self.run_on(StandIn::Letters, Schema::Checked)? {
                 Outcome::Complaint(other) => failed(&dependent::safe_complaint(&complaint, Some(&other))),
                 _ => failed(&dependent::safe_complaint(&complaint, None)),
@@ -103,28 +124,62 @@ impl Renderer<'_> {
                 _ => dependent::safe_error(error, None),
             },
         };
-        Err(error.reworded(|message| Hidden::new(&self.values.secret_texts()).hide(message)))
+        // What a chart prints can depend on the cluster.
+        error.may_pass |= self.options.live.is_some();
+        Err(hide(error))
     }
 
-    /// Compares with the first stand-ins that the chart takes. If it takes none, only its own text counts as public.
-    fn dependent_texts(&self, objects: &[Object]) -> BTreeSet<String> {
-        let mut compared = (Vec::new(), StandIn::Defaults);
-        for stand_in in [StandIn::Letters, StandIn::SameForm, StandIn::Defaults] {
-            // A chart that exceeds a limit only on stand-ins must still install.
-            if let Ok(Outcome::Objects(others)) = self.run_on(stand_in, Schema::Skipped) {
-                compared = (others, stand_in);
-                break;
-            }
-        }
-        let (name, namespace) = (self.options.release(), &self.options.namespace);
+    /// The objects on the first stand-ins that the chart takes. If it takes none, only its own text counts as public.
+    fn on_stand_ins(&self) -> (Vec<Object>, StandIn) {
+        // A chart that exceeds a limit only on stand-ins must still install.
+        let taken = |stand_in| match self.run_on(stand_in, Schema::Skipped) {
+            Ok(Outcome::Objects(others)) => Some((others, stand_in)),
+            _ => None,
+        };
+        let all = [StandIn::Letters, StandIn::SameForm, StandIn::Defaults];
+        all.into_iter().find_map(taken).unwrap_or((Vec::new(), StandIn::Defaults))
+    }
+
+    fn dependent_texts(&self, objects: &[Object], others: &[Object], stand_in: StandIn) -> BTreeSet<String> {
+        let (name, namespace) = (self.options.release_name(), &self.options.namespace);
         let is_public = |text: &str| text == name || text == namespace || self.is_in_chart(text);
-        let mut texts = dependent::texts(objects, &compared.0, compared.1, &is_public);
+        let mut texts = dependent::texts(objects, others, stand_in, &is_public);
 
         // A value that stands unchanged is hidden even if the stand-ins kept it, or a message quotes it alone.
         let outside = objects.iter().filter(|object| !object.key.is(SECRET));
         let outside: String = outside.map(|object| object.body.to_string()).collect();
-        let is_outside = |text: &String| outside.contains(Value::from(text.as_str()).to_string().trim_matches('"'));
+        let is_outside = |text: &String| outside.contains(serde_json::json!(text).to_string().trim_matches('"'));
         texts.extend(self.values.secret_texts().into_iter().filter(|text| text.len() >= SHORTEST).filter(is_outside));
         texts
+    }
+
+    /// A key that the chart reads back from its own Secret was generated once. It goes on following the live Secret, as
+    /// under Helm, and the Secret stays with the data that it opens.
+    fn mark_recalled(&self, objects: &mut [Object], others: &[Object], stand_in: StandIn) {
+        let (Some(view), given) = (self.chart.view(), self.values.secret_texts()) else { return };
+        for (other, object) in generated::twins(objects, others).into_iter().zip(objects.iter_mut()) {
+            let Some(live) = view.secret(&object.key).filter(|_| object.key.is(SECRET)) else { continue };
+            for (name, value) in members(&object.body["data"]) {
+                let (pointer, other) = (format!("/data/{}", escape_step(name)), other.map(|it| &it["data"][name]));
+                let is_given = generated::text_at(&object.body, &pointer).is_some_and(|text| given.contains(&text));
+                if other == Some(value) || is_given || object.generated.contains(&pointer) {
+                    continue;
+                }
+                object.holds_generated = true;
+                let is_copy = stand_in == StandIn::Defaults || other == Some(&disguised_data(value, stand_in));
+                if is_copy && live["data"][name] == *value {
+                    object.generated.push(pointer);
+                }
+            }
+        }
+    }
+
+    fn live_secrets(&self, objects: &[Object]) -> Result<LiveSecrets, Error> {
+        let (Some(cluster), mut live) = (&self.options.live, LiveSecrets::new()) else { return Ok(LiveSecrets::new()) };
+        for object in objects.iter().filter(|object| object.key.is(SECRET) && !object.generated.is_empty()) {
+            let found = cluster.reader.read(&Lookup::of_secret(&object.key)).map_err(Error::of_program)?;
+            live.extend(found.into_iter().map(|secret| (object.key.clone(), secret)));
+        }
+        Ok(live)
     }
 }

@@ -21,7 +21,7 @@ pub fn complete(
     }
     patch::apply(&mut objects, &options.patches, limits)?;
     if format == Format::Helm {
-        helm::sort_out(&mut objects, warnings);
+        helm::sort_out(&mut objects, options);
     }
     images::apply(&mut objects, &options.images)?;
     clean::clean(&mut objects, &options.namespace, warnings)?;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
+use super::hook::Hook;
 use super::object::Object;
 use super::options::Options;
 use super::report::Error;
@@ -64,8 +65,11 @@ fn enter_namespace(Object { key, body, origin, .. }: &mut Object, default: &str)
 
 fn refuse_duplicates(objects: &[Object]) -> Result<(), Error> {
     let mut seen = HashMap::with_capacity(objects.len());
-    for Object { key, origin, .. } in objects {
-        if let Some(first) = seen.insert(key, origin) {
+    for Object { key, origin, hook, .. } in objects {
+        // Hooks come last and may share a name, but one that runs would delete the ordinary Job or Pod of its name.
+        let first =
+            if hook.is_none() { seen.insert(key, origin) } else { seen.get(key).copied().filter(|_| Hook::runs(key)) };
+        if let Some(first) = first {
             return Err(Error::at(origin, format_args!("{key} is defined twice, here and at {first}; remove one")));
         }
     }

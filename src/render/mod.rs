@@ -10,8 +10,10 @@ mod footprint;
 mod format;
 mod helm;
 mod hidden;
+mod hook;
 mod images;
 mod kustomize;
+mod lookup;
 mod manifest;
 mod manual;
 mod merge_keys;
@@ -31,6 +33,7 @@ mod schemas;
 mod scope;
 #[cfg(test)]
 pub mod tests;
+mod unchanged;
 mod validate;
 mod yaml;
 
@@ -44,12 +47,15 @@ pub use footprint::of_bundle as footprint;
 pub use format::Format;
 pub use helm::{dependencies, merge_values};
 pub use hidden::{HIDDEN, Hidden};
+pub use hook::{Event as HookEvent, Hook};
+pub use lookup::{Cluster, Lookup, Reader, Release, ServedKind};
 pub use needs::{Candidates, Exclusion, Need, needs};
-pub use object::{Hook, Moment, Object};
+pub use object::{Object, Order};
 pub use operator::{Certificate, Operator};
 pub use options::{Capabilities, Options, SecretValues};
 pub use plain::is_manifest_name;
 pub use report::Error;
+pub use unchanged::is_unchanged;
 pub use yaml::{read_documents, read_value, to_yaml};
 
 #[derive(Debug)]
@@ -64,10 +70,32 @@ pub struct Rendered {
     pub manual_steps_url: Option<String>,
     /// The range of installed versions from which an upgrade needs approval.
     pub manual_steps_from: Option<String>,
-    /// The texts in the objects that depend on values from Secrets. [`Hidden`] finds them.
+    /// The texts in the objects that depend on Secrets. [`Hidden`] finds them.
     pub secrets: Vec<String>,
     /// What a chart's NOTES.txt says, with secrets hidden.
     pub notes: String,
+    /// With [`Options::finds_lookups`].
+    pub lookups: Vec<Lookup>,
+}
+
+impl Rendered {
+    /// Objects about which nothing else is known.
+    pub fn of(format: Format, objects: Vec<Object>) -> Self {
+        let (warnings, version, operator, manual_steps_url, manual_steps_from, secrets, notes, lookups) =
+            Default::default();
+        Self {
+            format,
+            objects,
+            warnings,
+            version,
+            operator,
+            manual_steps_url,
+            manual_steps_from,
+            secrets,
+            notes,
+            lookups,
+        }
+    }
 }
 
 /// What a revision's id takes from the files.
@@ -80,7 +108,7 @@ pub fn render(files: &Files, options: &Options, limits: &Limits) -> Result<Rende
     validate::namespace(&options.namespace).map_err(Error::new)?;
     let (mut warnings, mut steps) = (report::Warnings::default(), manual::Steps::default());
     options.warn_of_unused(format, &mut warnings);
-    let (mut operator, mut secrets, mut notes) = (None, Vec::new(), String::new());
+    let (mut operator, mut secrets, mut notes, mut lookups) = (None, Vec::new(), String::new(), Vec::new());
     let (objects, version) = match format {
         Format::Plain | Format::Kustomize => {
             let objects = if format == Format::Plain {
@@ -99,7 +127,7 @@ pub fn render(files: &Files, options: &Options, limits: &Limits) -> Result<Rende
         }
         Format::Helm => {
             let chart = chart::render(files, options, limits, &mut warnings)?;
-            (secrets, notes) = (chart.secrets, chart.notes);
+            (secrets, notes, lookups) = (chart.secrets, chart.notes, chart.lookups);
             (chart.objects, chart.version)
         }
     };
@@ -108,7 +136,18 @@ pub fn render(files: &Files, options: &Options, limits: &Limits) -> Result<Rende
     }
     let (manual_steps_from, manual_steps_url) = (steps.range(), steps.url.map(|url| Hidden::new(&secrets).hide(&url)));
     let warnings = warnings.into_lines();
-    Ok(Rendered { format, objects, warnings, version, operator, manual_steps_url, manual_steps_from, secrets, notes })
+    Ok(Rendered {
+        format,
+        objects,
+        warnings,
+        version,
+        operator,
+        manual_steps_url,
+        manual_steps_from,
+        secrets,
+        notes,
+        lookups,
+    })
 }
 
 /// Checks a bundle before it is pushed, and returns its warnings. A failure that other watch namespaces or values

@@ -1,10 +1,10 @@
-//! A rendered object, and when it is applied if it is a Helm hook.
+//! A rendered object.
 
 use std::borrow::Cow;
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::hook::Hook;
 use super::schemas::Packed;
 use crate::api::ObjectKey;
 
@@ -23,14 +23,36 @@ pub struct Object {
     /// To be skipped while the cluster does not serve its kind.
     pub optional: bool,
     pub hook: Option<Hook>,
-    /// JSON pointers to what a chart makes up on each run, such as a password.
+    pub order: Order,
+    /// JSON pointers to all that differs between two runs of a chart.
+    pub random: Vec<String>,
+    /// JSON pointers to what a chart makes up, such as a password, and what therefore keeps its live value.
     pub generated: Vec<String>,
+    /// It is a Secret with such a value in some key that is applied as it stands.
+    pub holds_generated: bool,
 }
 
 impl Object {
     pub fn new(key: ObjectKey, version: String, body: Value, origin: String) -> Self {
-        let (schemas, generated) = (None, Vec::new());
-        Self { key, version, body, schemas, origin, if_absent: false, optional: false, hook: None, generated }
+        let (schemas, if_absent, optional, hook, order, random, generated, holds_generated) = Default::default();
+        Self {
+            key,
+            version,
+            body,
+            schemas,
+            origin,
+            if_absent,
+            optional,
+            hook,
+            order,
+            random,
+            generated,
+            holds_generated,
+        }
+    }
+
+    pub fn with_hook(self, hook: Hook) -> Self {
+        Self { hook: Some(hook), ..self }
     }
 
     /// The body with its schemas.
@@ -56,24 +78,12 @@ impl Object {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Moment {
-    Before,
-    After,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Hook {
-    pub install: Option<Moment>,
-    pub upgrade: Option<Moment>,
-    pub rollback: Option<Moment>,
-    pub weight: i32,
-    /// It is a Job or a Pod: each revision starts it anew, and waits for its end.
-    pub runs: bool,
-}
-
-impl Hook {
-    pub fn first_moment(&self) -> Option<Moment> {
-        self.install.or(self.upgrade).or(self.rollback)
-    }
+/// Where an object of a chart stands towards the hooks that run before it is applied.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Order {
+    /// Namespaces and CRDs come before them, and all else after.
+    #[default]
+    ByKind,
+    BeforeHooks,
+    AfterHooks,
 }

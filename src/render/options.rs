@@ -5,6 +5,7 @@ use std::fmt;
 use serde_json::{Value, json};
 
 use super::format::Format;
+use super::lookup::{Cluster, Release};
 use super::report::Warnings;
 use crate::api::{ImageRule, Patch};
 
@@ -25,8 +26,14 @@ pub struct Options {
     pub values: Vec<Value>,
     /// For a chart, beneath `values`. They are no part of `settings`.
     pub secret_values: Vec<SecretValues>,
-    /// For a chart. It is no part of a revision's id.
+    /// For a chart that is rendered without a cluster. Neither this nor the next four are part of a revision's id.
     pub cluster: Capabilities,
+    pub live: Option<Cluster>,
+    pub release: Release,
+    /// Find all that a chart makes up on each run, even if it has no Secret.
+    pub finds_random: bool,
+    /// Find what a chart would look up, though there is no cluster.
+    pub finds_lookups: bool,
     /// For a chart, in place of `name`.
     pub release_name: Option<String>,
     pub skip_crds: bool,
@@ -87,7 +94,7 @@ impl Options {
         parts
     }
 
-    pub fn release(&self) -> &str {
+    pub fn release_name(&self) -> &str {
         self.release_name.as_deref().or(self.name.as_deref()).unwrap_or("release-name")
     }
 

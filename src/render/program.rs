@@ -66,6 +66,18 @@ impl Program {
         Ok(Self { name, path, home, limits: *limits })
     }
 
+    /// Writes a file in the program's home that no other user can read.
+    pub fn write_private(&self, path: &str, data: &[u8]) -> Result<(), Error> {
+        let target = self.home.path().join(path);
+        let written = target.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| {
+            let mut file = tempfile::NamedTempFile::new_in(self.home.path())?;
+            file.write_all(data)?;
+            file.persist(target).map(drop).map_err(|error| error.error)
+        });
+        written
+            .map_err(|error| Error::of_program(format_args!("cannot write {path} for {}: {}", self.name, error.kind())))
+    }
+
     pub fn run(&self, args: &[String], input: &[u8]) -> Result<Answer, Error> {
         let (name, most) = (self.name, self.limits.bundle_bytes());
         allowance::check().map_err(Error::new)?;

@@ -57,6 +57,12 @@ impl Warnings {
         }
     }
 
+    pub fn append(&mut self, other: Self) {
+        self.lines.extend(other.lines);
+        self.left_out += other.left_out + self.lines.len().saturating_sub(MOST_WARNINGS);
+        self.lines.truncate(MOST_WARNINGS);
+    }
+
     pub fn reword(&mut self, reword: impl Fn(&str) -> String) {
         self.lines.iter_mut().for_each(|line| *line = reword(line));
     }

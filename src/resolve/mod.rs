@@ -2,10 +2,12 @@
 
 mod aging;
 mod channel;
+mod chart;
 mod config_maps;
 mod credentials;
 mod dependencies;
 mod identity;
+mod lookups;
 mod pin;
 mod queue;
 mod request;
@@ -17,7 +19,7 @@ mod values;
 pub use aging::{Aging, Poll};
 pub use channel::{Position, sought};
 pub use dependencies::Parent;
-pub use request::{Basis, Content, Flaw, Request, Resolution, Resolved};
+pub use request::{Basis, Content, Flaw, Held, Request, Resolution, Resolved};
 pub use resolver::Resolver;
 pub use target::{Target, can_move, is_polled, reached_by};
 pub use values::ValuesError;

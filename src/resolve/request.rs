@@ -1,15 +1,17 @@
 //! What the resolver is asked, and what it answers.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::aging::{Aging, Poll};
 use super::channel::Position;
 use super::target::Target;
-use crate::api::{Source, Spec};
+use crate::api::{Hold, Source, Spec};
 use crate::catalog::{Catalog, Requirement};
+use crate::cluster::Topic;
 use crate::fleet::Fleet;
 use crate::inventory::Inventory;
-use crate::revision::{Listing, Origin, Revision, SpecHash};
+use crate::revision::{Listing, Origin, Revision, SpecHash, State};
 use crate::source;
 
 #[derive(Default)]
@@ -30,6 +32,14 @@ pub struct Request {
     /// What the other BundleDeployments require now, and once their candidates have started.
     pub demands: [Vec<Requirement>; 2],
     pub aging: Option<Box<Aging>>,
+    /// The stored revisions, which tell a chart its occasion.
+    pub history: State,
+    /// Render a chart even if the current revision has its id.
+    pub renders_again: bool,
+    /// Find what a chart looks up.
+    pub finds_lookups: bool,
+    /// One of `dependsOn` that is not Ready.
+    pub awaited: Option<String>,
 }
 
 /// Which content a request renders.
@@ -54,6 +64,7 @@ impl Request {
         let chosen =
             current.filter(|origin| origin.source_key == spec_hash.source_key && !inventory.satisfies(spec_hash));
         let alike = inventory.state.records.iter().filter(|record| record.origin.render_key == spec_hash.render_key);
+        let is_ready = |other: &str| fleet.summary(other).is_some_and(|it| it.ready && !it.deleting);
         let demands = || [fleet.demands(&self.name), fleet.coming_demands(&self.name)];
         Self {
             chosen: chosen.map(Target::of),
@@ -61,6 +72,8 @@ impl Request {
             position: Position::of(&self.spec, spec_hash, inventory),
             stored: alike.map(|record| (record.origin.source.clone(), record.id.clone())).collect(),
             current: inventory.current().cloned(),
+            history: inventory.state.history(),
+            awaited: self.spec.depends_on.iter().map(|it| it.name.clone()).find(|other| !is_ready(other)),
             demands: self.spec.source.catalog.as_ref().map(|_| demands()).unwrap_or_default(),
             ..self
         }
@@ -107,4 +120,16 @@ pub enum Flaw {
     /// It can never be unpacked.
     #[error("{0}")]
     Unreadable(String),
+    #[error("{}", .0.hold.message)]
+    Held(Box<Held>),
+}
+
+/// Why a chart cannot be rendered yet.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Held {
+    pub hold: Hold,
+    /// Of the revision that it would be.
+    pub id: String,
+    /// Changes to these may lift the hold.
+    pub topics: BTreeSet<Topic>,
 }

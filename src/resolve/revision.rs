@@ -3,22 +3,34 @@
 use std::sync::Arc;
 
 use super::aging::{Aging, Poll};
+use super::chart::Running;
 use super::dependencies::Parent;
 use super::pin::{self, Pinned};
 use super::queue::{Input, blocking};
 use super::request::{Content, Flaw, Request, Resolution, Resolved};
 use super::resolver::{Resolver, failure};
 use super::target::{self, Target};
-use crate::api::{Source, Spec};
+use crate::api::{Source, Spec, id_of};
 use crate::catalog::Catalog;
-use crate::cluster::{ApiError, Cluster};
 use crate::memory::{self, SpillError};
-use crate::render::{self, Capabilities, Format, Options, SecretValues};
-use crate::revision::{self, Origin, Revision, render_options};
+use crate::render::{self, Format, Options, SecretValues};
+use crate::revision::{self, Origin, RenderedFrom, Revision, render_options};
 use crate::source::{self, Files, Retry};
 use crate::text;
 
-type Built = Result<Arc<Revision>, Flaw>;
+pub(super) type Built = Result<Arc<Revision>, Flaw>;
+
+/// One rendering of a bundle.
+#[derive(Clone)]
+pub(super) struct Job {
+    pub key: String,
+    pub options: Options,
+    /// A guess at the memory that it takes.
+    pub bytes: u64,
+    pub from: RenderedFrom,
+    /// It is the result if it has the same objects.
+    pub running: Option<Arc<Running>>,
+}
 
 impl Resolver {
     pub async fn resolve(&self, request: &Request) -> Resolution {
@@ -93,14 +105,21 @@ impl Resolver {
         at_hand: Option<Files>,
         values: Vec<SecretValues>,
     ) -> Result<Built, source::Error> {
-        if let Some((_, id)) = request.stored.iter().find(|(other, _)| target.has_content_of(other))
-            && let Some(revision) = self.stored(request, id).await?
+        let stored = match request.stored.iter().rfind(|(other, _)| target.has_content_of(other)) {
+            Some((_, id)) => self.stored(request, id).await?,
+            None => None,
+        };
+        let is_current = |revision: &Revision| request.history.current().is_some_and(|record| record.id == revision.id);
+        if let Some(revision) =
+            stored.as_ref().filter(|it| !it.is_chart() || (is_current(it) && !request.renders_again))
         {
-            return Ok(Ok(revision));
+            return Ok(Ok(revision.clone()));
         }
         match self.files(&request.spec, &target.pinned, at_hand).await {
             Ok(Ok(files)) => self.build(request, files, values).await,
             Ok(Err(flaw)) => Ok(Err(flaw)),
+            // Going back must work without the source. The chart then returns as it was, as in `helm rollback`.
+            Err(_) if let Some(earlier) = stored.filter(|it| !is_current(it)) => Ok(Ok(earlier)),
             Err(error) if error.retry == Retry::Never => Ok(Err(Flaw::Unreadable(error.message))),
             Err(error) => Err(error),
         }
@@ -117,12 +136,7 @@ impl Resolver {
         self.with_dependencies(pin::download(self, spec, pinned, at_hand).await?, &parent).await
     }
 
-    /// What a chart is told of the cluster.
-    pub async fn capabilities(&self) -> Result<Capabilities, ApiError> {
-        capabilities(&self.connected()?.0).await
-    }
-
-    async fn stored(&self, request: &Request, id: &str) -> Result<Option<Arc<Revision>>, source::Error> {
+    pub(super) async fn stored(&self, request: &Request, id: &str) -> Result<Option<Arc<Revision>>, source::Error> {
         if let Some(current) = request.current.as_ref().filter(|current| current.id == id) {
             return Ok(Some(current.clone()));
         }
@@ -140,27 +154,36 @@ impl Resolver {
             let id = revision::id(&render::digest(files, format, &limits)?, format, &options);
             Ok((id, Options { format: Some(format), ..options.clone() }, render::footprint(files, format)))
         };
-        let (id, mut options, bytes) = match self.queue.run(&mut input, None, 0, identify).await {
+        let (id, options, bytes) = match self.queue.run(&mut input, None, 0, identify).await {
             Ok(identified) => identified,
             Err(flaw) => return Ok(Err(flaw)),
         };
+        let job = Job { key: id, options, bytes, from: RenderedFrom::of(&request.spec), running: None };
+        if job.options.format == Some(Format::Helm) {
+            return Box::pin(self.build_chart(request, input, job)).await;
+        }
         // A newer davit might render it differently, and an approved id must keep its meaning.
-        if let Some(revision) = self.stored(request, &id).await? {
+        if let Some(revision) = self.stored(request, &job.key).await? {
             return Ok(Ok(revision));
         }
-        let cluster = self.cluster.as_ref().map(|(cluster, _)| cluster);
-        if let Some(cluster) = cluster.filter(|_| options.format == Some(Format::Helm)) {
-            let unknown = |error| failure(format!("cannot tell Helm the cluster's APIs: {error}"), Retry::Backoff);
-            options.cluster = capabilities(cluster).await.map_err(unknown)?;
-        }
-        let (key, from) = (id.clone(), revision::RenderedFrom::of(&request.spec));
+        Ok(self.render(&mut input, job).await)
+    }
+
+    pub(super) async fn render(&self, input: &mut Input, Job { key, options, bytes, from, running }: Job) -> Built {
+        let (id, limits, cluster) =
+            (key.clone(), self.settings.limits, self.cluster.as_ref().map(|(cluster, _)| cluster));
         let render = move |files: &Files| {
             let rendered = render::render(files, &options, &limits)?;
-            spilled(Revision::new(&name, id.clone(), rendered, Some(from.clone())).map_err(Flaw::Invalid)?.into())
+            if let Some(Running { revision, bodies, has_hooks }) = running.as_deref()
+                && render::is_unchanged(bodies, rendered.objects.iter().filter(|it| *has_hooks || it.hook.is_none()))
+            {
+                return Ok(revision.clone());
+            }
+            let owner = options.name.as_deref().unwrap_or_default();
+            spilled(Revision::new(owner, id.clone(), rendered, Some(from.clone())).map_err(Flaw::Invalid)?.into())
         };
-        let built = self.queue.run(&mut input, Some(&key), bytes, render).await;
-        drop(input);
-        Ok(match (built, cluster) {
+        let built = self.queue.run(input, Some(id_of(&key)), bytes, render).await;
+        match (built, cluster) {
             (Ok(revision), Some(cluster)) => match revision.in_cluster_scope(&cluster.discovery).await {
                 Ok(scoped) if !Arc::ptr_eq(&scoped, &revision) => {
                     drop(revision);
@@ -170,7 +193,7 @@ impl Resolver {
                 _ => Ok(revision),
             },
             (built, _) => built,
-        })
+        }
     }
 }
 
@@ -192,13 +215,8 @@ fn spilled(revision: Arc<Revision>) -> Built {
 /// The version is the one that the bundle declares, or else its catalog's, its source's, or the revision's id.
 fn origin(request: &Request, revision: &Revision, Target { pinned, listing }: &Target) -> Origin {
     let declared = revision.facts.version.as_deref().or(listing.as_ref().map(|listing| listing.version.as_str()));
-    let version = declared.or(target::label(&request.spec.source, pinned)).unwrap_or(&revision.id);
+    let version = declared.or(target::label(&request.spec.source, pinned)).unwrap_or(id_of(&revision.id));
     Origin { listing: listing.clone(), ..request.spec_hash.origin(text::bounded(version, 128), pinned.brief()) }
-}
-
-async fn capabilities(cluster: &Cluster) -> Result<Capabilities, ApiError> {
-    let info: serde_json::Value = cluster.client.get_path("/version".into()).await?.unwrap_or_default();
-    Ok(Capabilities { version: info["gitVersion"].as_str().map(String::from), apis: cluster.discovery.apis().await? })
 }
 
 impl From<render::Error> for Flaw {

@@ -1,14 +1,16 @@
 //! What a revision's index says about the revision as a whole, and about each object. All of it is stored.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
+use super::converged_hook::ConvergedHook;
 use super::phase;
 use super::rendered_from::RenderedFrom;
 use super::state::Occasion;
 use crate::api::{GroupKind, ObjectKey, is_default};
-use crate::render::{Hook, Operator};
+use crate::render::{Hook, Lookup, Operator};
 
 /// The block that holds an object, and the object's start and length in it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +44,9 @@ pub struct Facts {
     /// What a chart's NOTES.txt says, with secrets hidden.
     #[serde(skip_serializing_if = "is_default")]
     pub notes: String,
+    /// What a chart that was rendered without a cluster would look up.
+    #[serde(skip)]
+    pub lookups: Vec<Lookup>,
 }
 
 /// One version of a kind. An empty kind stands for all that an aggregated API serves.
@@ -76,21 +81,32 @@ pub struct Entry {
     /// The admission webhooks that it registers.
     #[serde(default, skip_serializing_if = "is_default")]
     pub webhooks: Box<[String]>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub hook: Option<Hook>,
-    /// A hook's turn among those of its phase, from 1.
+    #[serde(default, skip_serializing_if = "is_default", rename = "helmHook")]
+    pub hook: Option<Box<Hook>>,
+    #[serde(default, skip_serializing_if = "is_default", rename = "hook")]
+    pub converged_hook: Option<ConvergedHook>,
+    /// A converged hook's turn among those of its phase, from 1.
     #[serde(default, skip_serializing_if = "is_default")]
     pub step: u32,
     /// JSON pointers to values that were made up in rendering. The live object's own are kept.
     #[serde(default, skip_serializing_if = "is_default")]
     pub generated: Box<[String]>,
+    /// It is a Secret with such a value in some key that is applied as it stands.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub holds_generated: bool,
     pub(super) place: Place,
 }
 
 impl Entry {
     /// Whether it is a hook's Job or Pod.
     pub fn runs(&self) -> bool {
-        self.hook.is_some_and(|hook| hook.runs)
+        self.converged_hook.is_some_and(|hook| hook.runs) || (self.hook.is_some() && Hook::runs(&self.key))
+    }
+
+    /// Its events and delete policies, of which an ordinary object has none.
+    pub fn policy(&self) -> &Hook {
+        static NONE: LazyLock<Hook> = LazyLock::new(Hook::default);
+        self.hook.as_deref().unwrap_or(&NONE)
     }
 
     /// Whether its author has set its place in the order, so that it waits for all before it, and all after it wait for it.
@@ -100,7 +116,7 @@ impl Entry {
 
     /// Its phase and its step in that. `None` for a hook that does not run on this occasion.
     pub fn turn(&self, occasion: Occasion) -> Option<(i32, u32)> {
-        let Some(hook) = self.hook else { return Some((self.phase, 0)) };
+        let Some(hook) = self.converged_hook else { return Some((self.phase, 0)) };
         let moment = match occasion {
             Occasion::Install => hook.install,
             Occasion::Upgrade => hook.upgrade,

@@ -1,11 +1,14 @@
 //! A rendered set of objects, its id, and its store.
 
 mod cache;
+mod converged_hook;
 mod entry;
 mod footprint;
+mod hook_run;
 mod id;
 mod index;
 mod last_applied;
+mod observed;
 mod payload;
 pub mod phase;
 mod rendered_from;
@@ -18,11 +21,13 @@ pub mod testing;
 
 pub use entry::{Api, Entry, Facts};
 pub use footprint::{WriteRoom, room_for};
+pub use hook_run::{HookFailure, HookRun, HookRuns, HookStep};
 pub use id::id;
 pub use index::{Item, Revision};
 pub use last_applied::{AppliedEntry, Generated, LastApplied, Trust};
+pub use observed::{Observed, Seen};
 pub use rendered_from::RenderedFrom;
 pub use sightings::{Sighting, Sightings};
 pub use spec_hash::{SpecHash, render_options};
-pub use state::{HelmRelease, Listing, Occasion, Origin, Record, RolledBack, State};
+pub use state::{HelmRelease, Leftover, Listing, Occasion, Origin, Record, RolledBack, State};
 pub use store::{Owner, SecretData, Store};

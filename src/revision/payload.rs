@@ -36,6 +36,8 @@ pub struct Layout {
 struct Index {
     facts: Facts,
     entries: Vec<Entry>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    hooks: Vec<Entry>,
     blocks: Vec<usize>,
 }
 
@@ -85,12 +87,14 @@ impl Writer {
     }
 }
 
-pub fn assemble(facts: Facts, mut entries: Vec<Entry>, blocks: Vec<usize>, content: &[u8]) -> Result<Packed, String> {
+/// The hooks among `all` keep their order.
+pub fn assemble(facts: Facts, all: Vec<Entry>, blocks: Vec<usize>, content: &[u8]) -> Result<Packed, String> {
+    let (hooks, mut entries): (Vec<_>, Vec<_>) = all.into_iter().partition(|entry| entry.hook.is_some());
     entries.sort_by(|a, b| a.key.cmp(&b.key));
     if let Some([twice, _]) = entries.windows(2).find(|pair| pair[0].key == pair[1].key) {
         return Err(format!("{} is defined twice, since its kind has no namespaces; remove one", twice.key));
     }
-    let index = Index { facts, entries, blocks };
+    let index = Index { facts, entries, hooks, blocks };
     let packed = zstd::bulk::compress(&serde_json::to_vec(&index).map_err(unpackable)?, LEVEL).map_err(unpackable)?;
     let header = Header {
         format: FORMAT,
@@ -106,13 +110,14 @@ pub struct Packed {
     pub layout: Layout,
     pub facts: Facts,
     pub entries: Vec<Entry>,
+    pub hooks: Vec<Entry>,
     pub payload: Option<bytes::Bytes>,
 }
 
 impl Packed {
-    fn new(header: Header, Index { facts, mut entries, blocks }: Index, payload: Option<bytes::Bytes>) -> Self {
+    fn new(header: Header, Index { facts, mut entries, hooks, blocks }: Index, payload: Option<bytes::Bytes>) -> Self {
         entries.shrink_to_fit();
-        Self { layout: Layout { header, blocks }, facts, entries, payload }
+        Self { layout: Layout { header, blocks }, facts, entries, hooks, payload }
     }
 }
 

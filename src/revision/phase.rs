@@ -1,29 +1,28 @@
 //! The order in which objects are applied, and what each waits for.
 
-use std::collections::{BTreeSet, HashMap};
-
 use serde_json::Value;
 
+use super::converged_hook::Moment;
 use crate::api::kinds::*;
 use crate::api::{GroupKind, ObjectKey, names};
 use crate::json::{items, members, string, strings};
-use crate::render::{Moment, Object};
+use crate::render::{Object, Order};
 
 const DEFINITIONS: i32 = 10;
-const HOOKS_BEFORE: i32 = 15;
+const NEEDED_BY_HOOKS: i32 = 12;
+pub const HOOKS_BEFORE: i32 = 15;
+const TEMPLATED_DEFINITIONS: i32 = 16;
 const IDENTITY: i32 = 20;
 const BINDINGS: i32 = 25;
 const CONFIGURATION: i32 = 30;
 const WORKLOADS: i32 = 40;
 pub const WEBHOOKS: i32 = 50;
 const GUARDED: i32 = 60;
-const HOOKS_AFTER: i32 = 70;
+pub const HOOKS_AFTER: i32 = 70;
 
 #[derive(Debug, PartialEq)]
 pub struct Position {
     pub phase: i32,
-    /// Hooks go one at a time; all else has step 0.
-    pub step: u32,
     pub is_own: bool,
     pub awaits: Vec<ObjectKey>,
 }
@@ -36,15 +35,14 @@ struct Guard<'a> {
 
 /// An object that names its own phase waits for nothing: some backends turn healthy only once they are registered.
 pub fn assign(objects: &[Object]) -> Vec<Position> {
-    let guards: Vec<_> = objects.iter().filter_map(|object| Guard::of(object, objects)).collect();
+    let guards: Vec<_> =
+        objects.iter().filter(|it| it.hook.is_none()).filter_map(|object| Guard::of(object, objects)).collect();
     let crds: Vec<_> = objects.iter().filter(|object| object.key.is(CRD)).map(|crd| &crd.body["spec"]).collect();
-    let steps = steps(objects);
     let position = |object: &Object| {
-        if let Ok(phase) = string(&object.body["metadata"]["annotations"][names::PHASE]).trim().parse() {
-            return Position { phase, is_own: true, step: 0, awaits: Vec::new() };
-        }
-        if let Some((moment, step)) = object.hook.and_then(|hook| hook.first_moment()).zip(steps.get(&object.key)) {
-            return Position { phase: of_hook(moment), is_own: false, step: *step, awaits: Vec::new() };
+        let own = string(&object.body["metadata"]["annotations"][names::PHASE]).trim().parse().ok();
+        let own = own.filter(|_| object.hook.is_none());
+        if let Some(phase) = own.or_else(|| beside_hooks(object)) {
+            return Position { phase, is_own: own.is_some(), awaits: Vec::new() };
         }
         let kind = &object.key.kind;
         if kind.is_built_in() {
@@ -52,7 +50,6 @@ pub fn assign(objects: &[Object]) -> Vec<Position> {
             return Position {
                 phase: of_built_in(kind),
                 is_own: false,
-                step: 0,
                 awaits: own.map(|guard| guard.backends.clone()).unwrap_or_default(),
             };
         }
@@ -62,7 +59,7 @@ pub fn assign(objects: &[Object]) -> Vec<Position> {
         let mut awaits: Vec<_> = guarding.iter().flat_map(|guard| guard.backends.clone()).collect();
         awaits.sort();
         awaits.dedup();
-        Position { phase: if guarding.is_empty() { CONFIGURATION } else { GUARDED }, is_own: false, step: 0, awaits }
+        Position { phase: if guarding.is_empty() { CONFIGURATION } else { GUARDED }, is_own: false, awaits }
     };
     objects.iter().map(position).collect()
 }
@@ -74,12 +71,14 @@ pub fn of_hook(moment: Moment) -> i32 {
     }
 }
 
-/// By weight, then with what a Job may need before the Job, then by name.
-fn steps(objects: &[Object]) -> HashMap<&ObjectKey, u32> {
-    let hooks = objects.iter().filter_map(|Object { key, hook, .. }| {
-        hook.map(|hook| (hook.weight, hook.runs, of_built_in(&key.kind), &key.name, key))
-    });
-    BTreeSet::from_iter(hooks).into_iter().map(|(.., key)| key).zip(1..).collect()
+fn beside_hooks(object: &Object) -> Option<i32> {
+    match (&object.hook, object.order) {
+        (Some(hook), _) if hook.events.iter().any(|event| event.is_before_apply()) => Some(HOOKS_BEFORE),
+        (Some(_), _) => Some(HOOKS_AFTER),
+        (None, Order::ByKind) => None,
+        (None, Order::BeforeHooks) => Some(NEEDED_BY_HOOKS),
+        (None, Order::AfterHooks) => Some(TEMPLATED_DEFINITIONS),
+    }
 }
 
 fn of_built_in(kind: &GroupKind) -> i32 {

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::hook_run::HookRuns;
 use super::{LastApplied, Sightings};
-use crate::api::{GroupKind, RevisionStatus, Source, is_default};
+use crate::api::{GroupKind, ObjectKey, RevisionStatus, Source, id_of, is_default, rendering_of};
+use crate::render::{HookEvent, Release};
 
 const HISTORY: usize = 5;
 const MOST_WARNINGS: usize = 10;
@@ -25,6 +27,8 @@ pub struct State {
     /// The releases whose objects are being taken over, and whose records are yet to be retired.
     #[serde(skip_serializing_if = "is_default")]
     pub helm_releases: BTreeSet<HelmRelease>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub leftovers: Vec<Leftover>,
     #[serde(skip)]
     pub last_applied: LastApplied,
 }
@@ -34,6 +38,13 @@ pub struct State {
 pub struct HelmRelease {
     pub namespace: String,
     pub name: String,
+}
+
+/// An object that a hook of an earlier revision has made, and that the current one does not list.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Leftover {
+    pub key: ObjectKey,
+    pub version: String,
 }
 
 /// A bundle as its catalog describes it. It is kept, since the bundle may leave the catalog.
@@ -86,6 +97,14 @@ pub struct Record {
     /// It was started over something that ran already.
     #[serde(skip_serializing_if = "is_default")]
     pub upgrade: bool,
+    /// A chart's `.Release.Revision`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub number: u32,
+    /// The value of the refresh annotation for which a chart was last rendered.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rendered_for: Option<Box<str>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub hooks: HookRuns,
     /// The CRDs that a rollback left newer: each one's name, and the revision that has it.
     #[serde(skip_serializing_if = "is_default")]
     pub newer_crds: BTreeMap<String, String>,
@@ -102,10 +121,26 @@ pub enum Occasion {
     Rollback,
 }
 
+impl Occasion {
+    /// The hooks before the objects are applied, and after.
+    pub fn events(self) -> [HookEvent; 2] {
+        match self {
+            Self::Install => [HookEvent::PreInstall, HookEvent::PostInstall],
+            Self::Upgrade => [HookEvent::PreUpgrade, HookEvent::PostUpgrade],
+            Self::Rollback => [HookEvent::PreRollback, HookEvent::PostRollback],
+        }
+    }
+}
+
 impl Origin {
     pub fn status(&self, id: &str) -> RevisionStatus {
         let source = Some(self.source.clone()).filter(|source| *source != Source::default());
-        RevisionStatus { revision: id.into(), version: self.version.clone(), source }
+        RevisionStatus {
+            revision: id_of(id).into(),
+            rendering: rendering_of(id),
+            version: self.version.clone(),
+            source,
+        }
     }
 }
 
@@ -125,6 +160,11 @@ impl Record {
     /// Whether starting this revision after the other is a rollback. Trying a newer one again is none.
     pub fn is_way_back_from(&self, other: &Self) -> bool {
         self.proven && self.debut() < other.debut()
+    }
+
+    /// What its chart was told.
+    pub fn release(&self) -> Release {
+        Release { is_upgrade: self.upgrade, number: self.number.max(1) }
     }
 
     pub fn warn(&mut self, warning: String) {
@@ -152,6 +192,11 @@ impl State {
         self.records.last_mut().filter(|record| record.started != 0)
     }
 
+    /// The revisions alone.
+    pub fn history(&self) -> Self {
+        Self { records: self.records.clone(), installed: self.installed.clone(), ..Self::default() }
+    }
+
     pub fn record(&self, id: &str) -> Option<&Record> {
         self.records.iter().find(|record| record.id == id)
     }
@@ -173,6 +218,25 @@ impl State {
         ran.map(Record::debut).chain(sighted).min()
     }
 
+    /// What the next revision's chart is told. `None` for the first, which is an upgrade if it takes something over.
+    pub fn next_release(&self) -> Option<Release> {
+        if self.installed.is_none() && !self.current()?.upgrade {
+            return Some(Release::INSTALL);
+        }
+        let last = self.records.iter().map(|record| record.number).fold(1, u32::max);
+        Some(Release { is_upgrade: true, number: last.saturating_add(1) })
+    }
+
+    /// The revisions that have the id of this key. Only a chart has several.
+    pub fn renderings(&self, key: &str) -> impl Iterator<Item = &Record> {
+        self.records.iter().filter(move |record| id_of(&record.id) == id_of(key))
+    }
+
+    /// The first number that no stored revision of this id has.
+    pub fn next_rendering(&self, id: &str) -> u32 {
+        self.renderings(id).map(|record| rendering_of(&record.id).unwrap_or(1)).max().unwrap_or(0).saturating_add(1)
+    }
+
     /// The revision that a rollback would return to.
     pub fn last_healthy(&self) -> Option<&Record> {
         self.records.iter().rev().skip(1).find(|record| record.proven)
@@ -185,8 +249,8 @@ impl State {
 
     /// Makes a revision the current one.
     pub fn start(&mut self, record: Record) {
-        let earlier = self.record(&record.id).filter(|earlier| earlier.started != 0);
-        let (proven, first_started) = (earlier.is_some_and(|earlier| earlier.proven), earlier.map(Record::debut));
+        let proven = self.record(&record.id).is_some_and(|earlier| earlier.started != 0 && earlier.proven);
+        let first_started = self.renderings(&record.id).filter(|earlier| earlier.started != 0).map(Record::debut).min();
         self.records.retain(|earlier| earlier.id != record.id);
         self.records.reserve_exact(1);
         self.records.push(Record { proven, first_started, ..record });

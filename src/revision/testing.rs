@@ -18,17 +18,9 @@ pub fn object(body: Value) -> Object {
 }
 
 pub fn revision(id: &str, bodies: impl IntoIterator<Item = Value>) -> Arc<Revision> {
-    let objects = bodies.into_iter().map(object).collect();
-    let rendered = Rendered {
-        format: Format::Plain,
-        objects,
-        warnings: Vec::new(),
-        version: None,
-        operator: None,
-        manual_steps_url: None,
-        manual_steps_from: None,
-        secrets: Vec::new(),
-        notes: String::new(),
-    };
-    Arc::new(Revision::new("shop", id.into(), rendered, None).unwrap())
+    of_objects(id, bodies.into_iter().map(object).collect())
+}
+
+pub fn of_objects(id: &str, objects: Vec<Object>) -> Arc<Revision> {
+    Arc::new(Revision::new("shop", id.into(), Rendered::of(Format::Plain, objects), None).unwrap())
 }

@@ -5,29 +5,6 @@ use base64::prelude::BASE64_STANDARD;
 
 use crate::lab::*;
 
-const CHART: &str = "apiVersion: v2\nname: shop\nversion: 1.2.3\n";
-const SETTINGS: &str = "
-apiVersion: v1
-kind: ConfigMap
-metadata: {name: settings}
-data: {version: '{{ .Values.version }}'}
-";
-
-/// In a folder, as `helm package` has it.
-fn push(lab: &Lab, templates: &[&str]) -> String {
-    let templates = templates.iter().enumerate().map(|(index, text)| (format!("shop/templates/{index}.yaml"), *text));
-    let others = [("shop/Chart.yaml".into(), CHART), ("shop/values.yaml".into(), "version: default")];
-    lab.push_layers(&[Layer::files(templates.chain(others))])
-}
-
-fn hook(object: &Value, events: &str) -> String {
-    format!("{:#}", object.annotated("helm.sh/hook", events))
-}
-
-fn set_version(bd: &BundleDeployment, version: &str) {
-    bd.edit(json!({"config": {"values": {"version": version}}}));
-}
-
 #[test]
 fn a_chart_installs_with_values_crds_and_the_clusters_apis() {
     let lab = Lab::shared();
@@ -56,9 +33,9 @@ fn a_chart_installs_with_values_crds_and_the_clusters_apis() {
 #[test]
 fn a_bad_chart_or_bad_values_name_the_cause_and_leave_what_runs() {
     let lab = Lab::shared();
-    let bd = lab.deploy_with(&push(&lab, &[SETTINGS]), json!({"provisionerClassName": "core-rukpak-io-helm"}));
+    let bd = lab.deploy_with(&lab.push_chart(&[SETTINGS]), json!({"provisionerClassName": "core-rukpak-io-helm"}));
     bd.ready();
-    bd.pin(&push(&lab, &[SETTINGS, "{{ required `a size is needed` .Values.size }}"]));
+    bd.pin(&lab.push_chart(&[SETTINGS, "{{ required `a size is needed` .Values.size }}"]));
     assert_mentions(&bd.wait("Installed", false, "InstallFailed"), &["templates/1.yaml", "a size is needed"]);
     bd.edit(json!({"config": {"values": "- a list"}}));
     assert_mentions(&bd.wait("Installed", false, "InstallFailed"), &["config.values", "mapping"]);
@@ -74,7 +51,7 @@ fn a_chart_that_needs_an_api_installs_once_it_is_served() {
         "{{{{ if not (.Capabilities.APIVersions.Has `{}/v1`) }}}}{{{{ fail `no widgets` }}}}{{{{ end }}}}",
         lab.group()
     );
-    let bd = lab.deploy(&push(&lab, &[SETTINGS, &check]));
+    let bd = lab.deploy(&lab.push_chart(&[SETTINGS, &check]));
     bd.wait_for_message("Installed", "no widgets");
     lab.apply(&lab.widgets());
     bd.ready();
@@ -91,7 +68,7 @@ fn values_follow_their_secret_and_reach_no_message() {
     let labelled =
         format!("{:#}", marker("labelled").with(json!({"metadata": {"labels": {"a": "{{ .Values.label }}"}}})));
     let bd = lab.deploy_with(
-        &push(&lab, &[SETTINGS, trap, &labelled]),
+        &lab.push_chart(&[SETTINGS, trap, &labelled]),
         json!({"config": {"valuesFrom": [{"secret": {"name": name}}]}}),
     );
     assert_mentions(&bd.wait("Installed", false, "UnpackFailed"), &[&name, "does not exist"]);
@@ -116,75 +93,9 @@ fn values_follow_their_secret_and_reach_no_message() {
     assert!(!shown.contains("hush") && !shown.contains("aHVzaC"), "{shown}");
 
     store("version: hush-two");
-    set_version(&bd, "inline");
+    bd.set_version("inline");
     bd.ready();
     assert_eq!(lab.version(), "inline");
-}
-
-#[test]
-fn hooks_run_in_order_and_again_for_an_upgrade() {
-    let lab = Lab::shared();
-    let [first, migrate, seed, announce] = ["z-first", "migrate", "seed", "announce"].map(|name| job(name, "app:1"));
-    let templates = [
-        hook(&first.annotated("helm.sh/hook-weight", "-1"), "pre-install"),
-        hook(&account("migrator"), "pre-install"),
-        hook(&migrate, "pre-install, pre-upgrade"),
-        hook(&seed, "post-install"),
-        hook(&announce, "post-upgrade"),
-        hook(&job("probe", "app:1"), "test"),
-        hook(&job("farewell", "app:1"), "pre-delete"),
-        "{{ $found := lookup `v1` `Secret` `a` `b` }}".into(),
-        SETTINGS.into(),
-    ];
-    let jobs = || Vec::from_iter(lab.list(&first, "").iter().map(|job| job.name().to_owned()));
-    let bd = lab.deploy(&push(&lab, &templates.each_ref().map(String::as_str)));
-    bd.wait_for_message("Installed", "z-first to complete");
-    assert_eq!(jobs(), ["z-first"]);
-    lab.finish(&first);
-    bd.wait_for_message("Installed", "migrate to complete");
-    assert!(lab.exists(&account("migrator")) && !lab.exists(&settings("")));
-    lab.finish(&migrate);
-    bd.wait_for_message("Installed", "seed to complete");
-    assert_eq!(lab.version(), "default");
-    lab.finish(&seed);
-    bd.ready();
-    assert_eq!(jobs(), ["migrate", "seed", "z-first"]);
-    assert_mentions(&bd.status().to_string(), &["no delete hooks", "lookup finds nothing"]);
-
-    // Going back to the first revision is an upgrade too.
-    for (values, before, after) in [(json!({"version": "2"}), "default", "2"), (Value::Null, "2", "default")] {
-        let uid = lab.uid(&migrate);
-        bd.edit(json!({"config": {"values": values}}));
-        bd.wait_for_message("Installed", "migrate to complete");
-        assert!(lab.uid(&migrate) != uid && lab.version() == before);
-        lab.finish(&migrate);
-        bd.wait_for_message("Installed", "announce to complete");
-        lab.finish(&announce);
-        bd.ready();
-        assert_eq!(lab.version(), after);
-        eventually_eq(jobs, ["announce", "migrate"]);
-        assert!(lab.exists(&account("migrator")));
-    }
-}
-
-#[test]
-fn a_failed_hook_stops_the_rollout_until_it_is_deleted_and_succeeds() {
-    let lab = Lab::shared();
-    let pod = object("v1", "Pod", "check").with(json!({"spec": job("check", "app:1")["spec"]["template"]["spec"]}));
-    let end = |phase: &str| {
-        eventually("the pod runs", || lab.exists(&pod) && lab.field(&pod, "/status/phase") == "Running");
-        lab.call("PATCH", &format!("{}/status", lab.path(&pod)), Some(&json!({"status": {"phase": phase}}))).ok();
-    };
-    let bd = lab.deploy(&push(&lab, &[SETTINGS, &hook(&pod, "pre-install")]));
-    end("Failed");
-    assert_mentions(&bd.wait("Installed", false, "InstallFailed"), &["hook Pod", "check failed"]);
-    assert!(!lab.exists(&settings("")));
-    lab.delete(&pod);
-    end("Succeeded");
-    bd.ready();
-    lab.delete(&pod);
-    lab.wait_gone(&pod);
-    steadily("a hook that has succeeded does not run again", || !lab.exists(&pod));
 }
 
 const LOGIN: &str = "
@@ -210,7 +121,7 @@ fn a_generated_password_and_its_ca_survive_upgrades_and_nothing_loops() {
     let lab = Lab::shared();
     let checksum = json!({"checksum": "{{ include `shop/templates/0.yaml` . | sha256sum }}"});
     let app = deployment("app", "app:1").with(json!({"spec": {"template": {"metadata": {"annotations": checksum}}}}));
-    let bd = lab.deploy(&push(&lab, &[LOGIN, &format!("{app:#}")]));
+    let bd = lab.deploy(&lab.push_chart(&[LOGIN, &format!("{app:#}")]));
     bd.ready();
     let (login, webhook) = (
         secret("login", json!({})),
@@ -259,7 +170,7 @@ fn take_over(as_installed: impl Fn(&Lab, Value) -> Value, adoption: &str) {
         lab.create_all("helm", &[as_installed(&lab, object)]);
     }
     let bd = lab.deploy_with(
-        &push(&lab, &[LOGIN, &format!("{app:#}"), &hook(&seed, "pre-install")]),
+        &lab.push_chart(&[LOGIN, &format!("{app:#}"), &hook(&seed, "pre-install")]),
         json!({"adoption": adoption}),
     );
     bd.ready();
@@ -276,22 +187,6 @@ fn a_controller_without_helm_says_so() {
     let bare = Scratch::new();
     std::os::unix::fs::symlink("/bin/bash", bare.join("bash")).unwrap();
     let lab = Lab::private_with(&[&format!("PATH={}", bare.path.display())]);
-    let bd = lab.deploy(&push(&lab, &[SETTINGS]));
+    let bd = lab.deploy(&lab.push_chart(&[SETTINGS]));
     assert_mentions(&bd.wait("Installed", false, "InstallFailed"), &["program helm", "PATH"]);
-}
-
-#[test]
-fn a_rollback_runs_its_own_hooks_and_not_the_upgrades() {
-    let lab = Lab::shared();
-    let (migrate, undo) = (job("migrate", "app:1"), job("undo", "app:1"));
-    let bd = lab.deploy(&push(&lab, &[SETTINGS, &hook(&migrate, "post-upgrade"), &hook(&undo, "pre-rollback")]));
-    bd.ready();
-    set_version(&bd, "2");
-    bd.wait_for_message("Installed", "migrate to complete");
-    bd.set_upgrade(json!({"onTimeout": "Rollback", "timeout": "1s"}));
-    lab.wait_for(&undo);
-    assert_eq!(lab.version(), "2");
-    lab.finish(&undo);
-    eventually_eq(|| lab.version(), "default");
-    lab.wait_gone(&migrate);
 }

@@ -52,8 +52,11 @@ impl Survey<'_> {
                 self.keep(*key_hash, item);
                 let progress = &mut self.findings.progress;
                 if !self.goal.applied && is_awaited(item, entry.unwrap_or_default(), live.as_deref(), progress) {
-                    (gate.open_turn, complete) = (gate.open_turn.min(*turn), false);
+                    gate.open_turn = gate.open_turn.min(*turn);
+                    complete &= turn.0 > self.goal.last_phase;
                 }
+            } else if turn.0 > self.goal.last_phase {
+                self.keep_as_it_was(desired);
             } else {
                 complete = false;
                 self.pass_gate(desired, &mut gate);

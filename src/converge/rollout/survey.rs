@@ -28,6 +28,8 @@ pub struct Goal<'a> {
     pub rollback: bool,
     /// Objects that hold the next revision back, and are not restored just now if they are gone.
     pub paused: &'a [ObjectKey],
+    /// Later phases wait for hooks, and do not count towards completion.
+    pub last_phase: i32,
 }
 
 /// The cluster as the watches show it.

@@ -87,7 +87,14 @@ impl World {
     }
 
     fn survey(&mut self) -> Findings {
-        let goal = Goal { plan: &self.plan, applied: false, pruning: self.pruning, rollback: false, paused: &[] };
+        let goal = Goal {
+            plan: &self.plan,
+            applied: false,
+            pruning: self.pruning,
+            rollback: false,
+            last_phase: i32::MAX,
+            paused: &[],
+        };
         let (policy, cluster, now, findings) = (&Policy::default(), &self.table, Instant::now(), Findings::default());
         Survey {
             goal,

@@ -8,10 +8,10 @@ use super::requests::{NO_VERSION, Write};
 use crate::api::ObjectKey;
 use crate::api::kinds::{CRD, DEPLOYMENT, SECRET};
 use crate::cluster::{ApiError, Apply, Resource, View};
-use crate::converge::lenient;
 use crate::converge::outcome::{self, Effect, Failure, Purpose, Written};
 use crate::converge::past::Past;
 use crate::converge::session::Session;
+use crate::converge::{hooks, lenient};
 use crate::json;
 use crate::render::{drop_nulls, has_nulls};
 use crate::revision::{Api, Item};
@@ -74,6 +74,7 @@ impl Session {
 
     async fn manifest(&self, item: &Item) -> Result<(Arc<Resource>, Value), Failure> {
         let (resource, mut body) = (self.resource(&item.api()).await?, self.shared.store.body(item).await?);
+        hooks::postpone_expiry(item, &mut body);
         if !resource.namespaced {
             json::remove(&mut body, &["metadata", "namespace"]);
         }

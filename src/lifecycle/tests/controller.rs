@@ -380,6 +380,7 @@ impl Controller {
             Step::DeleteRevision(id) => {
                 Outcome::RevisionDeleted(id.clone(), self.store(|world| world.delete_revision(&id))?)
             }
+            Step::RunHooks(_) | Step::NoteDeleteHooks(_) => unreachable!("no release has hooks"),
             Step::PrepareRollback(_) => unreachable!("no release has a CRD"),
             Step::ReadCascade => {
                 Outcome::CascadeRead(Ok((false, self.world.state.as_ref().map(|(_, has_owner)| *has_owner))))
@@ -464,7 +465,7 @@ impl Controller {
             let key = &desired.item.key;
             let remove = |world: &mut World| match scope {
                 Scope::Obsolete => world.prune(key),
-                Scope::Everything(removal) => world.uninstall(key, removal.policy),
+                Scope::BeforeHooks(removal) | Scope::Everything(removal) => world.uninstall(key, removal.policy),
             };
             let is_left = self.world.objects.get(key).is_some_and(|object| !object.is_released);
             if is_left && (self.faults.stuck.contains(&key.name.as_str()) || self.request(remove)?.is_err()) {

@@ -106,6 +106,7 @@ impl World {
             generation: 1,
             deleting: false,
             uninstalling: false,
+            delete_hooks: String::new(),
             finalizers: Vec::new(),
             refresh: String::new(),
             spec: Ok(Arc::new(spec)),

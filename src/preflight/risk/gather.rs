@@ -1,6 +1,7 @@
 //! Reads what the risks of a candidate depend on, from the stored revisions and the cluster.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -14,7 +15,7 @@ use crate::converge::{Effect, Keep, PlannedAction};
 use crate::preflight::changes::Diff;
 use crate::preflight::input::Input;
 use crate::render::Hidden;
-use crate::revision::Item;
+use crate::revision::{Item, Occasion, Revision};
 
 /// What the dry runs have shown.
 pub fn effects(diff: &Diff) -> Effects {
@@ -37,7 +38,7 @@ pub async fn of_candidate(input: &Input, mut effects: Effects) -> Result<Vec<Ris
     }
     let running = running(input);
     let (mut old, mut new, mut losses) = (Objects::new(), Objects::new(), Vec::new());
-    for item in input.revision.items() {
+    for item in with_hooks(&input.revision) {
         let (key, earlier) = (&item.key, running.get(&item.key));
         let is_changed = earlier.is_none_or(|earlier| earlier.hash != item.hash);
         let (mut before, mut after) = (Value::Null, Value::Null);
@@ -74,10 +75,16 @@ pub async fn of_candidate(input: &Input, mut effects: Effects) -> Result<Vec<Ris
 /// The current revision with its hooks of all occasions. What awaits pruning counts only if the candidate has it
 /// again, since its removal was decided with an earlier start.
 fn running(input: &Input) -> BTreeMap<ObjectKey, Item> {
-    let current = input.plan.revisions.first().into_iter().flat_map(|revision| revision.items());
+    let current = input.plan.revisions.first().into_iter().flat_map(with_hooks);
     let revived = input.plan.obsolete.iter().filter(|desired| input.revision.entry(&desired.item.key).is_some());
     let planned = revived.chain(&input.plan.wanted).map(|desired| desired.item.clone());
     current.chain(planned).map(|item| (item.key.clone(), item)).collect()
+}
+
+/// Of the objects that share a name, the one that an upgrade writes comes last, and so counts.
+fn with_hooks(revision: &Arc<Revision>) -> impl Iterator<Item = Item> {
+    let of_upgrade = Occasion::Upgrade.events().map(|event| revision.hooks_of(event));
+    revision.hook_items().chain(of_upgrade.into_iter().flatten()).chain(revision.items())
 }
 
 /// Such an object bears on the risks of others, even if it does not change itself.
@@ -86,7 +93,7 @@ fn is_context(key: &ObjectKey) -> bool {
 }
 
 async fn released(input: &Input, mut dropped: Vec<Item>) -> Result<Vec<ObjectKey>, ApiError> {
-    dropped.retain(|item| !item.key.is(CRD));
+    dropped.retain(|item| !item.key.is(CRD) && item.hook.is_none());
     if dropped.is_empty() {
         return Ok(Vec::new());
     }

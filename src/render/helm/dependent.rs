@@ -1,10 +1,11 @@
 //! Finds what depends on values from Secrets, by comparing a render with one on stand-ins. A template can print a value
 //! in any encoding, so searching for the value itself is not enough.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
 use serde_json::Value;
 
+use super::generated::twins;
 use super::values::StandIn;
 use crate::api::kinds::SECRET;
 use crate::json::{items, members};
@@ -12,7 +13,7 @@ use crate::render::hidden::{SHORTEST, in_field};
 use crate::render::object::Object;
 use crate::render::report::Error;
 
-const REST: &str = "[the rest is hidden, since it depends on valuesFrom; davit render --values shows it]";
+const REST: &str = "[the rest is hidden, since it depends on a Secret; for valuesFrom, davit render --values shows it]";
 
 struct Comparison<'a> {
     /// Every key and line of the render on stand-ins.
@@ -34,11 +35,10 @@ pub fn texts(
     let is_word = if stand_in == StandIn::Letters { char::is_alphanumeric } else { |c: char| !c.is_whitespace() };
     let mut comparison = Comparison { public: HashSet::new(), is_in_chart, is_word, found: BTreeSet::new() };
     others.iter().for_each(|other| comparison.publish(&other.body));
-    let twins: HashMap<_, _> = others.iter().map(|other| (&other.key, &other.body)).collect();
-    for Object { key, body, .. } in objects {
+    for (Object { key, body, .. }, twin) in objects.iter().zip(twins(objects, others)) {
         let is_compared = |field: &str| !matches!((field, key.is(SECRET)), ("apiVersion" | "kind", _) | ("data", true));
         for (field, value) in members(body).filter(|(field, _)| is_compared(field)) {
-            comparison.compare(field, value, twins.get(key).and_then(|twin| twin.get(field)));
+            comparison.compare(field, value, twin.and_then(|twin| twin.get(field)));
         }
     }
     comparison.found

@@ -1,11 +1,15 @@
-//! Finds what a chart makes up anew on each run, by comparing two runs.
+//! Finds what a chart makes up anew on each run, by comparing two runs, and keeps the live values in its place.
 
 use std::collections::HashMap;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
+use super::splice::splice;
+use crate::api::ObjectKey;
 use crate::api::kinds::{API_SERVICE, CRD, SECRET};
-use crate::json::{escape_step, items, members, string};
+use crate::json::{self, escape_step, items, members, string};
 use crate::render::object::Object;
 use crate::render::report::Warnings;
 use crate::render::yaml::decode_base64;
@@ -13,31 +17,42 @@ use crate::render::yaml::decode_base64;
 /// A shorter generated value could be found in another object by chance.
 const SHORTEST_COPY: usize = 8;
 
-pub fn mark_generated(objects: &mut [Object], again: &[Object], warnings: &mut Warnings) {
-    let again: HashMap<_, _> = again.iter().map(|object| (&object.key, &object.body)).collect();
-    let mut made_up = Vec::new();
-    for object in objects.iter_mut() {
-        let Some(other) = again.get(&object.key) else { continue };
-        let differs =
-            |pointer: &String| object.body.pointer(pointer).is_some_and(|own| Some(own) != other.pointer(pointer));
-        object.generated = candidates(object).into_iter().filter(differs).collect();
-        if object.key.is(SECRET) {
-            let values = object.generated.iter().filter_map(|pointer| object.body.pointer(pointer));
-            let decoded = values.filter_map(|value| String::from_utf8(decode_base64(string(value))?).ok());
-            made_up.extend(decoded.filter(|text| text.len() >= SHORTEST_COPY).map(|text| (text, object.key.clone())));
-        }
+/// The Secrets with generated keys that exist already.
+pub type LiveSecrets = HashMap<ObjectKey, Value>;
+
+/// For each of `objects`, the same object in another run. Hooks may share a key.
+pub fn twins<'a>(objects: &[Object], others: &'a [Object]) -> Vec<Option<&'a Value>> {
+    let mut by_key = HashMap::<_, Vec<_>>::new();
+    others.iter().rev().for_each(|other| by_key.entry(&other.key).or_default().push(&other.body));
+    objects.iter().map(|object| by_key.get_mut(&object.key)?.pop()).collect()
+}
+
+pub fn mark(objects: &mut [Object], again: &[Object]) {
+    for (other, object) in twins(objects, again).into_iter().zip(objects.iter_mut()) {
+        differences(&object.body, other, String::new(), &mut object.random);
+        object.generated = candidates(object).into_iter().filter(|pointer| object.random.contains(pointer)).collect();
     }
-    if made_up.is_empty() {
+    if !objects.iter().any(|object| object.key.is(SECRET) && !object.generated.is_empty()) {
         // With no generated Secret to keep the old certificate, a caBundle has to follow the new one.
-        return objects.iter_mut().filter(|object| !object.key.is(SECRET)).for_each(|object| object.generated.clear());
+        objects.iter_mut().for_each(|object| object.generated.clear());
     }
-    for object in
-        objects.iter().filter(|object| !object.key.is(SECRET) && again.get(&object.key) != Some(&&object.body))
-    {
-        if let Some((_, secret)) = made_up.iter().find(|(text, _)| mentions(&object.body, text)) {
-            let cause = "after an upgrade the two will differ, so set that value yourself";
-            warnings.add(&object.origin, format_args!("{} repeats a generated value of {secret}; {cause}", object.key));
+}
+
+fn differences(own: &Value, other: Option<&Value>, at: String, found: &mut Vec<String>) {
+    match (own, other) {
+        _ if Some(own) == other => {}
+        (Value::Object(own), Some(Value::Object(other)))
+            if own.len() == other.len() && own.keys().all(|key| other.contains_key(key)) =>
+        {
+            own.iter()
+                .for_each(|(key, it)| differences(it, other.get(key), format!("{at}/{}", escape_step(key)), found));
         }
+        (Value::Array(own), Some(Value::Array(other))) if own.len() == other.len() => {
+            own.iter()
+                .enumerate()
+                .for_each(|(index, it)| differences(it, other.get(index), format!("{at}/{index}"), found));
+        }
+        _ => found.push(at),
     }
 }
 
@@ -54,8 +69,138 @@ fn candidates(Object { key, body, .. }: &Object) -> Vec<String> {
     }
 }
 
-fn mentions(value: &Value, text: &str) -> bool {
-    string(value).contains(text)
-        || items(value).any(|item| mentions(item, text))
-        || members(value).any(|(_, member)| mentions(member, text))
+pub fn text_at(body: &Value, pointer: &str) -> Option<String> {
+    String::from_utf8(decode_base64(body.pointer(pointer)?.as_str()?)?).ok().filter(|text| !text.is_empty())
+}
+
+/// Makes the objects agree with the generated values that the live Secrets keep. Returns those that it has put into other
+/// kinds of object.
+pub fn follow_live(
+    objects: &mut [Object],
+    again: &[Object],
+    live: &LiveSecrets,
+    warnings: &mut Warnings,
+) -> Vec<String> {
+    renew_certificates_together(objects, live);
+    let mut kept = Vec::new();
+    for (other, object) in twins(objects, again).into_iter().zip(objects.iter_mut()) {
+        let Some((other, live)) = other.zip(live.get(&object.key)) else { continue };
+        for pointer in object.generated.clone() {
+            let [Some(new), Some(other), Some(old)] = [&object.body, other, live].map(|it| text_at(it, &pointer))
+            else {
+                continue;
+            };
+            let Some(spliced) = splice(&new, &other, &old) else {
+                let cause = "mixes random and other text in a new way, so all of it keeps its live value; remove the key from the Secret to renew it";
+                warnings.add(&object.origin, format_args!("{} at {pointer} {cause}", object.key));
+                continue;
+            };
+            kept.extend(spliced.kept.into_iter().filter(|(new, _)| new.len() >= SHORTEST_COPY));
+            if spliced.text != old {
+                json::set(&mut object.body, &json::steps(&pointer), BASE64_STANDARD.encode(spliced.text).into());
+                fix(object, &pointer);
+            }
+        }
+    }
+    let mut copied = Vec::new();
+    for (new, old) in kept {
+        for object in objects.iter_mut().filter(|object| !object.random.is_empty()) {
+            if replace_copies(object, &new, &old) && !object.key.is(SECRET) {
+                copied.extend([BASE64_STANDARD.encode(&old), old.clone()]);
+            }
+        }
+    }
+    copied
+}
+
+/// The value is applied as the revision has it.
+fn fix(object: &mut Object, pointer: &str) {
+    object.generated.retain(|other| other != pointer);
+    object.random.retain(|other| other != pointer);
+    object.holds_generated |= object.key.is(SECRET);
+}
+
+/// A certificate that a chart adds is signed by this run's CA, which the live ones do not know.
+fn renew_certificates_together(objects: &mut [Object], live: &LiveSecrets) {
+    let has = |object: &Object, pointer: &str, mark| text_at(&object.body, pointer).is_some_and(|it| it.contains(mark));
+    let certificates = |object: &Object| {
+        Vec::from_iter(object.generated.iter().filter(|it| has(object, it, "-----BEGIN CERTIFICATE-----")).cloned())
+    };
+    let secrets = objects.iter().filter(|object| object.key.is(SECRET) && object.hook.is_none());
+    let is_live = |object: &Object, at: &str| live.get(&object.key).is_some_and(|live| text_at(live, at).is_some());
+    let found = Vec::from_iter(secrets.flat_map(|it| certificates(it).into_iter().map(|at| is_live(it, &at))));
+    if !(found.contains(&true) && found.contains(&false)) {
+        return;
+    }
+    for object in objects.iter_mut().filter(|object| !certificates(object).is_empty()) {
+        for pointer in object.generated.clone() {
+            if has(object, &pointer, "-----BEGIN ") {
+                fix(object, &pointer);
+            }
+        }
+    }
+}
+
+/// Returns whether the object had a copy.
+fn replace_copies(Object { key, body, random, .. }: &mut Object, new: &str, old: &str) -> bool {
+    let mut has_copy = false;
+    for pointer in random.iter() {
+        let encoded = text_at(body, pointer).filter(|text| text.contains(new));
+        let Some(Value::String(text)) = body.pointer_mut(pointer) else { continue };
+        *text = match encoded {
+            Some(decoded) => BASE64_STANDARD.encode(decoded.replace(new, old)),
+            None if text.contains(new) && !(key.is(SECRET) && pointer.starts_with("/data/")) => text.replace(new, old),
+            None => continue,
+        };
+        has_copy = true;
+    }
+    has_copy
+}
+
+/// The decoded values of a Secret.
+pub fn texts_of(secret: &Value) -> impl Iterator<Item = String> {
+    members(&secret["data"]).filter_map(|(_, value)| String::from_utf8(decode_base64(string(value))?).ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::revision::testing::object;
+
+    fn secret(name: &str, data: &[(&str, &str)]) -> Object {
+        let data = Value::from_iter(data.iter().map(|(key, text)| (*key, BASE64_STANDARD.encode(text))));
+        object(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data}))
+    }
+
+    fn settled(run: impl Fn(&str) -> Vec<Object>, live: Object) -> (Vec<Object>, Vec<String>) {
+        let (mut objects, again) = (run("1111first"), run("2222second"));
+        mark(&mut objects, &again);
+        let hidden = follow_live(&mut objects, &again, &[(live.key, live.body)].into(), &mut Warnings::default());
+        (objects, hidden)
+    }
+
+    #[test]
+    fn a_changed_host_and_every_copy_get_the_live_password() {
+        let run = |random: &str| {
+            let copy = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"a": format!("key: {random}")}});
+            let url = format!("db://app:{random}@new");
+            vec![secret("db", &[("password", random), ("url", &url)]), secret("added", &[("url", &url)]), object(copy)]
+        };
+        let (objects, hidden) = settled(run, secret("db", &[("password", "kept"), ("url", "db://app:kept@old")]));
+        assert_eq!(objects[0].generated, ["/data/password"]);
+        assert_eq!([0, 1].map(|at| text_at(&objects[at].body, "/data/url").unwrap()), ["db://app:kept@new"; 2]);
+        assert_eq!(objects[2].body["data"]["a"], "key: kept");
+        assert!(hidden.contains(&"kept".into()));
+    }
+
+    #[test]
+    fn an_added_certificate_renews_the_others_but_no_password() {
+        let pem = |text: &str| format!("-----BEGIN CERTIFICATE-----\n{text}\n-----END CERTIFICATE-----\n");
+        let server = |random: &str| secret("server", &[("crt", &pem(random)), ("password", &format!("p{random}"))]);
+        assert_eq!(settled(|random| vec![server(random)], server("live")).0[0].generated.len(), 2);
+        let run = |random: &str| vec![server(random), secret("client", &[("crt", &pem(random))])];
+        assert_eq!(settled(run, server("live")).0[0].generated, ["/data/password"]);
+    }
 }

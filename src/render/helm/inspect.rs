@@ -1,5 +1,6 @@
 //! Looks through a chart and its packed dependencies for what `helm template` cannot, or must not, do.
 
+use std::collections::BTreeSet;
 use std::io::{self, Read};
 
 use flate2::read::MultiGzDecoder;
@@ -22,7 +23,11 @@ const DRAFTS: [&str; 6] =
 pub struct Findings {
     /// No schema refers to another document. Helm would follow such a reference to any URL or file.
     pub has_local_schemas: bool,
-    has_lookup: bool,
+    pub has_crds: bool,
+    /// The first template that calls `lookup`.
+    pub first_lookup: Option<String>,
+    /// The API versions and kinds that such calls spell out.
+    pub looked_up: BTreeSet<(String, String)>,
     lookup: Regex,
     bytes_left: u64,
 }
@@ -32,9 +37,17 @@ pub fn inspect<'a>(
     limits: &Limits,
     warnings: &mut Warnings,
 ) -> Result<Findings, Error> {
-    let lookup = Regex::new(r"(?-u)(\{\{-?|[(=|]|\b(if|with|range))\s*lookup\s").map_err(Error::new)?;
-    let mut findings =
-        Findings { has_local_schemas: true, has_lookup: false, lookup, bytes_left: limits.bundle_bytes() };
+    let lookup =
+        Regex::new(r#"(?-u)(?:\{\{-?|[(=|]|\b(?:if|with|range))\s*lookup\s+(?:["`]([\w./-]+)["`]\s+["`](\w+)["`])?"#);
+    let (lookup, (has_crds, first_lookup, looked_up)) = (lookup.map_err(Error::new)?, Default::default());
+    let mut findings = Findings {
+        has_local_schemas: true,
+        has_crds,
+        first_lookup,
+        looked_up,
+        lookup,
+        bytes_left: limits.bundle_bytes(),
+    };
     for (path, data) in files {
         findings.look_at(path, data, 0, warnings).map_err(|error| Error::at(path, error))?;
     }
@@ -54,9 +67,14 @@ impl Findings {
             }
         } else if is_in("charts") && path.ends_with(".tgz") {
             self.unpack(path, data, depth, warnings)?;
-        } else if is_in("templates") && !self.has_lookup && self.lookup.is_match(data) {
-            self.has_lookup = true;
-            warnings.add(path, "lookup finds nothing, since charts are rendered without access to the cluster");
+        } else if is_in("templates") {
+            for call in self.lookup.captures_iter(data) {
+                self.first_lookup.get_or_insert_with(|| path.into());
+                let text = |group| Some(String::from_utf8_lossy(call.get(group)?.as_bytes()).into_owned());
+                self.looked_up.extend(text(1).zip(text(2)));
+            }
+        } else {
+            self.has_crds |= is_in("crds");
         }
         Ok(())
     }

@@ -21,6 +21,15 @@ pub enum StandIn {
     Defaults,
 }
 
+impl StandIn {
+    pub fn of_text(self, text: &str) -> String {
+        match self {
+            Self::SameForm => text.chars().map(same_form).collect(),
+            _ => text.chars().map(|c| if c.is_whitespace() { c } else { other_letter(c) }).collect(),
+        }
+    }
+}
+
 pub struct Values {
     /// The files of `valuesFrom` in order, each with whether it is secret.
     files: Vec<(Value, bool)>,
@@ -52,8 +61,7 @@ impl Values {
     pub fn with(&self, stand_in: StandIn, is_in_chart: &dyn Fn(&str) -> bool) -> Value {
         let replace = |text: &str| match stand_in {
             StandIn::SameForm if is_in_chart(text) => text.to_owned(),
-            StandIn::SameForm => text.chars().map(same_form).collect(),
-            _ => text.chars().map(|c| if c.is_whitespace() { c } else { other_letter(c) }).collect(),
+            _ => stand_in.of_text(text),
         };
         self.merged_with(|values| (stand_in != StandIn::Defaults).then(|| substitute(values, &replace)))
     }

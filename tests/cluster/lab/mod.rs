@@ -14,6 +14,7 @@ mod admission;
 mod api;
 mod audit;
 mod bundle_deployment;
+mod chart;
 mod cluster;
 mod controller;
 mod front;
@@ -40,6 +41,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock};
 
+pub use chart::*;
 pub use serde_json::{Value, json};
 
 pub use admission::Verdict;
