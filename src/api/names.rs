@@ -3,6 +3,8 @@
 pub const FIELD_MANAGER: &str = "davit";
 /// Owns the match conditions that let a blocked write past one of the bundle's own webhooks.
 pub const EXEMPTION_MANAGER: &str = "davit-exemption";
+/// Has what davit writes on behalf of others, which its own next apply would remove.
+pub const PROXY_MANAGER: &str = "davit-for-others";
 /// The name of those match conditions.
 pub const EXEMPTION: &str = "davit.dev/exemption";
 pub const FINALIZER: &str = "davit.dev/uninstall";

@@ -14,7 +14,11 @@ pub fn topics_of(key: &ObjectKey, failure: &Failure) -> Vec<Topic> {
         Failure::Conflict(Ownership::Other(owner)) => {
             vec![Topic::Object(key.clone()), Topic::Deployment(owner.clone())]
         }
-        Failure::Conflict(_) | Failure::Terminating(_) | Failure::Immutable(..) | Failure::Recreating => {
+        Failure::Conflict(_)
+        | Failure::Terminating(_)
+        | Failure::Immutable(..)
+        | Failure::Recreating
+        | Failure::MustStore(_) => {
             vec![Topic::Object(key.clone())]
         }
         Failure::InTheWay(_, blocker) => vec![Topic::Object((**blocker).clone())],

@@ -25,9 +25,18 @@ pub struct Dependent {
     pub is_marked: bool,
 }
 
-/// By the UID of each of their owners.
 #[derive(Default)]
-pub struct Dependents(HashMap<String, Vec<Arc<Dependent>>>);
+pub struct Dependents {
+    /// By the UID of each of their owners.
+    by_owner: HashMap<String, Vec<Arc<Dependent>>>,
+    /// The kinds of owner that could not be listed, so that nothing is known of their own owners.
+    unlisted: Vec<(GroupKind, ApiError)>,
+}
+
+fn kind_and_version(owner: &OwnerReference) -> (GroupKind, &str) {
+    let (group, version) = owner.api_version.rsplit_once('/').unwrap_or(("", &owner.api_version));
+    (GroupKind::new(group, &owner.kind), version)
+}
 
 impl Dependent {
     fn of(key: ObjectKey, metadata: ObjectMeta) -> Option<Self> {
@@ -47,14 +56,19 @@ impl Dependent {
 impl Dependents {
     fn add(&mut self, dependent: Dependent) {
         let dependent = Arc::new(dependent);
-        dependent.owners.iter().for_each(|owner| self.0.entry(owner.uid.clone()).or_default().push(dependent.clone()));
+        dependent
+            .owners
+            .iter()
+            .for_each(|owner| self.by_owner.entry(owner.uid.clone()).or_default().push(dependent.clone()));
     }
 
     /// What an object owns, directly or through others, as far as that leads to data.
     pub fn below(&self, uid: &str) -> Vec<&Dependent> {
         let (mut found, mut seen, mut open) = (Vec::new(), HashSet::new(), vec![uid]);
         while let Some(uid) = open.pop() {
-            for dependent in self.0.get(uid).into_iter().flatten().filter(|dependent| seen.insert(&dependent.uid)) {
+            for dependent in
+                self.by_owner.get(uid).into_iter().flatten().filter(|dependent| seen.insert(&dependent.uid))
+            {
                 found.push(&**dependent);
                 open.push(&dependent.uid);
             }
@@ -66,10 +80,21 @@ impl Dependents {
         self.below(uid).into_iter().filter(|dependent| dependent.key.kind.holds_data())
     }
 
-    /// Whether some object that `is_it` accepts, by kind and name, owns data.
-    pub fn any_owns_data(&self, is_it: impl Fn(&str, &str) -> bool) -> bool {
-        let mut owners = self.0.values().flatten().flat_map(|dependent| &dependent.owners);
-        owners.any(|owner| is_it(&owner.kind, &owner.name) && self.data_below(&owner.uid).next().is_some())
+    /// Some data whose owners could not be followed to the top, with the kind at which that ended, and why.
+    pub fn untraced(&self, counts: impl Fn(&Dependent) -> bool) -> Option<(&Dependent, &GroupKind, &ApiError)> {
+        self.unlisted.iter().find_map(|(kind, error)| {
+            let owners = self.by_owner.values().flatten().flat_map(|dependent| &dependent.owners);
+            let of_kind = owners.filter(|owner| kind_and_version(owner).0 == *kind);
+            let data = of_kind.flat_map(|owner| self.data_below(&owner.uid)).filter(|data| counts(data));
+            Some((data.min_by_key(|data| &data.key)?, kind, error))
+        })
+    }
+
+    /// Whether the object with this key owns data, or did before it was deleted.
+    pub fn is_owner_of_data(&self, key: &ObjectKey) -> bool {
+        let near = |dependent: &&Arc<Dependent>| key.namespace.is_empty() || dependent.key.namespace == key.namespace;
+        let mut owners = self.by_owner.values().flatten().filter(near).flat_map(|dependent| &dependent.owners);
+        owners.any(|it| it.name == key.name && it.kind == key.kind.kind && self.data_below(&it.uid).next().is_some())
     }
 }
 
@@ -131,14 +156,15 @@ async fn scan(cluster: &Cluster, namespace: &str) -> Result<Dependents, ApiError
     let (mut dependents, mut seen) = (Dependents::default(), BTreeSet::from_iter(open.iter().map(|it| it.0.clone())));
     while let Some((kind, version)) = open.pop() {
         let found = match list(cluster, &kind, &version, namespace).await {
-            // Someone else's broken API must not block every deletion. The garbage collector cannot follow it either.
-            Err(error) if !kind.is_built_in() && !error.is_unanswered() => continue,
+            Err(error) if !kind.is_built_in() && !error.is_unanswered() => {
+                dependents.unlisted.extend((!error.is_not_found()).then_some((kind, error)));
+                continue;
+            }
             found => found?,
         };
         for dependent in found {
             for owner in &dependent.owners {
-                let (group, version) = owner.api_version.rsplit_once('/').unwrap_or(("", &owner.api_version));
-                let kind = GroupKind::new(group, &owner.kind);
+                let (kind, version) = kind_and_version(owner);
                 open.extend(seen.insert(kind.clone()).then(|| (kind, version.into())));
             }
             dependents.add(dependent);
@@ -190,10 +216,14 @@ mod tests {
                 .into_iter()
                 .for_each(|it| dependents.add(it));
         }
+        for (kind, hides_data) in [("Cache", false), ("Database", true)] {
+            dependents.unlisted = vec![(GroupKind::new("", kind), ApiError::NotYet("down".into()))];
+            assert_eq!(dependents.untraced(|_| true).is_some(), hides_data);
+            assert!(dependents.untraced(|data| data.is_marked).is_none());
+        }
         assert_eq!(["db", "set", "cache", "loop"].map(|uid| dependents.data_below(uid).count()), [1, 1, 0, 0]);
-        assert!(
-            dependents.any_owns_data(|kind, _| kind == "Database")
-                && !dependents.any_owns_data(|kind, _| kind == "Cache")
-        );
+        let owns = |(kind, namespace, name)| dependents.is_owner_of_data(&ObjectKey::new(("", kind), namespace, name));
+        let asked = [("Database", "n", "db"), ("Database", "other", "db"), ("Cache", "n", "cache")];
+        assert_eq!(asked.map(owns), [true, false, false]);
     }
 }

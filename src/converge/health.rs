@@ -82,6 +82,8 @@ impl Reliance {
 const GOOD_CONDITIONS: [&str; 5] = ["Available", "Healthy", "Synced", "Accepted", "Programmed"];
 const FAILING_PHASES: [&str; 6] = ["Failed", "Failing", "Failure", "Error", "Errored", "Degraded"];
 
+const UNSEEN: &str = "its controller has not seen the latest change";
+
 type Check = Result<(), Health>;
 
 impl Health {
@@ -185,17 +187,38 @@ pub fn is_observed(object: &Value) -> Check {
         Some(text) => text.parse::<i64>().is_ok_and(|observed| observed < latest),
         None => observed.as_i64().is_some_and(|observed| observed != latest),
     });
-    require(!is_behind, || "its controller has not seen the latest change".into())
+    require(!is_behind, || UNSEEN.into())
+}
+
+/// The generation that a condition describes. Some controllers write 0 for none.
+fn generation_of(condition: &Value) -> Option<i64> {
+    condition["observedGeneration"].as_i64().filter(|seen| *seen > 0)
+}
+
+fn lags(object: &Value, condition: &Value) -> bool {
+    generation_of(condition).zip(object["metadata"]["generation"].as_i64()).is_some_and(|(seen, latest)| seen < latest)
+}
+
+/// A condition of another type may have been set once and for all, so it counts only if none is newer.
+fn are_fresh(object: &Value, conditions: &Value) -> bool {
+    let dated = || items(conditions).filter(|it| generation_of(it).is_some());
+    let tells_health = |it: &Value| it["type"] == "Ready" || GOOD_CONDITIONS.contains(&string(&it["type"]));
+    let mut lagging = dated().filter(|it| lags(object, it));
+    if dated().all(|it| lags(object, it)) { lagging.next().is_none() } else { !lagging.any(tells_health) }
 }
 
 fn any_kind(object: &Value) -> Check {
     is_observed(object)?;
     require(!is(object, "Reconciling", "True"), || explain(object, "Reconciling"))?;
+    require(!is(object, "Stalled", "True") || !lags(object, condition(object, "Stalled")), || UNSEEN.into())?;
     fail_if(is(object, "Stalled", "True"), || explain(object, "Stalled"))
 }
 
 fn custom_resource(object: &Value) -> Check {
     let status = &object["status"];
+    let is_seen_by = |parent: &Value| are_fresh(object, &parent["conditions"]);
+    let parents = || items(&status["parents"]);
+    require(is_seen_by(status) && (parents().next().is_none() || parents().any(is_seen_by)), || UNSEEN.into())?;
     let phase = string(&status["phase"]);
     fail_if(FAILING_PHASES.iter().any(|failing| failing.eq_ignore_ascii_case(phase)), || {
         status["message"].as_str().map_or(format!("its phase is {phase}"), |why| format!("its phase is {phase}: {why}"))
@@ -350,7 +373,25 @@ mod tests {
             assert_eq!([with(conditions("False")), with(conditions("True"))], ["in progress", "current"]);
         }
         let route = |seen| json!({"parents": [{"conditions": [{"type": "Accepted", "status": "False", "observedGeneration": seen}]}]});
-        assert_eq!([with(route(2)), with(route(1))], ["in progress", "current"]);
+        assert_eq!([with(route(2)), with(route(1))], ["in progress"; 2]);
+    }
+
+    #[test]
+    fn a_condition_about_an_older_generation_says_nothing_yet() {
+        let with = |status| result(("example.com", "Widget"), json!({}), status);
+        let dated = |all: &[(&str, u32)]| {
+            let one = |(kind, seen): &(&str, u32)| json!({"type": kind, "status": "True", "observedGeneration": seen});
+            json!({"conditions": Value::from_iter(all.iter().map(one))})
+        };
+        for lagging in [&[("Ready", 1)][..], &[("Stalled", 1)], &[("Other", 1)], &[("Accepted", 2), ("Programmed", 1)]]
+        {
+            assert_eq!(with(dated(lagging)), "in progress", "{lagging:?}");
+        }
+        for fresh in [&[("Ready", 2), ("Initialized", 1)][..], &[("Ready", 0)]] {
+            assert_eq!(with(dated(fresh)), "current", "{fresh:?}");
+        }
+        let route = |seen: [u32; 2]| with(json!({"parents": seen.map(|seen| dated(&[("Accepted", seen)]))}));
+        assert_eq!([route([1, 1]), route([1, 2])], ["in progress", "current"]);
     }
 
     #[test]

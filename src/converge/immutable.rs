@@ -20,6 +20,7 @@ const PHRASES: [&str; 7] = [
     "are forbidden",
 ];
 const ALLOCATED: &str = "already allocated";
+const IS_DEFAULT: &str = "already marked as default";
 
 pub fn is_refused_change(error: &ApiError) -> bool {
     // The server quotes the value first, and a policy names no field.
@@ -116,7 +117,7 @@ pub fn is_allocated(error: &ApiError) -> bool {
 }
 
 /// Whether all that was refused is ports and addresses that this Service has.
-pub fn holds_allocation(error: &ApiError, live: &Value) -> bool {
+fn holds_allocation(error: &ApiError, live: &Value) -> bool {
     let spec = &live["spec"];
     let ports = json::items(&spec["ports"]).map(|port| &port["nodePort"]).chain([&spec["healthCheckNodePort"]]);
     let held: Vec<_> =
@@ -130,11 +131,19 @@ pub fn holds_allocation(error: &ApiError, live: &Value) -> bool {
     is_allocated(error) && error.causes().iter().all(|cause| is_held(&cause.message))
 }
 
+/// Whether the manifest asks for what only one object can have: a port, an address, or to be the default PriorityClass.
+pub fn is_taken(error: &ApiError) -> bool {
+    is_allocated(error) || error.server_message().contains(IS_DEFAULT)
+}
+
+/// Whether this is the object that has it.
+pub fn has_taken(error: &ApiError, live: &Value) -> bool {
+    holds_allocation(error, live) || (live["globalDefault"] == true && error.server_message().contains(IS_DEFAULT))
+}
+
 /// Whether a dry run of creating the replacement failed only because the original is still there.
 pub fn is_only_in_the_way(error: &ApiError, live: &Value) -> bool {
-    // There can be only one default PriorityClass, and admission says so before the name is looked at.
-    let is_the_default = live["globalDefault"] == true && error.server_message().contains("already marked as default");
-    error.is_conflict() || holds_allocation(error, live) || is_the_default
+    error.is_conflict() || has_taken(error, live)
 }
 
 #[cfg(test)]

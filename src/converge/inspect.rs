@@ -1,10 +1,12 @@
 //! Asks the cluster what the data rule cannot know by itself.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 
 use super::data_rule::{self, Inspection, Keep, Ruling, Subject};
+use super::dependents::Dependent;
 use super::live::Live;
 use super::needs::Needs;
 use super::others_fields;
@@ -79,6 +81,29 @@ impl Session {
         Ok(spared.map(|data| data.key.clone()))
     }
 
+    /// Fails while a custom resource might own data through a kind that cannot be listed. Other objects rarely own
+    /// custom resources, and someone else's broken API must not block every deletion.
+    pub(super) async fn rule_out_owned_data(
+        &self,
+        key: &ObjectKey,
+        live: &Live,
+        policy: DeletionPolicy,
+    ) -> Result<(), ApiError> {
+        if key.kind.is_built_in() {
+            return Ok(());
+        }
+        let dependents = self.dependents_in(&key.namespace).await?;
+        let is_spared = |data: &Dependent| policy != DeletionPolicy::Purge || data.is_marked;
+        // This scan may be newer than the one that let the object go.
+        if let Some(data) = dependents.data_below(&live.uid).find(|data| is_spared(data)) {
+            return Err(ApiError::NotYet(format!("it owns {}", data.key)));
+        }
+        dependents.untraced(is_spared).map_or(Ok(()), |(data, kind, error)| {
+            let (data, kind) = (&data.key, &kind.kind);
+            Err(ApiError::NotYet(format!("it may own {data} through kind {kind}, which cannot be listed: {error}")))
+        })
+    }
+
     /// Whether a purge spares a custom resource that the bundle did not ship.
     pub(super) async fn survives_purge(&self, key: &ObjectKey, instance: &Live) -> Result<bool, ApiError> {
         let owners = &self.shared.owners;
@@ -127,35 +152,57 @@ impl Session {
     }
 
     async fn reason_to_keep_secret(&self, item: &Item, live: &Live) -> Result<Option<Keep>, ApiError> {
+        let ignored = self.ignored(&item.key);
         // A token is worth nothing without its account, and must not outlive its removal.
-        if live.other_manager.is_some()
+        if (live.other_manager.is_some() || !ignored.is_empty())
             && let Some(secret) = self.client.get_value(&Resource::secrets(), &item.key).await?
-            && secret["type"] != "kubernetes.io/service-account-token"
+            && secret["type"] != others_fields::TOKEN_TYPE
         {
-            let keys =
-                text::some_of(others_fields::others_keys(&self.shared.store.body(item).await?, &secret), 5, ", ");
+            let body = self.shared.store.body(item).await?;
+            let changed = others_fields::changed_keys(&body, &secret, &ignored);
+            let keys = BTreeSet::from_iter(others_fields::others_keys("data", &body, &secret).chain(changed));
+            let keys = text::some_of(keys, 5, ", ");
             if !keys.is_empty() {
                 return Ok(Some(Keep::OthersKeys(keys)));
             }
         }
         let is_generated = item.holds_generated || !item.generated.is_empty();
-        Ok((is_generated && self.leaves_data(item).await?).then_some(Keep::OpensData))
+        Ok((is_generated && self.leaves_data(item, &item.key.namespace).await?).then_some(Keep::OpensData))
     }
 
     /// Whether the item's revision has claims, directly or through what it ships, or custom resources that stay.
-    async fn leaves_data(&self, Item { revision, .. }: &Item) -> Result<bool, ApiError> {
+    async fn leaves_data(&self, Item { revision, .. }: &Item, home: &str) -> Result<bool, ApiError> {
         let keys = || revision.entries.iter().map(|entry| &entry.key);
         if keys().any(|key| key.is(CLAIM) || key.is(VOLUME))
             || Needs::load(&self.shared.store, revision).await?.use_claims
         {
             return Ok(true);
         }
-        let is_shipped = |kind: &str, name: &str| keys().any(|key| key.kind.kind == kind && key.name == name);
-        if self.dependents_in("").await?.any_owns_data(is_shipped) {
+        // An operator need not say for which custom resource it has made a claim.
+        let custom = keys().filter(|key| !key.kind.is_built_in());
+        for namespace in BTreeSet::from_iter(custom.flat_map(|key| [&*key.namespace, home])) {
+            if !namespace.is_empty() && self.has_claims(namespace).await? {
+                return Ok(true);
+            }
+        }
+        let dependents = self.dependents_in("").await?;
+        if keys().any(|key| dependents.is_owner_of_data(key)) {
             return Ok(true);
         }
         for key in keys().filter(|key| key.is(CRD)) {
             if self.reason_to_keep_crd(key).await?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// With the controller's rights, since the claims may be anyone's.
+    async fn has_claims(&self, namespace: &str) -> Result<bool, ApiError> {
+        let claims = Resource::claims();
+        let mut list = List::new(&claims, View::Metadata, 1).within(namespace);
+        while let Some(page) = list.page(&self.shared.cluster.client, |_| ()).await? {
+            if !page.is_empty() {
                 return Ok(true);
             }
         }

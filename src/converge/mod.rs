@@ -1,5 +1,6 @@
 //! Keeps a cluster on a plan: phases, apply, drift, health and pruning. It knows owners only by name.
 
+mod carry;
 mod causes;
 mod certificates;
 mod clash;

@@ -11,6 +11,7 @@ type Path = Vec<String>;
 
 /// A line break in base64, which older API servers demanded in the place of an empty `caBundle`.
 const BLANK_LINE: &str = "Cg==";
+pub const TOKEN_TYPE: &str = "kubernetes.io/service-account-token";
 
 fn path(steps: &[&str]) -> Path {
     steps.iter().map(|step| (*step).into()).collect()
@@ -82,6 +83,36 @@ pub fn keep_spelling(kind: &GroupKind, body: &mut Value, live: &Value) {
     }
 }
 
+pub fn can_be_extended(kind: &GroupKind) -> bool {
+    kind.pair() == SERVICE_ACCOUNT || kind.is_webhook_configuration()
+}
+
+/// Whether `previous` has such a list where the manifest has none.
+pub fn drops_extensible(kind: &GroupKind, body: &Value, previous: &Value) -> bool {
+    extensible(kind, previous, body).iter().any(|(_, place)| json::get(body, place).is_none())
+}
+
+/// What is to remain of each live list that the manifest drops, where the apply would not see to that by itself.
+pub fn remains<'a>(
+    kind: &GroupKind,
+    body: &Value,
+    live: &'a Value,
+    previous: &'a Value,
+) -> impl Iterator<Item = (Path, Value)> + use<'a> {
+    let mut dropped = extensible(kind, previous, live);
+    let staying = extensible(kind, body, live);
+    dropped.retain(|(_, place)| staying.iter().all(|(_, other)| other != place));
+    dropped.into_iter().filter_map(|(before, place)| {
+        let found = json::get(live, &place)?;
+        let rest = with_additions(&Value::Null, found, json::get(previous, &before)?);
+        (rest != *found && (has_content(&rest) || has_other_setter(live, &place))).then_some((place, rest))
+    })
+}
+
+pub fn has_other_setter(live: &Value, place: &[String]) -> bool {
+    setters(live, place).next().is_some()
+}
+
 /// The other managers that have set the value at a path.
 fn setters<'a>(live: &'a Value, place: &'a [String]) -> impl Iterator<Item = &'a str> {
     let sets_it = move |entry: &&Value| {
@@ -107,7 +138,7 @@ fn leave_as_it_is(body: &mut Value, place: &[String], live: &Value, live_place: 
 pub fn keep_filled(kind: &GroupKind, body: &mut Value, live: &Value) {
     for (place, live_place) in placeholders(kind, body, live) {
         let filled = json::get(live, &live_place).filter(|value| *value != "");
-        if let Some(value) = filled.filter(|_| setters(live, &live_place).next().is_some()) {
+        if let Some(value) = filled.filter(|_| has_other_setter(live, &live_place)) {
             leave_as_it_is(body, &place, live, &live_place, value.clone());
         }
     }
@@ -122,8 +153,10 @@ pub fn keep_additions(kind: &GroupKind, body: &mut Value, live: &Value, previous
         let before = earlier.iter().find(|(_, other)| *other == live_place).and_then(|(at, _)| json::get(previous, at));
         let is_by_hand = setters(live, &live_place).any(|manager| managers.is_manual(manager));
         // Without an earlier manifest, nothing tells an addition from what an earlier installer had.
-        let Some(before) = before.filter(|_| !is_by_hand) else { continue };
-        let joined = with_additions(wanted, found, before);
+        if is_by_hand || previous.is_null() {
+            continue;
+        }
+        let joined = with_additions(wanted, found, before.unwrap_or(&Value::Null));
         if joined == *found && joined != *wanted {
             leave_as_it_is(body, &place, live, &live_place, joined);
         } else {
@@ -143,7 +176,6 @@ fn with_additions(wanted: &Value, found: &Value, before: &Value) -> Value {
         return if wanted.is_null() && before.is_null() { found } else { wanted }.clone();
     }
     let mut joined = wanted.as_object().cloned().unwrap_or_default();
-    let has_content = |value: &Value| value.is_string() || items(value).count() + members(value).count() > 0;
     for (name, found) in members(found) {
         joined.extend(
             Some(with_additions(&wanted[name], found, &before[name])).filter(has_content).map(|it| (name.clone(), it)),
@@ -152,15 +184,27 @@ fn with_additions(wanted: &Value, found: &Value, before: &Value) -> Value {
     joined.into()
 }
 
-/// The keys of a live Secret that hold something which the bundle did not put there.
-pub fn others_keys<'a>(body: &'a Value, live: &'a Value) -> impl Iterator<Item = &'a String> {
-    let is_others = |(key, value): &(&String, &Value)| {
-        let place = path(&["data", key]);
-        let is_only_ours =
-            fields::names_path(fields::ours(live), live, &place) && setters(live, &place).next().is_none();
-        *value != "" && json::string(&body["data"][key]).is_empty() && !is_only_ours
+fn has_content(value: &Value) -> bool {
+    value.is_string() || items(value).count() + members(value).count() > 0
+}
+
+/// The keys in a field of a live Secret or ConfigMap that hold something which the bundle did not put there.
+pub fn others_keys<'a>(field: &'a str, body: &'a Value, live: &'a Value) -> impl Iterator<Item = &'a String> {
+    let is_others = move |(key, value): &(&String, &Value)| {
+        let place = path(&[field, key]);
+        let is_only_ours = fields::names_path(fields::ours(live), live, &place) && !has_other_setter(live, &place);
+        *value != "" && json::string(&body[field][key]).is_empty() && !is_only_ours
     };
-    members(&live["data"]).filter(is_others).map(|(key, _)| key)
+    members(&live[field]).filter(is_others).map(|(key, _)| key)
+}
+
+/// The keys of a live Secret that are left to others, and no longer have the manifest's value.
+pub fn changed_keys<'a>(body: &'a Value, live: &'a Value, ignored: &'a [String]) -> impl Iterator<Item = &'a String> {
+    let is_changed = |(key, value): &(&String, &Value)| {
+        let is_ignored = ignored.iter().any(|pointer| path(&["data", key]).starts_with(&json::steps(pointer)));
+        is_ignored && *value != "" && body["data"][key] != **value
+    };
+    members(&live["data"]).filter(is_changed).map(|(key, _)| key)
 }
 
 #[cfg(test)]
@@ -180,7 +224,7 @@ mod tests {
         for (manager, expected, others) in [("issuer", json!({}), 1), ("davit", json!({"key": ""}), 0)] {
             let live = managed(json!({"data": {"key": "YQ=="}}), manager, json!({"f:data": {"f:key": {}}}));
             let mut body = json!({"data": {"key": ""}});
-            assert_eq!(others_keys(&body, &live).count(), others);
+            assert_eq!(others_keys("data", &body, &live).count(), others);
             keep_filled(&SECRET.into(), &mut body, &live);
             assert_eq!(body["data"], expected);
         }
@@ -212,5 +256,16 @@ mod tests {
         assert_eq!(applied(&["old"], "admissionsenforcer"), json!({"webhooks": [{"name": "w"}]}));
         assert_eq!(applied(&["new"], "admissionsenforcer"), with(&["platform", "new"]));
         assert_eq!(applied(&["old"], "kubectl-edit"), with(&["old"]));
+    }
+
+    #[test]
+    fn of_a_selector_that_the_bundle_drops_only_the_platforms_part_remains() {
+        let with = |labels: Value| json!({"webhooks": [{"name": "w", "objectSelector": {"matchLabels": labels}}]});
+        let (kind, previous) = (VALIDATING_WEBHOOKS.into(), with(json!({"old": "a"})));
+        let (body, live) = (json!({"webhooks": [{"name": "w"}]}), with(json!({"old": "a", "platform": "b"})));
+        assert!(drops_extensible(&kind, &body, &previous) && !drops_extensible(&kind, &live, &previous));
+        let rest = (path(&["webhooks", "0", "objectSelector"]), json!({"matchLabels": {"platform": "b"}}));
+        assert_eq!(Vec::from_iter(remains(&kind, &body, &live, &previous)), [rest]);
+        assert_eq!(remains(&kind, &body, &previous, &previous).count(), 0);
     }
 }

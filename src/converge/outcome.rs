@@ -39,7 +39,7 @@ pub struct Written {
     pub warnings: Vec<String>,
     /// The digest of the certificate that went with it.
     pub addition: u32,
-    /// What it holds in the place of the values that rendering made up.
+    /// What it holds in the place of the values that rendering made up, and in a Secret's ignored keys.
     pub generated: Option<Generated>,
     /// The fields that a repair has put right.
     pub changed: Vec<String>,
@@ -74,6 +74,8 @@ pub enum Failure {
     InTheWay(ApiError, Box<ObjectKey>),
     /// The old object has been deleted and is not gone yet.
     Recreating,
+    /// It can be recreated once these live values are stored.
+    MustStore(Arc<Generated>),
 }
 
 /// Hides the values from Secrets that the API server has quoted.
@@ -115,7 +117,7 @@ impl fmt::Display for Failure {
                 f,
                 "{error}; {key} is in the way, and this revision drops it: delete it by hand, or set spec.upgrade.recreate to Workloads to let davit replace it"
             ),
-            Self::Recreating => f.write_str("it is being recreated"),
+            Self::Recreating | Self::MustStore(_) => f.write_str("it is being recreated"),
         }
     }
 }

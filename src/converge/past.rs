@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::plan::Plan;
-use crate::revision::{Generated, Item, LastApplied};
+use crate::revision::{Carried, Generated, Item, LastApplied};
 
 #[derive(Clone, Default)]
 pub struct Past {
@@ -13,6 +13,10 @@ pub struct Past {
     pub manifest: Option<Item>,
     /// The generated values that it had then.
     pub generated: Option<Arc<Generated>>,
+    /// What a recreation that has begun is to take over.
+    pub carried: Option<Carried>,
+    /// The outcome goes into the last-applied record, which a hook's does not.
+    pub is_recorded: bool,
     /// The objects that the revision drops. One of them may be in the way.
     pub dropped: Arc<[Item]>,
     pub is_rollback: bool,
@@ -26,6 +30,8 @@ impl Past {
             uid: entry.map(|entry| entry.uid),
             manifest: entry.and_then(|entry| plan.applied(&item.key, entry.hash)),
             generated: last_applied.generated(key_hash),
+            carried: last_applied.carried(key_hash),
+            is_recorded: true,
             ..Self::default()
         }
     }

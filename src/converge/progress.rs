@@ -58,7 +58,7 @@ pub enum Unsaved {
 pub enum Activity {
     /// With the fields that were put right; none if the object was gone.
     Repaired(ObjectKey, Vec<String>),
-    /// A claim had vanished, and an empty one has taken its place.
+    /// An object that holds data had vanished, and an empty one has taken its place.
     Emptied(ObjectKey),
     ConversionOff(ObjectKey),
     Pruned(ObjectKey),

@@ -34,6 +34,7 @@ impl Session {
                 if instance.terminating && !instance.keep {
                     outcome = Removed::Lingering(format!("its resource {key} remains: {}", instance.lingering()));
                 } else if !self.survives_purge(&key, &instance).await? {
+                    self.rule_out_owned_data(&key, &instance, DeletionPolicy::Purge).await?;
                     self.delete(&resource, (&key, &item.revision), &instance, "Background").await?;
                     if matches!(outcome, Removed::Absent) {
                         outcome = Removed::Lingering("its resources are being deleted".into());

@@ -94,6 +94,7 @@ impl Session {
         if key.kind.is_workload() && !self.has_detached_claims(&resource, key, &live, how.policy).await? {
             return Ok(Removed::Lingering("its volumes are being released".into()));
         }
+        self.rule_out_owned_data(key, &live, how.policy).await?;
         let propagation = if how.foreground && key.kind.is_workload() { "Foreground" } else { "Background" };
         self.delete(&resource, (key, &item.revision), &live, propagation).await?;
         Ok(Removed::Deleted)

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use super::immutable;
 use super::outcome::Failure;
 use super::ownership::Ownership;
 use crate::backoff::{self, Backoff, Requeue};
@@ -23,11 +24,13 @@ impl Failed {
     /// Whether the cause usually passes by itself so soon that status should not call it a failure.
     pub fn is_transient(&self) -> bool {
         match &self.failure {
-            Failure::Terminating(_) | Failure::Recreating => true,
+            Failure::Terminating(_) | Failure::Recreating | Failure::MustStore(_) => true,
             Failure::Unserved(_) => self.tries() < 8,
             Failure::Api(error) if error.unreachable_webhook().is_some() || error.is_conversion_failure() => {
                 self.tries() < 6
             }
+            // The Service that has the port may be about to give it up.
+            Failure::Api(error) if immutable::is_allocated(error) => self.tries() < 4,
             // A new account, role or namespace takes a moment to reach the admission plugins.
             Failure::Api(error) => {
                 (error.is_transient() || matches!(error.code(), Some(403 | 404))) && self.tries() < 4

@@ -126,6 +126,9 @@ impl Session {
         if ignored.is_empty() && by_hand == 0 {
             return live.fields;
         }
-        hash::short(ignored.into_iter().chain([live.fields, by_hand].map(|number| number.to_string())))
+        // A Secret's ignored keys are remembered, and once they are another's, their changes show only in the version.
+        let is_followed = key.is(crate::api::kinds::SECRET) && !ignored.is_empty() && live.other_manager.is_some();
+        let version = is_followed.then(|| live.resource_version.to_string());
+        hash::short(ignored.into_iter().chain([live.fields, by_hand].map(|number| number.to_string())).chain(version))
     }
 }

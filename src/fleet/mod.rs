@@ -168,7 +168,7 @@ impl Members {
         let mut users = Vec::new();
         // A dependent that is not installed yet holds its provider's upgrade, but not its provider's deletion.
         let counted = self.others(name).filter_map(|(user, member)| {
-            Some((user, member.current.as_ref().or(next.and(member.candidate.as_ref()))?))
+            Some((user, member.current.as_deref().or(next.and(member.viable_candidate()))?))
         });
         for (user, release) in counted {
             let apis = release.apis.iter().filter(|api| is_lost(&|other| other.provides(api)));
@@ -375,7 +375,7 @@ impl Fleet {
     pub fn demands(&self, asker: &str) -> Vec<Requirement> {
         let members = lock(&self.0);
         let releases =
-            members.others(asker).filter_map(|(_, member)| member.current.as_ref().or(member.candidate.as_ref()));
+            members.others(asker).filter_map(|(_, member)| member.current.as_deref().or(member.viable_candidate()));
         releases.flat_map(|release| release.requirements.iter().cloned()).collect()
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::api::kinds::CLAIM;
 use crate::api::{HoldReason, RevisionStatus, Status, condition, reason};
 use crate::converge::{Activity, Keep};
 use crate::revision::{Record, State};
@@ -42,7 +43,8 @@ pub fn of_activities(activities: &[Activity]) -> Vec<Event> {
                 (("Normal", "Repaired", "restored"), format!("{key} at {}", text::some_of(fields, 5, ", ")))
             }
             Activity::Emptied(key) => {
-                (("Warning", "ClaimLost", "created again without its data, since it had vanished:"), key.to_string())
+                let reason = if key.is(CLAIM) { "ClaimLost" } else { "DataLost" };
+                (("Warning", reason, "created again without its data, since it had vanished:"), key.to_string())
             }
             Activity::ConversionOff(key) => (
                 (

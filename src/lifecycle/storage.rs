@@ -122,6 +122,7 @@ impl Storage {
     pub fn saved(&mut self, outcome: Result<(), ApiError>, inventory: &mut Inventory, now: Instant) {
         if self.writes.record(outcome, now).is_some() {
             self.unsaved = Unsaved::Nothing;
+            inventory.state.last_applied.mark_stored();
             inventory.mark_saved();
         } else {
             inventory.mark_unsaved();

@@ -9,7 +9,7 @@ use super::changes::Diff;
 use super::findings::Findings;
 use super::input::Input;
 use super::schema;
-use crate::api::kinds::{ADMISSION, CRD, NAMESPACE, SECRET, SERVICE, SERVICE_ACCOUNT};
+use crate::api::kinds::{ADMISSION, CRD, NAMESPACE, PRIORITY_CLASS, SECRET, SERVICE, SERVICE_ACCOUNT};
 use crate::api::{HoldReason, ObjectKey, Recreate};
 use crate::cluster::{ApiError, Topic};
 use crate::converge::{Effect, Failure, Ownership, Past, Purpose, topics_of};
@@ -99,6 +99,15 @@ async fn ask(input: &Input, diff: &Diff, absent: &BTreeSet<String>, dropped: &Ar
                 None => Answer::Failed(failure),
             }
         }
+        Failure::Api(error) if (key.is(SERVICE) || key.is(PRIORITY_CLASS)) && !error.lacks_namespace() => {
+            let alike = diff.items().filter(|other| other.key.kind == key.kind && other.key != *key);
+            let changed = alike.map(|other| (other.clone(), input.past_of(other))).collect();
+            match Box::pin(session.vacating(error, changed)).await {
+                Ok(Some(holder)) => Answer::Unchecked(format!("it can be judged only after {holder} has changed")),
+                Err(Failure::Api(error)) if error.is_transient() => Answer::Failed(error.into()),
+                _ => Answer::Failed(failure),
+            }
+        }
         Failure::Api(error) if error.lacks_namespace() => in_stand_in(input, item, new_crd).await,
         Failure::Api(error) if new_crd && is_of_schema(error) && !error.is_from_policy() => {
             Answer::Unchecked("its CRD changes first".into())
@@ -175,6 +184,14 @@ fn refuse(
             found.unchecked.insert(format!("{key}: BundleDeployment {owner} gives it up in exchange"));
             return Ok(());
         }
+        // The revision may raise the quota, and then nothing has to go first.
+        Failure::InTheWay(error, _)
+            if !error.is_from_policy()
+                && let Some(sibling) = awaited_sibling(input, diff, item, error) =>
+        {
+            found.unchecked.insert(format!("{key}: it can be judged only after {sibling}"));
+            return Ok(());
+        }
         Failure::InTheWay(_, blocker) if may_displace(input, diff, blocker) => {
             found.unchecked.insert(format!("{key}: it replaces {blocker}, which is deleted first"));
             return Ok(());
@@ -189,7 +206,9 @@ fn refuse(
             found.unchecked.insert(format!("{key}: {cause}"));
             return Ok(());
         }
-        Failure::Terminating(_) | Failure::Unserved(_) | Failure::Recreating => HoldReason::RequirementsNotMet,
+        Failure::Terminating(_) | Failure::Unserved(_) | Failure::Recreating | Failure::MustStore(_) => {
+            HoldReason::RequirementsNotMet
+        }
         Failure::Api(error) | Failure::Immutable(error, _) if explained.contains(key) && is_about_storage(error) => {
             return Ok(());
         }

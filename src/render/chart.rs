@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::complete::complete;
 use super::format::Format;
-use super::helm::generated::{self, LiveSecrets};
+use super::helm::generated::{self, LiveObjects};
 use super::helm::{Chart, Outcome, Schema, StandIn, Values, dependent, disguised_data};
 use super::hidden::{HIDDEN, Hidden, SHORTEST};
 use super::lookup::Lookup;
@@ -59,7 +59,7 @@ pub fn render(
     // Before the live values take the place of those that the notes have.
     let is_public = |text: &str| text == options.release_name() || text == options.namespace;
     let notes = renderer.chart.notes.as_ref().map(|it| it.hide(&notes, &other_notes, &objects, is_public));
-    let live = renderer.live_secrets(&objects)?;
+    let live = renderer.live_objects(&objects)?;
     secrets.extend(generated::follow_live(&mut objects, &again, &live, warnings));
     if renderer.has_secrets() {
         let hidden = Hidden::new(&[&secrets[..], &renderer.secret_texts()].concat());
@@ -174,11 +174,21 @@ impl Renderer<'_> {
         }
     }
 
-    fn live_secrets(&self, objects: &[Object]) -> Result<LiveSecrets, Error> {
-        let (Some(cluster), mut live) = (&self.options.live, LiveSecrets::new()) else { return Ok(LiveSecrets::new()) };
-        for object in objects.iter().filter(|object| object.key.is(SECRET) && !object.generated.is_empty()) {
-            let found = cluster.reader.read(&Lookup::of_secret(&object.key)).map_err(Error::of_program)?;
-            live.extend(found.into_iter().map(|secret| (object.key.clone(), secret)));
+    fn live_objects(&self, objects: &[Object]) -> Result<LiveObjects, Error> {
+        let (Some(cluster), mut live) = (&self.options.live, LiveObjects::new()) else { return Ok(LiveObjects::new()) };
+        let (secrets, others): (Vec<_>, Vec<_>) = objects.iter().partition(|object| object.key.is(SECRET));
+        let mut known = BTreeSet::new();
+        for object in secrets.into_iter().chain(others).filter(|object| !object.generated.is_empty()) {
+            let value = |pointer: &String| object.body.pointer(pointer).and_then(|value| value.as_str());
+            // CRDs are large, and one object with a CA tells as much as all.
+            if !object.key.is(SECRET) && object.generated.iter().all(|pointer| known.contains(&value(pointer))) {
+                continue;
+            }
+            let lookup = Lookup::of_generated(&object.key, &object.version);
+            for found in cluster.reader.read(&lookup).map_err(Error::of_program)? {
+                known.extend(object.generated.iter().filter(|pointer| found.pointer(pointer).is_some()).map(value));
+                live.insert(object.key.clone(), found);
+            }
         }
         Ok(live)
     }

@@ -83,8 +83,11 @@ impl ServedKind {
 }
 
 impl Lookup {
-    pub(super) fn of_secret(key: &ObjectKey) -> Self {
-        Self { of: ServedKind::guessed("v1", "Secret", true), namespace: key.namespace.clone(), name: key.name.clone() }
+    /// Of a Secret, or of a cluster-scoped object with a `caBundle`.
+    pub(super) fn of_generated(key: &ObjectKey, version: &str) -> Self {
+        let namespaced = key.is(SECRET);
+        let of = ServedKind::guessed(&key.kind.api_version(version), &key.kind.kind, namespaced);
+        Self { of, namespace: if namespaced { key.namespace.clone() } else { String::new() }, name: key.name.clone() }
     }
 
     pub fn is_of_secrets(&self) -> bool {

@@ -13,6 +13,9 @@ const ROW_BYTES: usize = 45;
 /// What fits into a Secret beside the rest of the state. An object without a row is simply applied again.
 const MOST_ROWS: usize = 21_000;
 
+/// For the values of all objects that are being recreated at one time.
+const MOST_CARRIED_BYTES: usize = 512 << 10;
+
 const FINISHED: u8 = 1;
 const FAILED: u8 = 2;
 const DOUBTFUL: u8 = 4;
@@ -45,14 +48,29 @@ pub enum Trust {
     Doubtful,
 }
 
-/// The live values in the place of those that rendering made up, by JSON pointer.
+/// The live values in the place of those that rendering made up, or that are left to others, by JSON pointer.
 pub type Generated = BTreeMap<String, Value>;
+
+/// The live values that an object's replacement is to have.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Carried {
+    pub values: Arc<Generated>,
+    /// They would outlast a crash, so the object may be deleted.
+    pub is_stored: bool,
+}
+
+impl Carried {
+    pub fn fit<'a>(all: impl IntoIterator<Item = &'a Generated>) -> bool {
+        all.into_iter().map(|values| json!(values).to_string().len()).sum::<usize>() <= MOST_CARRIED_BYTES
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct LastApplied {
     entries: HashMap<u64, AppliedEntry>,
     /// No revision has these, so they are what a deleted object is restored with.
     generated: BTreeMap<u64, Arc<Generated>>,
+    carried: BTreeMap<u64, Carried>,
 }
 
 impl LastApplied {
@@ -71,6 +89,34 @@ impl LastApplied {
     pub fn remove(&mut self, key_hash: u64) {
         self.entries.remove(&key_hash);
         self.generated.remove(&key_hash);
+        self.carried.remove(&key_hash);
+    }
+
+    pub fn carried(&self, key_hash: u64) -> Option<Carried> {
+        self.carried.get(&key_hash).cloned()
+    }
+
+    /// Returns whether there is room. If not, the object has to wait until others have been recreated.
+    pub fn carry(&mut self, key_hash: u64, values: Arc<Generated>) -> bool {
+        let others = self.carried.iter().filter(|(other, _)| **other != key_hash).map(|(_, it)| &*it.values);
+        let fits = Carried::fit(others.chain([&*values]));
+        if fits {
+            self.carried.insert(key_hash, Carried { values, is_stored: false });
+        }
+        fits
+    }
+
+    /// Returns whether there were any.
+    pub fn forget_carried(&mut self, key_hash: u64) -> bool {
+        self.carried.remove(&key_hash).is_some()
+    }
+
+    pub fn mark_stored(&mut self) {
+        self.carried.values_mut().for_each(|carried| carried.is_stored = true);
+    }
+
+    pub(super) fn encode_carried(&self) -> Vec<u8> {
+        Value::from_iter(self.carried.iter().map(|(key_hash, it)| json!([key_hash, *it.values]))).to_string().into()
     }
 
     pub fn generated(&self, key_hash: u64) -> Option<Arc<Generated>> {
@@ -120,7 +166,7 @@ impl LastApplied {
         bytes
     }
 
-    pub(super) fn decode(bytes: &[u8], generated: &[u8]) -> Self {
+    pub(super) fn decode(bytes: &[u8], generated: &[u8], carried: &[u8]) -> Self {
         let row = |row: &[u8; ROW_BYTES]| {
             let (&[key_hash, hash, fields, stamp, uid], &[a, b, c, d, flags]) = row.as_chunks::<8>() else {
                 return None;
@@ -141,10 +187,13 @@ impl LastApplied {
                 },
             ))
         };
-        let generated: Vec<(u64, Generated)> = serde_json::from_slice(generated).unwrap_or_default();
+        let [generated, carried]: [Vec<(u64, Generated)>; 2] =
+            [generated, carried].map(|json| serde_json::from_slice(json).unwrap_or_default());
+        let stored = |(key_hash, values)| (key_hash, Carried { values: Arc::new(values), is_stored: true });
         Self {
             entries: bytes.as_chunks().0.iter().filter_map(row).collect(),
             generated: generated.into_iter().map(|(key_hash, values)| (key_hash, values.into())).collect(),
+            carried: carried.into_iter().map(stored).collect(),
         }
     }
 }
@@ -172,9 +221,20 @@ mod tests {
         let read = LastApplied::decode(
             &last_applied.encode(&HashMap::from([(7, 1), (8, 9)])),
             &last_applied.encode_generated(100),
+            b"",
         );
         assert_eq!((read.generated(7), read.generated(8)), (last_applied.generated(7), None));
         assert_eq!(read.get(7), Some(AppliedEntry { trust: Trust::Stored, ..entry }));
         assert_eq!(read.get(8), Some(AppliedEntry { trust: Trust::Doubtful, ..entry }));
+    }
+
+    #[test]
+    fn carried_values_are_bounded_and_count_as_stored_only_once_they_are() {
+        let values = Arc::new(Generated::from([("/data/k".into(), "x".repeat(MOST_CARRIED_BYTES / 2).into())]));
+        let mut last_applied = LastApplied::default();
+        assert_eq!([1, 1, 2].map(|key_hash| last_applied.carry(key_hash, values.clone())), [true, true, false]);
+        assert!(!last_applied.carried(1).unwrap().is_stored);
+        last_applied.mark_stored();
+        assert!(LastApplied::decode(b"", b"", &last_applied.encode_carried()) == last_applied);
     }
 }

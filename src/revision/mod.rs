@@ -24,7 +24,7 @@ pub use footprint::{WriteRoom, room_for};
 pub use hook_run::{HookFailure, HookRun, HookRuns, HookStep};
 pub use id::id;
 pub use index::{Item, Revision};
-pub use last_applied::{AppliedEntry, Generated, LastApplied, Trust};
+pub use last_applied::{AppliedEntry, Carried, Generated, LastApplied, Trust};
 pub use observed::{Observed, Seen};
 pub use rendered_from::RenderedFrom;
 pub use sightings::{Sighting, Sightings};

@@ -117,7 +117,7 @@ fn read_state(data: &SecretData) -> Result<Option<State>, ApiError> {
     let Some(json) = data.get("state") else { return Ok(None) };
     check_format(json)?;
     let part = |name: &str| data.get(name).map_or(&[][..], Vec::as_slice);
-    let last_applied = LastApplied::decode(part("ledger"), part("generated"));
+    let last_applied = LastApplied::decode(part("ledger"), part("generated"), part("carried"));
     let Ok(mut state) = serde_json::from_slice::<State>(json) else { return Ok(None) };
     state.records.shrink_to_fit();
     Ok(Some(State { last_applied, ..state }))
@@ -304,8 +304,10 @@ impl Store {
         let (name, mut json) = (state_name(owner.name), json!(state));
         json["format"] = STATE_FORMAT.into();
         let (json, entries) = (json.to_string().into_bytes(), state.last_applied.encode(due));
-        let generated = state.last_applied.encode_generated(SECRET_BYTES.saturating_sub(json.len() + entries.len()));
-        let data = [("state", json), ("ledger", entries), ("generated", generated)];
+        let carried = state.last_applied.encode_carried();
+        let room = SECRET_BYTES.saturating_sub(json.len() + entries.len() + carried.len());
+        let generated = state.last_applied.encode_generated(room);
+        let data = [("state", json), ("ledger", entries), ("generated", generated), ("carried", carried)];
         let data = BTreeMap::from(data.map(|(key, bytes)| (key.to_owned(), ByteString(bytes))));
         if !self.has_state(owner.name) {
             let mut secret = secret(&name, owner.name, "state", data.clone());

@@ -91,6 +91,96 @@ fn an_uninstall_keeps_a_generated_password_only_with_the_volume_that_it_opens() 
 }
 
 #[test]
+fn a_generated_value_in_a_new_place_is_the_live_one() {
+    let lab = Lab::shared();
+    let made_up = r#"{{ $word := randAlphaNum 16 }}{{ $pin := randAlpha 6 }}{{ $ca := genCA "ca" 9 }}"#;
+    let login = secret("login", json!({"password": "{{ $word }}", "pin": "{{ $pin }}"}));
+    let second = secret("second", json!({"password": "{{ $word }}", "pin": "{{ $pin }}"}));
+    let mut guard = lab.widget_webhook();
+    guard["webhooks"][0]["clientConfig"]["caBundle"] = json!("{{ $ca.Cert | b64enc }}");
+    let chart = |objects: &[Value]| {
+        lab.push_chart(&[made_up.to_owned() + &String::from_iter(objects.iter().map(|it| format!("\n---\n{it:#}")))])
+    };
+    let bd = lab.deploy(&chart(&[login.clone(), guard.clone()]));
+    bd.ready();
+    let authority = |index: usize| lab.field(&guard, &format!("/webhooks/{index}/clientConfig/caBundle"));
+    let (data, ca) = (lab.field(&login, "/data"), authority(0));
+
+    let webhooks = [guard["webhooks"][0].clone(), guard["webhooks"][0].with(json!({"name": "second.example.com"}))];
+    let with_copy = login.with(json!({"stringData": {"copy": "{{ $word }}"}}));
+    bd.pin(&chart(&[with_copy, second.clone(), guard.with(json!({"webhooks": webhooks}))]));
+    bd.ready();
+    assert_eq!(lab.field(&login, "/data"), data.with(json!({"copy": data["password"]})));
+    assert_eq!((lab.field(&second, "/data"), [0, 1].map(authority)), (data, [ca.clone(), ca]));
+}
+
+#[test]
+fn a_generated_password_stays_with_a_claim_that_an_operator_may_have_made() {
+    for has_claim in [true, false] {
+        let lab = Lab::shared();
+        lab.apply(&lab.widgets());
+        lab.collection(&lab.widget("database"));
+        let bd = lab.deploy_with(&chart_with_password(&lab, &[lab.widget("database")]), at_version("1"));
+        bd.ready();
+        if has_claim {
+            lab.apply(&claim("disk"));
+        }
+        bd.uninstall();
+        assert_eq!(lab.exists(&secret("login", json!({}))), has_claim);
+    }
+}
+
+#[test]
+fn the_real_password_in_an_ignored_key_is_restored_and_outlasts_the_uninstall() {
+    let lab = Lab::shared();
+    let [login, unused] = ["login", "unused"].map(|name| secret(name, json!({"password": "changeme"})));
+    let bd = lab.install_with([&login, &unused], json!({"drift": {"ignore": [{"paths": ["/data/password"]}]}}));
+    let state = bd.stored("davit.state.").remove(0);
+    // The second change is of a field that is no longer davit's.
+    for password in ["Zmlyc3Q=", "cmVhbA=="] {
+        let before = lab.field(&state, "/data/generated");
+        lab.patch_as("operator", &login, "", json!({"data": {"password": password}}));
+        eventually("it is stored", || lab.field(&state, "/data/generated") != before);
+    }
+    lab.assert_repaired(&login);
+    assert_eq!(lab.field(&login, "/data/password"), "cmVhbA==");
+    bd.uninstall();
+    assert_eq!((lab.field(&login, "/data/password"), lab.exists(&unused)), (json!("cmVhbA=="), false));
+}
+
+#[test]
+fn a_resource_waits_while_the_owner_of_a_claim_cannot_be_listed() {
+    let lab = Lab::private_behind_gateway(&[]);
+    lab.apply(&loose_crd(&lab.group(), "v1", "Instance", json!({"type": "object"})));
+    let (database, instance) = (lab.widget("database"), object(&format!("{}/v1", lab.group()), "Instance", "one"));
+    let bd = lab.install([&lab.widgets(), &database, &marker("unrelated")]);
+    let between = lab.apply(&owned_by(&instance, &lab.get(&database)));
+    let disk = lab.apply(&owned_by(&claim("disk"), &between));
+    lab.gateway().refuse(500, |_, path| path.contains("/instances"));
+
+    bd.upgrade([&lab.widgets(), &database]);
+    assert!(!lab.exists(&marker("unrelated")));
+    bd.change_to([&lab.widgets()]);
+    eventually("status names the cause", || bd.status().to_string().contains("/disk through kind Instance"));
+    lab.gateway().restore();
+    bd.ready();
+    assert_eq!(lab.field(&database, "/metadata/annotations")["davit.dev/released-by"], bd.name);
+    assert_eq!(lab.uid(&disk), disk["metadata"]["uid"]);
+}
+
+#[test]
+fn a_crd_or_a_volume_that_comes_back_is_a_warning() {
+    let lab = Lab::shared();
+    let spec = json!({"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "storageClassName": lab.unique("none"), "hostPath": {"path": "/data"}});
+    for lost in [lab.widgets(), object("v1", "PersistentVolume", &lab.unique("volume")).with(json!({"spec": spec}))] {
+        let bd = lab.install([&lost]);
+        lab.assert_repaired(&lost);
+        assert_mentions(&bd.event("DataLost").to_string(), &["Warning", lost.name()]);
+        assert!(bd.events().iter().all(|event| event["reason"] != "Repaired"));
+    }
+}
+
+#[test]
 fn a_secret_with_keys_that_an_operator_wrote_is_not_pruned() {
     let lab = Lab::shared();
     let [filled, plain] = ["filled", "plain"].map(|name| secret(name, json!({"user": "a"})));

@@ -38,6 +38,75 @@ fn a_service_in_the_way_is_replaced_where_that_is_allowed() {
 }
 
 #[test]
+fn a_new_service_takes_the_port_that_another_gives_up_and_not_one_that_it_keeps() {
+    let lab = Lab::shared();
+    let old = service("old").with(json!({"spec": {"type": "NodePort"}}));
+    let bd = lab.install([&old]);
+    let ports = json!([{"port": 80, "nodePort": lab.field(&old, "/spec/ports/0/nodePort")}]);
+    let new = old.with(json!({"metadata": {"name": "new"}, "spec": {"ports": ports}}));
+    bd.change_to([&old.annotated("note", "keeps its port"), &new]);
+    assert_mentions(&bd.held("Rejected"), &["already allocated"]);
+    bd.upgrade([&old.with(json!({"spec": {"type": "ClusterIP"}})), &new]);
+    assert_eq!(lab.field(&new, "/spec/ports/0/nodePort"), ports[0]["nodePort"]);
+}
+
+#[test]
+fn a_service_is_renamed_under_a_quota_of_one() {
+    for by_hand in [true, false] {
+        let lab = Lab::shared();
+        let quota = lab.apply(&object("v1", "ResourceQuota", "one").with(json!({"spec": {"hard": {"services": "1"}}})));
+        eventually_eq(|| lab.field(&quota, "/status/used/services"), "0");
+        let bd = lab.install([&service("old")]);
+        eventually("the quota is used up", || !lab.dry_run(&service("new")).is_ok());
+        bd.change_to([&service("new")]);
+        assert_mentions(&bd.held("Rejected"), &[&format!("{}/old", lab.namespace), "quota"]);
+        if by_hand {
+            lab.delete(&service("old"))
+        } else {
+            bd.set_upgrade(json!({"recreate": "Workloads"}))
+        }
+        bd.ready();
+        assert!(lab.exists(&service("new")) && !lab.exists(&service("old")));
+    }
+}
+
+#[test]
+fn the_default_priority_class_is_renamed_and_passed_on() {
+    let lab = Lab::private();
+    let class = |name, is_default: bool| {
+        object("scheduling.k8s.io/v1", "PriorityClass", &lab.unique(name))
+            .with(json!({"value": 0, "globalDefault": is_default}))
+    };
+    let bd = lab.install([&class("old", true)]);
+    eventually("admission has noticed", || !lab.dry_run(&class("new", true)).is_ok());
+    bd.change_to([&class("new", true)]);
+    assert_mentions(&bd.held("Rejected"), &["is in the way"]);
+    bd.set_upgrade(json!({"recreate": "Workloads"}));
+    bd.ready();
+    assert!(!lab.exists(&class("old", true)));
+    bd.upgrade([&class("new", false), &class("third", true)]);
+    bd.uninstall();
+}
+
+#[test]
+fn a_waived_refusal_lets_the_rest_of_the_revision_start() {
+    let lab = Lab::shared();
+    let bd = lab.install([&settings("1")]);
+    let refusing = lab.enforce(&[], |object| match object.name() {
+        "refused" => Verdict::Deny(403, "not this one".into()),
+        _ => Verdict::Allow,
+    });
+    bd.change_to([&settings("2"), &marker("refused")]);
+    bd.held("Rejected");
+    assert_eq!(lab.version(), "1");
+    bd.waive("Rejected");
+    eventually_eq(|| lab.version(), "2");
+    assert_mentions(&bd.wait("Installed", false, "InstallFailed"), &["not this one"]);
+    lab.delete(&refusing.manifest);
+    bd.ready();
+}
+
+#[test]
 fn a_renamed_ingress_that_a_webhook_sees_twice_replaces_the_old_one() {
     let lab = Lab::shared();
     let is_taken = Arc::new(AtomicBool::new(true));

@@ -64,6 +64,16 @@ fn an_upgrade_may_not_remove_an_api_that_another_uses() {
 }
 
 #[test]
+fn one_without_rights_holds_no_upgrade_by_naming_an_api() {
+    let lab = Lab::shared();
+    let provider = lab.install([&lab.widgets(), &settings("1")]);
+    lab.apply(&account("nobody"));
+    lab.deploy_with(&lab.push([&lab.widget("needy")]), json!({"serviceAccountName": "nobody"})).held("Forbidden");
+    provider.upgrade([&settings("2")]);
+    assert!(!lab.exists(&lab.widgets()));
+}
+
+#[test]
 fn an_uninstall_waits_for_those_that_use_its_api_or_depend_on_it() {
     let lab = Lab::shared();
     let provider = lab.install([&lab.widgets(), &settings("1")]);

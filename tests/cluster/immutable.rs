@@ -172,3 +172,20 @@ fn a_secret_is_not_recreated_while_it_has_keys_that_others_added() {
     bd.ready();
     assert_eq!(lab.field(&login, "/type"), "example.com/login");
 }
+
+#[test]
+fn an_immutable_secret_is_recreated_with_what_others_have_added_and_filled() {
+    let lab = Lab::shared();
+    let version = |user| secret("login", json!({"user": user, "key": ""}));
+    let (login, theirs) = (version("a"), json!({"key": "aXNzdWVk", "added": "eA=="}));
+    let bd = lab.install([&login]);
+    lab.patch_as("operator", &login, "", frozen(json!({"data": theirs})));
+
+    let edited = frozen(version("b")).annotated("note", "new");
+    for (next, user) in [(frozen(version("b")), "Yg=="), (edited, "Yg=="), (version("c"), "Yw==")] {
+        bd.upgrade([&next]);
+        assert_eq!(lab.field(&login, "/data"), theirs.with(json!({"user": user})));
+    }
+    bd.uninstall();
+    assert!(lab.exists(&login));
+}

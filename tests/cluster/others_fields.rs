@@ -41,6 +41,10 @@ fn a_platforms_pull_secret_stays_and_an_added_right_does_not() {
     eventually_eq(names, pulling(&["added", "own"]));
     bd.upgrade([&app.with(pulling(&["newer"]))]);
     assert_eq!(names(), pulling(&["added", "newer"]));
+    for note in ["drops the field", "changes something else"] {
+        bd.upgrade([&account("app").annotated("note", note)]);
+        assert_eq!(names(), pulling(&["added"]));
+    }
 }
 
 #[test]

@@ -52,6 +52,44 @@ fn a_larger_template_grows_the_claims_though_davit_crashes_on_the_way() {
 }
 
 #[test]
+fn a_replacement_keeps_its_scale_and_its_ignored_fields_though_davit_crashes_before_creating_it() {
+    let lab = Lab::private_behind_gateway(&[]);
+    let retention = json!({"whenScaled": "Delete"});
+    let set = |service: &str| {
+        let spec = json!({"serviceName": service, "persistentVolumeClaimRetentionPolicy": retention});
+        stateful_set("db", None, "1Gi").with(json!({"spec": spec})).annotated("tuned", "no")
+    };
+    let spec = json!({"upgrade": {"recreate": "Workloads"}, "drift": {"ignore": [{"paths": ["/metadata/annotations/tuned"]}]}});
+    let bd = lab.install_with([&set("a")], spec);
+    lab.patch_as("tuner", &set(""), "", json!({}).annotated("tuned", "yes"));
+    lab.patch_as("autoscaler", &set(""), "/scale", json!({"spec": {"replicas": 3}}));
+    eventually_eq(|| lab.field(&set(""), "/status/readyReplicas"), 3);
+    let claims = || [0, 1, 2].map(|index| lab.uid(&claim(&format!("data-db-{index}"))));
+    let before = claims();
+
+    for (service, crashes) in [("b", true), ("c", false)] {
+        let has_deleted = AtomicBool::new(false);
+        lab.gateway().delay(move |method, path| {
+            crashes
+                && path.contains("/statefulsets/")
+                && method != "GET"
+                && has_deleted.fetch_or(method == "DELETE", Relaxed)
+        });
+        bd.change_to([&set(service)]);
+        if crashes {
+            lab.wait_gone(&set(""));
+            lab.kill_controller();
+            lab.gateway().restore();
+            lab.start_controller(&[]);
+        }
+        bd.ready();
+        let live =
+            ["/spec/serviceName", "/spec/replicas", "/metadata/annotations/tuned"].map(|at| lab.field(&set(""), at));
+        assert_eq!((json!(live), claims()), (json!([service, 3, "yes"]), before.clone()));
+    }
+}
+
+#[test]
 fn claims_that_cannot_grow_hold_the_upgrade_or_are_named() {
     let lab = Lab::shared();
     let bd = install(&lab, false);

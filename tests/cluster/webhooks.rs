@@ -173,6 +173,25 @@ fn a_dropped_webhook_that_answers_stays_until_the_rest_is_healthy() {
 }
 
 #[test]
+fn a_dropped_webhook_does_not_wait_for_a_workload_that_needs_what_it_refuses() {
+    let lab = Lab::shared();
+    let own = lab.admission(&[], |object| match object.name() {
+        "refused" => Verdict::Deny(403, "not this one".into()),
+        _ => Verdict::Allow,
+    });
+    let bd = lab.install([&own.manifest]);
+    lab.await_admission();
+
+    let needy =
+        deployment_with("needy", json!({"image": "broken:1", "envFrom": [{"configMapRef": {"name": "refused"}}]}));
+    bd.change_to([&marker("refused"), &needy]);
+    lab.wait_for(&marker("refused"));
+    lab.set_pods_ready(&needy, true);
+    bd.ready();
+    assert!(!lab.exists(&own.manifest));
+}
+
+#[test]
 fn an_unreachable_webhook_lets_only_its_own_repair_through_and_is_put_back_after_a_crash() {
     let lab = Lab::private_behind_gateway(&[]);
     let (backend, mut webhook) = (service("backend"), lab.webhook());

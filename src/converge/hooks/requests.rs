@@ -79,6 +79,7 @@ impl Session {
         if !item.runs() && (is_data || self.owned_data(key, live, Default::default()).await?.is_some()) {
             return Ok(Verdict::Passed);
         }
+        self.rule_out_owned_data(key, live, Default::default()).await?;
         self.delete(resource, (key, &item.revision), live, "Background").await?;
         self.is_hook_gone(item).await
     }

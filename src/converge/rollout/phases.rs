@@ -31,14 +31,16 @@ struct Gate<'a> {
     first_stuck: Turn,
     /// The dropped webhook configurations that refuse an object.
     refusers: Vec<Item>,
-    /// Something else is not applied, or not healthy, and could yet be.
-    is_unsettled: bool,
+    /// What they refuse.
+    refused: Vec<&'a ObjectKey>,
+    /// The other objects that are not applied, or not healthy.
+    unsettled: Vec<&'a ObjectKey>,
 }
 
 impl Survey<'_> {
     pub fn run(mut self) -> Findings {
-        let (plan, (stuck, refusers, is_unsettled)) = (self.goal.plan, Default::default());
-        let mut gate = Gate { open_turn: LAST_TURN, first_stuck: LAST_TURN, stuck, refusers, is_unsettled };
+        let (plan, (stuck, refusers, refused, unsettled)) = (self.goal.plan, Default::default());
+        let mut gate = Gate { open_turn: LAST_TURN, first_stuck: LAST_TURN, stuck, refusers, refused, unsettled };
         let mut complete = true;
         for desired in &plan.wanted {
             let Desired { item, key_hash, turn } = desired;
@@ -63,10 +65,11 @@ impl Survey<'_> {
             }
             let unhealthy = self.findings.progress.unhealthy.len();
             self.judge_health(desired, live.as_deref(), is_reached);
-            gate.is_unsettled |= is_reached && self.findings.progress.unhealthy.len() > unhealthy;
+            gate.unsettled
+                .extend((is_reached && self.findings.progress.unhealthy.len() > unhealthy).then_some(&item.key));
         }
         // Without the dropped configuration, the revision's own rules are in force.
-        if !gate.is_unsettled && !self.policy.suspended {
+        if !gate.refusers.is_empty() && !self.policy.suspended && !self.could_settle_further(&gate) {
             gate.refusers.iter().for_each(|refuser| self.displace(refuser, true));
         }
         if !self.goal.pruning {
@@ -80,6 +83,21 @@ impl Survey<'_> {
         self.findings
     }
 
+    /// What needs a refused object cannot settle before that is let in. A new webhook is waited for even so, since it
+    /// may be what takes the dropped one's place.
+    fn could_settle_further(&self, gate: &Gate<'_>) -> bool {
+        let is_new_webhook = |Desired { item, key_hash, .. }: &&Desired| {
+            item.key.kind.is_webhook_configuration()
+                && !decide::is_reached(self.last_applied.get(*key_hash).as_ref(), item.hash)
+        };
+        let new_webhooks = Vec::from_iter(self.goal.plan.wanted.iter().filter(is_new_webhook).map(|it| &it.item));
+        gate.unsettled.iter().any(|key| {
+            let needed = self.history.needs.as_ref().map(|needs| needs.closure([(*key).clone()])).unwrap_or_default();
+            !gate.refused.iter().any(|refused| needed.contains(*refused))
+                || new_webhooks.iter().any(|webhook| webhook.key == **key || webhook.awaits.contains(*key))
+        })
+    }
+
     /// Advances an object that is not applied yet if it may go, and notes what has to wait for it.
     fn pass_gate<'a>(&mut self, desired: &'a Desired, gate: &mut Gate<'a>) {
         let Desired { item, key_hash, turn } = desired;
@@ -91,7 +109,8 @@ impl Survey<'_> {
             self.keep_as_it_was(desired);
         }
         let refuser = self.dropped_refuser(*key_hash);
-        gate.is_unsettled |= may_go && refuser.is_none();
+        gate.unsettled.extend((may_go && refuser.is_none()).then_some(&item.key));
+        gate.refused.extend(refuser.is_some().then_some(&item.key));
         gate.refusers.extend(refuser);
         let failed = self.history.failures.get(*key_hash);
         let is_stuck = failed.is_some_and(|failed| {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::survey::{Comparison, Findings, Goal, History, Request, Survey};
-use crate::api::kinds::{CLAIM, JOB, OPERATOR_CONDITION};
+use crate::api::kinds::{JOB, OPERATOR_CONDITION};
 use crate::converge::exemptions::Exemptions;
 use crate::converge::health::{Evidence, Health};
 use crate::converge::in_flight::InFlight;
@@ -164,6 +164,12 @@ impl Rollout {
                 failures.add(key_hash, Failure::Terminating("it is being deleted".into()), now);
                 return self.activities.extend(removed.activity(key));
             }
+            Err(Failure::MustStore(values)) => {
+                if last_applied.carry(key_hash, values) {
+                    self.unsaved = Unsaved::Facts;
+                }
+                return failures.add(key_hash, Failure::Recreating, now);
+            }
             Err(failure) => {
                 tracing::debug!(owner = session.owner(), object = Hidden::new(&item.revision.facts.secrets).hide(&key.to_string()), %failure, "write failed");
                 if matches!(failure, Failure::Unserved(_)) && !item.optional {
@@ -178,7 +184,8 @@ impl Rollout {
             failures.hasten_refused(now);
         }
         let old = last_applied.get(key_hash);
-        if written.generated.is_some_and(|values| last_applied.set_generated(key_hash, values)) {
+        let has_carried = request != Some(Request::Write(Purpose::Compare)) && last_applied.forget_carried(key_hash);
+        if written.generated.is_some_and(|values| last_applied.set_generated(key_hash, values)) || has_carried {
             self.unsaved = Unsaved::Facts;
         }
         let mut entry = AppliedEntry { hash: item.hash, addition: written.addition, ..AppliedEntry::default() };
@@ -210,7 +217,7 @@ impl Rollout {
         } else if old.is_none_or(|old| stored(old) != stored(entry) || old.trust == Trust::Doubtful) {
             self.unsaved = self.unsaved.max(Unsaved::Applies);
         }
-        let is_emptied = is_new_object && written.effect == Effect::Created && key.is(CLAIM);
+        let is_emptied = is_new_object && written.effect == Effect::Created && key.kind.holds_data();
         self.activities.extend(is_emptied.then(|| Activity::Emptied(key.clone())));
         self.activities.extend(written.warnings.into_iter().map(|warning| Activity::Warning(key.clone(), warning)));
         if written.effect == Effect::Recreated {

@@ -2,6 +2,7 @@
 
 mod collision;
 mod object;
+mod proxy;
 mod recreate;
 mod remedy;
 mod requests;

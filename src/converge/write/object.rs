@@ -58,7 +58,14 @@ impl Session {
             {
                 Ok(Written::of(Effect::LeftAlone))
             }
-            Err(Failure::Api(error)) if item.key.is(SECRET) => Err(error.without_values_of(&write.body).into()),
+            Err(Failure::Api(error)) if item.key.is(SECRET) => {
+                let carried = past.carried.as_ref().map(|carried| &*carried.values);
+                let values = serde_json::json!([past.generated.as_deref(), carried]);
+                Err(error
+                    .without_values_of(&write.body)
+                    .without_values_of(&serde_json::json!({"values": values}))
+                    .into())
+            }
             outcome => outcome,
         }
     }

@@ -7,17 +7,20 @@ use serde_json::Value;
 use super::requests::Write;
 use super::volumes::Resize;
 use crate::api::DeletionPolicy;
-use crate::api::kinds::STATEFUL_SET;
+use crate::api::kinds::{SECRET, STATEFUL_SET};
 use crate::cluster::ApiError;
-use crate::converge::ignore;
+use crate::converge::carry;
 use crate::converge::immutable::{self, Subject};
 use crate::converge::live::Live;
 use crate::converge::outcome::{Effect, Failure, Written};
+use crate::revision::{Carried, Generated};
 use crate::text;
 
 /// An orphaning deletion ends only once the garbage collector has acted.
 const CREATE_TRIES: u32 = 20;
 const CREATE_PAUSE: Duration = Duration::from_millis(150);
+const TOO_MUCH_TO_CARRY: &str =
+    "what others have put in it is too large to store while it is recreated; give it a new name, or delete it by hand";
 
 impl Write<'_> {
     /// `error` is the API server's refusal of the update.
@@ -38,14 +41,23 @@ impl Write<'_> {
         if let Some(remedy) = immutable::objection(subject, self.session.policy.recreate) {
             return Err(Failure::Immutable(refusal.filter(|_| is_only_change).unwrap_or(error), remedy));
         }
-        self.check_replacement(object, body).await?;
+        let carried = self.to_carry(object, live);
+        if !Carried::fit([&carried]) {
+            return Err(Failure::Immutable(error, TOO_MUCH_TO_CARRY));
+        }
+        let replacement = self.carrying(&carried);
+        self.check_replacement(object, &replacement).await?;
         let mut written = Written::of(Effect::Recreated);
         if !self.is_dry() {
+            if self.past.is_recorded && !self.is_stored(&carried) {
+                return Err(Failure::MustStore(carried.into()));
+            }
             // The claims come first: until the StatefulSet is replaced, the next try finds the same work to do.
             for (claim, size) in &growing {
                 self.grow(claim, size, false).await?;
             }
-            written = self.replace(object, live, keeps_pods).await?;
+            written = self.replace(replacement, live, keeps_pods).await?;
+            self.share_keys(&carried).await?;
         }
         if !staying.is_empty() {
             written.warnings.push(format!("these keep their size: {}", text::some_of(staying, 5, ", ")));
@@ -53,15 +65,28 @@ impl Write<'_> {
         Ok(written)
     }
 
+    fn to_carry(&self, object: &Value, live: &Live) -> Generated {
+        let generated = self.item.generated.iter().filter(|at| object.pointer(at).is_some_and(|value| value != ""));
+        let kept = Vec::from_iter(self.ignored(live).into_iter().chain(generated.cloned()));
+        carry::live_values(&self.item.key.kind, &self.body, object, &kept)
+    }
+
+    /// Whether a process that finds the object gone would create it with just these values.
+    fn is_stored(&self, values: &Generated) -> bool {
+        self.past.carried.as_ref().map_or(values.is_empty(), |carried| carried.is_stored && *carried.values == *values)
+    }
+
     /// Nothing is deleted unless a dry run accepts what takes its place.
     pub(super) async fn check_replacement(&self, object: &Value, body: &Value) -> Result<(), ApiError> {
         match self.client.create(&self.resource, &self.item.key.namespace, body, true).await {
-            Err(error) if !immutable::is_only_in_the_way(&error, object) => Err(error),
+            Err(error) if !immutable::is_only_in_the_way(&error, object) => {
+                Err(if self.item.key.is(SECRET) { error.without_values_of(body) } else { error })
+            }
             _ => Ok(()),
         }
     }
 
-    pub(super) async fn replace(&self, object: &Value, live: &Live, keeps_pods: bool) -> Result<Written, Failure> {
+    pub(super) async fn replace(&self, body: Value, live: &Live, keeps_pods: bool) -> Result<Written, Failure> {
         let Self { session, resource, item, .. } = self;
         let orphans = if keeps_pods {
             true
@@ -72,8 +97,6 @@ impl Write<'_> {
         } else {
             return Err(Failure::Recreating);
         };
-        let mut body = self.as_it_was();
-        ignore::keep_generated(&mut body, object, &item.generated);
         session
             .delete(resource, (&item.key, &item.revision), live, if orphans { "Orphan" } else { "Background" })
             .await?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::api::kinds::{CRD, NAMESPACE};
+use crate::api::kinds::{CRD, NAMESPACE, SECRET};
 use crate::api::names;
 use crate::cluster::{ApiError, Apply, Client, Reply, Resource, View};
 use crate::converge::ignore::{self, Occasion};
@@ -13,7 +13,7 @@ use crate::converge::outcome::{Effect, Purpose, Written};
 use crate::converge::past::Past;
 use crate::converge::session::Session;
 use crate::converge::watches::view_of;
-use crate::converge::{difference, others_fields};
+use crate::converge::{carry, difference, others_fields};
 use crate::json;
 use crate::revision::{Generated, Item};
 
@@ -57,18 +57,50 @@ impl Write<'_> {
         }
     }
 
-    pub fn generated_in(&self, object: &Value) -> Option<Generated> {
-        let values =
-            self.item.generated.iter().filter_map(|pointer| Some((pointer.clone(), object.pointer(pointer)?.clone())));
-        (!self.item.generated.is_empty()).then(|| values.collect())
+    /// A Secret's ignored keys may hold the real password, where the manifest has only a first value.
+    fn ignored_keys(&self) -> Vec<String> {
+        let mut pointers = if self.item.key.is(SECRET) { self.session.ignored(&self.item.key) } else { Vec::new() };
+        pointers.retain(|pointer| pointer == "/data" || pointer.starts_with("/data/"));
+        pointers
     }
 
-    /// The manifest with the generated values that its object had when it was last seen.
+    /// What to restore the object with if it is deleted. `applied` may lack the keys that others own.
+    pub fn remembered(&self, applied: &Value, object: &Value) -> Option<Generated> {
+        let (generated, ignored) = (&self.item.generated, self.ignored_keys());
+        let values = generated.iter().filter_map(|pointer| Some((pointer.clone(), applied.pointer(pointer)?.clone())));
+        (!generated.is_empty() || !ignored.is_empty())
+            .then(|| carry::differing(&self.body, object, &ignored).into_iter().chain(values).collect())
+    }
+
+    /// The manifest with the generated values and ignored keys that its object had when it was last seen.
     pub fn as_it_was(&self) -> Value {
         let (mut body, known) = (self.body.clone(), self.past.generated.iter().flat_map(|values| values.iter()));
-        for (pointer, value) in known.filter(|(pointer, _)| self.item.generated.contains(pointer)) {
+        let ignored = self.ignored_keys();
+        for (pointer, value) in known.filter(|(at, _)| self.item.generated.contains(at) || ignored.contains(at)) {
             json::set(&mut body, &json::steps(pointer), value.clone());
         }
+        body
+    }
+
+    /// Creates an object that is missing, which may be one that a recreation has deleted.
+    pub async fn restore(&self) -> Result<Written, ApiError> {
+        let Some(carried) = &self.past.carried else { return self.create(self.as_it_was()).await };
+        let (key, ignored) = (&self.item.key, self.session.ignored(&self.item.key));
+        // A newer revision or spec may have a say in some of the values by now.
+        let mut values = Generated::clone(&carried.values);
+        values.retain(|at, _| {
+            ignored.contains(at) || self.item.generated.contains(at) || carry::is_left_open(&key.kind, &self.body, at)
+        });
+        let written = self.create(self.carrying(&values)).await?;
+        if !self.is_dry() {
+            Box::pin(self.share_keys(&values)).await?;
+        }
+        Ok(written)
+    }
+
+    pub fn carrying(&self, values: &Generated) -> Value {
+        let mut body = self.as_it_was();
+        values.iter().for_each(|(pointer, value)| json::set(&mut body, &json::steps(pointer), value.clone()));
         body
     }
 
@@ -89,6 +121,7 @@ impl Write<'_> {
         object: Option<&Value>,
     ) -> Result<Written, ApiError> {
         json::set(&mut body, &["metadata", field], value.into());
+        let generated = self.remembered(&body, object.unwrap_or(&body));
         let object = object.filter(|_| self.purpose == Purpose::Repair);
         let view = match object {
             Some(_) => View::Full,
@@ -105,7 +138,7 @@ impl Write<'_> {
         Ok(Written {
             live,
             warnings: reply.warnings,
-            generated: self.generated_in(&body),
+            generated,
             changed: changed.unwrap_or_default(),
             ..Written::of(if unchanged { Effect::Unchanged } else { Effect::Changed })
         })

@@ -20,12 +20,13 @@ const TRIES: usize = 6;
 
 impl Write<'_> {
     pub(super) async fn run(&self) -> Result<Written, Failure> {
+        Box::pin(self.act_for_others()).await?;
         // Most writes need no read: the watch says enough, and a precondition guards against its lag.
         let watched = self.session.caches.get(&self.item.key);
         let tried_creating = watched.is_none();
         let quick = match watched {
             None if self.item.key.is(NAMESPACE) || self.purpose == Purpose::Compare => None,
-            None => Some(self.create(self.as_it_was()).await),
+            None => Some(self.restore().await),
             Some(live) if self.needs_reading(&live) => None,
             Some(live) => Some(self.apply(self.body.clone(), ("uid", &live.uid), &live, None).await),
         };
@@ -46,7 +47,7 @@ impl Write<'_> {
                 None if let Some(error) = last.take_if(|error| tried_creating && !error.is_conflict()) => {
                     Err(error.into())
                 }
-                None => self.create(self.as_it_was()).await.map(Some).map_err(Failure::from),
+                None => self.restore().await.map(Some).map_err(Failure::from),
                 Some(reply) => self.update(&reply, &mut adopted).await,
             };
             match outcome {
@@ -105,7 +106,7 @@ impl Write<'_> {
             return Ok(Some(if self.is_dry() {
                 Written::of(Effect::Recreated)
             } else {
-                self.replace(&object, &live, false).await?
+                self.replace(self.body.clone(), &live, false).await?
             }));
         }
 
@@ -182,6 +183,6 @@ impl Write<'_> {
             Err(error) => return Err(error.into()),
         };
         let effect = if differs || edited { Effect::Changed } else { Effect::Unchanged };
-        Ok(Written { live: Some(live), generated: self.generated_in(object), ..Written::of(effect) })
+        Ok(Written { live: Some(live), generated: self.remembered(object, object), ..Written::of(effect) })
     }
 }

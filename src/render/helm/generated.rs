@@ -14,11 +14,11 @@ use crate::render::object::Object;
 use crate::render::report::Warnings;
 use crate::render::yaml::decode_base64;
 
-/// A shorter generated value could be found in another object by chance.
+/// A shorter generated value could be found in another object by chance, so both runs have to show it there.
 const SHORTEST_COPY: usize = 8;
 
-/// The Secrets with generated keys that exist already.
-pub type LiveSecrets = HashMap<ObjectKey, Value>;
+/// The Secrets with generated keys that exist already, and objects with a generated CA that none of them has.
+pub type LiveObjects = HashMap<ObjectKey, Value>;
 
 /// For each of `objects`, the same object in another run. Hooks may share a key.
 pub fn twins<'a>(objects: &[Object], others: &'a [Object]) -> Vec<Option<&'a Value>> {
@@ -69,16 +69,37 @@ fn candidates(Object { key, body, .. }: &Object) -> Vec<String> {
     }
 }
 
+/// A generated value as two runs have it, and as it is live.
+struct Kept {
+    new: String,
+    again: String,
+    live: String,
+}
+
+impl Kept {
+    /// `text` with the live value in the place of the new one, if it has that. `other` is the same text in the other run.
+    fn put_into(&self, text: &str, other: &str) -> Option<String> {
+        let is_copy = |at: &usize| {
+            self.new.len() >= SHORTEST_COPY
+                || (self.again != self.new && other.get(*at..*at + self.new.len()) == Some(self.again.as_str()))
+        };
+        let places = Vec::from_iter(text.match_indices(&self.new).map(|(at, _)| at).filter(is_copy));
+        let mut text = text.to_owned();
+        places.iter().rev().for_each(|at| text.replace_range(*at..*at + self.new.len(), &self.live));
+        (!places.is_empty()).then_some(text)
+    }
+}
+
 pub fn text_at(body: &Value, pointer: &str) -> Option<String> {
     String::from_utf8(decode_base64(body.pointer(pointer)?.as_str()?)?).ok().filter(|text| !text.is_empty())
 }
 
-/// Makes the objects agree with the generated values that the live Secrets keep. Returns those that it has put into other
+/// Makes the objects agree with the generated values that the live objects keep. Returns those that it has put into other
 /// kinds of object.
 pub fn follow_live(
     objects: &mut [Object],
     again: &[Object],
-    live: &LiveSecrets,
+    live: &LiveObjects,
     warnings: &mut Warnings,
 ) -> Vec<String> {
     renew_certificates_together(objects, live);
@@ -95,7 +116,10 @@ pub fn follow_live(
                 warnings.add(&object.origin, format_args!("{} at {pointer} {cause}", object.key));
                 continue;
             };
-            kept.extend(spliced.kept.into_iter().filter(|(new, _)| new.len() >= SHORTEST_COPY));
+            for (part, live) in spliced.kept {
+                let again = new.find(&part).and_then(|at| other.get(at..at + part.len())).unwrap_or_default().into();
+                kept.push(Kept { new: part, again, live });
+            }
             if spliced.text != old {
                 json::set(&mut object.body, &json::steps(&pointer), BASE64_STANDARD.encode(spliced.text).into());
                 fix(object, &pointer);
@@ -103,10 +127,10 @@ pub fn follow_live(
         }
     }
     let mut copied = Vec::new();
-    for (new, old) in kept {
-        for object in objects.iter_mut().filter(|object| !object.random.is_empty()) {
-            if replace_copies(object, &new, &old) && !object.key.is(SECRET) {
-                copied.extend([BASE64_STANDARD.encode(&old), old.clone()]);
+    for kept in &kept {
+        for (other, object) in twins(objects, again).into_iter().zip(objects.iter_mut()) {
+            if replace_copies(object, other.unwrap_or(&Value::Null), kept) && !object.key.is(SECRET) {
+                copied.extend([BASE64_STANDARD.encode(&kept.live), kept.live.clone()]);
             }
         }
     }
@@ -121,15 +145,17 @@ fn fix(object: &mut Object, pointer: &str) {
 }
 
 /// A certificate that a chart adds is signed by this run's CA, which the live ones do not know.
-fn renew_certificates_together(objects: &mut [Object], live: &LiveSecrets) {
+fn renew_certificates_together(objects: &mut [Object], live: &LiveObjects) {
     let has = |object: &Object, pointer: &str, mark| text_at(&object.body, pointer).is_some_and(|it| it.contains(mark));
     let certificates = |object: &Object| {
         Vec::from_iter(object.generated.iter().filter(|it| has(object, it, "-----BEGIN CERTIFICATE-----")).cloned())
     };
-    let secrets = objects.iter().filter(|object| object.key.is(SECRET) && object.hook.is_none());
     let is_live = |object: &Object, at: &str| live.get(&object.key).is_some_and(|live| text_at(live, at).is_some());
-    let found = Vec::from_iter(secrets.flat_map(|it| certificates(it).into_iter().map(|at| is_live(it, &at))));
-    if !(found.contains(&true) && found.contains(&false)) {
+    let found = |object: &Object| Vec::from_iter(certificates(object).into_iter().map(|at| is_live(object, &at)));
+    let ordinary = || objects.iter().filter(|object| object.hook.is_none());
+    // A new `caBundle` needs no renewal, since it can repeat a live one.
+    let adds_one = ordinary().filter(|object| object.key.is(SECRET)).any(|object| found(object).contains(&false));
+    if !(adds_one && ordinary().any(|object| found(object).contains(&true))) {
         return;
     }
     for object in objects.iter_mut().filter(|object| !certificates(object).is_empty()) {
@@ -142,14 +168,16 @@ fn renew_certificates_together(objects: &mut [Object], live: &LiveSecrets) {
 }
 
 /// Returns whether the object had a copy.
-fn replace_copies(Object { key, body, random, .. }: &mut Object, new: &str, old: &str) -> bool {
+fn replace_copies(Object { key, body, random, .. }: &mut Object, other: &Value, kept: &Kept) -> bool {
     let mut has_copy = false;
     for pointer in random.iter() {
-        let encoded = text_at(body, pointer).filter(|text| text.contains(new));
+        let decoded = text_at(body, pointer);
+        let decoded = decoded.and_then(|text| kept.put_into(&text, &text_at(other, pointer).unwrap_or_default()));
         let Some(Value::String(text)) = body.pointer_mut(pointer) else { continue };
-        *text = match encoded {
-            Some(decoded) => BASE64_STANDARD.encode(decoded.replace(new, old)),
-            None if text.contains(new) && !(key.is(SECRET) && pointer.starts_with("/data/")) => text.replace(new, old),
+        *text = match decoded {
+            Some(decoded) => BASE64_STANDARD.encode(decoded),
+            None if key.is(SECRET) && pointer.starts_with("/data/") => continue,
+            None if let Some(plain) = kept.put_into(text, other.pointer(pointer).map_or("", string)) => plain,
             None => continue,
         };
         has_copy = true;
@@ -193,6 +221,13 @@ mod tests {
         assert_eq!([0, 1].map(|at| text_at(&objects[at].body, "/data/url").unwrap()), ["db://app:kept@new"; 2]);
         assert_eq!(objects[2].body["data"]["a"], "key: kept");
         assert!(hidden.contains(&"kept".into()));
+    }
+
+    #[test]
+    fn a_short_value_is_copied_only_where_both_runs_have_it() {
+        let kept = Kept { new: "12".into(), again: "34".into(), live: "live".into() };
+        assert_eq!(kept.put_into("port=12 pin=12", "port=12 pin=34").unwrap(), "port=12 pin=live");
+        assert_eq!(kept.put_into("9129", "7777"), None);
     }
 
     #[test]
