@@ -1,17 +1,17 @@
 //! What the controller would do, worked out by its own code through a client that cannot write.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
-use crate::api::kinds::{NAMESPACE, RBAC};
+use crate::api::kinds::{CRD, NAMESPACE, RBAC};
 use crate::api::{BundleDeployment, DeletionPolicy, Hold, ObjectKey, Spec, id_of};
 use crate::catalog::Catalog;
 use crate::cluster::{self, ApiError, Client, List, Resource, View};
-use crate::converge::{self, Caches, PlannedAction, Policy, Session};
+use crate::converge::{self, Caches, PlannedAction, Policy, Session, Share};
 use crate::diff::{Sides, generated};
 use crate::fleet::Summary;
 use crate::inventory::Inventory;
@@ -59,6 +59,8 @@ pub struct Uninstall {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Shape {
     Healthy,
+    /// Healthy, and in the words of this also another's.
+    Shared(String),
     Missing,
     Troubled(String),
     /// Neither good nor bad.
@@ -210,6 +212,10 @@ impl Preview {
         let (bd, spec) = read(manifest)?;
         self.open_store().await?;
         let Inventory { plan, state, .. } = self.inventory(&bd).await?;
+        if plan.wanted.iter().any(|desired| desired.item.key.is_shareable()) {
+            // Without the right to list the others, the label still names the holder.
+            let _ = self.learn_the_fleet().await;
+        }
         self.caches = self.watch(plan.all().map(|desired| &*desired.item)).await;
         let session = self.as_user(&bd, &spec, &self.caches);
         let shape = |item: &Item| match self.caches.get(&item.key) {
@@ -218,7 +224,7 @@ impl Preview {
                 Some(trouble) if item.ignore_health => Shape::Aside(format!("{trouble} (ignored)")),
                 Some(trouble) => Shape::Troubled(trouble.into()),
                 None if live.suspended => Shape::Aside("healthy; its repair is suspended".into()),
-                None => Shape::Healthy,
+                None => sharing(&session, &item.key, &live.owner).map_or(Shape::Healthy, Shape::Shared),
             },
             None if session.skips(item) => Shape::Aside("skipped, since the cluster lacks its kind".into()),
             None if !self.caches.is_complete(&item.key.kind) => {
@@ -232,6 +238,13 @@ impl Preview {
         let wanted = plan.wanted.iter().map(|desired| match shape(&desired.item) {
             Shape::Missing if state.last_applied.get(desired.key_hash).is_some_and(|entry| entry.finished) => {
                 (desired.item.key.clone(), Shape::Aside("finished and removed".into()))
+            }
+            Shape::Missing
+                if desired.item.if_absent
+                    && desired.item.key.is(CRD)
+                    && state.last_applied.get(desired.key_hash).is_some_and(|entry| entry.uid == 0) =>
+            {
+                (desired.item.key.clone(), Shape::Aside("left as it is, since it is no BundleDeployment's".into()))
             }
             shape => (desired.item.key.clone(), shape),
         });
@@ -349,6 +362,14 @@ impl Preview {
     }
 }
 
+/// Who else ships an object, and who holds it.
+fn sharing(session: &Session, key: &ObjectKey, holder: &str) -> Option<String> {
+    let mut others: BTreeSet<_> = session.sharers(key).iter().map(|copy| copy.revision.owner.clone()).collect();
+    others.extend((key.is_shareable() && holder != session.owner()).then(|| holder.to_owned()));
+    (!others.is_empty())
+        .then(|| format!("healthy; shared with {}; held by {holder}", crate::text::some_of(&others, 5, ", ")))
+}
+
 /// One object as it is, and as it would be.
 async fn dry_run(input: &Input, session: &Session, item: &Item) -> Result<Sides, ApiError> {
     let (key, store, mut sides) = (&item.key, &session.shared.store, Sides::default());
@@ -367,7 +388,23 @@ async fn dry_run(input: &Input, session: &Session, item: &Item) -> Result<Sides,
     if key.is(NAMESPACE) && owner != session.owner() && (item.if_absent || !owner.is_empty()) {
         return Ok(sides);
     }
-    let (old, new) = match session.dry_run_write(item, &input.past_of(item), &live).await {
+    let past = input.past_of(item);
+    let note = match session.share(item, &past, &live).await? {
+        Share::Own | Share::Differs(_) => None,
+        Share::Join(holder) => Some(format!("is shared with BundleDeployment {holder}, and stays as it is")),
+        Share::Extend => Some("is shared, and keeps what it has".into()),
+        Share::Leave => Some("is used and left as it is, since it is no BundleDeployment's".into()),
+    };
+    if let Some(note) = note {
+        if past.uid.is_none() {
+            sides.note(key, note);
+        }
+        return Ok(sides);
+    }
+    if let Some(copy) = session.sharers(key).first() {
+        sides.note(key, format!("BundleDeployment {} ships it too", copy.revision.owner));
+    }
+    let (old, new) = match session.dry_run_write(item, &past, &live).await {
         Ok(new) => (live, new),
         // The live object is full of defaults, which a manifest would seem to remove.
         Err(_) => {

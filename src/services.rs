@@ -25,8 +25,12 @@ impl Services {
         let (settings, fleet) = (Arc::new(settings), Arc::new(Fleet::default()));
         let cluster = Cluster::start(client, settings.timing);
         let store = Arc::new(Store::start(&cluster, &settings.system_namespace));
-        let watches =
-            Watches::start(&cluster, Managers(settings.manual_managers.as_slice().into()), &settings.system_namespace);
+        let watches = Watches::start(
+            &cluster,
+            fleet.clone(),
+            Managers(settings.manual_managers.as_slice().into()),
+            &settings.system_namespace,
+        );
         let resolver = Resolver::new(settings.clone(), Some((cluster.clone(), store.clone())));
         let shared = Arc::new(Shared { cluster, store, watches, owners: fleet.clone(), scanner: Default::default() });
         Self { settings, shared, fleet, resolver }

@@ -1,6 +1,6 @@
 //! The kinds that davit treats specially, as (group, kind).
 
-use super::GroupKind;
+use super::{GroupKind, ObjectKey};
 
 pub type Kind = (&'static str, &'static str);
 
@@ -66,5 +66,14 @@ impl GroupKind {
     /// Whether deleting an object of this kind can take users' data with it.
     pub fn holds_data(&self) -> bool {
         matches!(self.pair(), NAMESPACE | CRD | VOLUME | CLAIM)
+    }
+}
+
+impl ObjectKey {
+    /// Whether several BundleDeployments may ship it.
+    pub fn is_shareable(&self) -> bool {
+        matches!(self.kind.pair(), CRD | SERVICE_ACCOUNT | ROLE | CLUSTER_ROLE)
+            || self.kind.is_binding()
+            || (self.namespace.is_empty() && self.kind.kind.ends_with("Class"))
     }
 }

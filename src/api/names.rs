@@ -28,6 +28,8 @@ pub const HOOK_OF: &str = "davit.dev/hook-of";
 pub const RELEASED_BY: &str = "davit.dev/released-by";
 /// Set beside it while another BundleDeployment is expected to take the object.
 pub const OFFERED_TO: &str = "davit.dev/offered-to";
+/// Set by davit on a CRD whose spec may be that of an earlier holder, and so loses nothing in a repair.
+pub const INHERITED: &str = "davit.dev/inherited";
 /// Set by davit on a BundleDeployment that it has created as a dependency.
 pub const REQUIRED_BY: &str = "davit.dev/required-by";
 /// Set by davit on a deleted BundleDeployment before it removes the first object: its UID.

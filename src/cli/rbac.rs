@@ -52,6 +52,12 @@ pub async fn run(mut args: Args) -> Outcome {
         bundles.extend(args.rendering.load(bundle, &args.cluster).await?);
     }
     let (mut rights, mut accounts) = (Rights::default(), BTreeSet::new());
+    // Whether it will be the first install of an operator is known only when it starts.
+    for bundle in &mut bundles {
+        let Some(operator) = &bundle.operator else { continue };
+        rights.add(&bundle.objects, args.scope(bundle));
+        bundle.objects.iter_mut().for_each(|it| operator.tenancy.renaming.apply(&mut it.key, &mut it.body));
+    }
     for bundle in &bundles {
         rights.add(&bundle.objects, args.scope(bundle));
         rights.add_lookups(&bundle.lookups, args.scope(bundle));

@@ -93,6 +93,7 @@ pub struct Bundle {
     pub secrets: Vec<String>,
     /// With `finds_lookups`.
     pub lookups: Vec<render::Lookup>,
+    pub operator: Option<render::Operator>,
     /// The one that it declares, or else its tag.
     pub version: Option<String>,
 }
@@ -171,7 +172,15 @@ impl Rendering {
         objects.extend(upgrade.into_iter().flat_map(|upgrade| upgrade.objects).map(ship));
         let tag = crate::source::reference_parts(bundle).1.filter(|_| !path.exists());
         let (version, lookups) = (rendered.version.or(tag.map(String::from)), rendered.lookups);
-        Ok(vec![Bundle { objects, namespace: options.namespace, spec: None, secrets: Vec::new(), lookups, version }])
+        Ok(vec![Bundle {
+            objects,
+            namespace: options.namespace,
+            spec: None,
+            secrets: Vec::new(),
+            lookups,
+            version,
+            operator: rendered.operator,
+        }])
     }
 
     fn options(&self) -> Fallible<Options> {
@@ -222,6 +231,7 @@ impl Rendering {
                 secrets: facts.secrets,
                 lookups: facts.lookups,
                 version: facts.version,
+                operator: facts.operator.map(|operator| *operator),
             });
         }
         Ok(bundles)

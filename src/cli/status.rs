@@ -254,6 +254,7 @@ fn pending(page: &mut Page, found: &Deployed, now: Timestamp) {
 fn describe(shape: &Shape) -> (Tone, &str) {
     match shape {
         Shape::Healthy => (Tone::Green, "healthy"),
+        Shape::Shared(remark) => (Tone::Green, remark),
         Shape::Missing => (Tone::Red, "missing"),
         Shape::Troubled(cause) => (Tone::Red, cause),
         Shape::Aside(remark) => (Tone::Faint, remark),

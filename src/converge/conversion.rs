@@ -1,10 +1,12 @@
 //! Keeps the resources of a CRD that stays usable, when the backend of its conversion webhook is about to go.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde_json::json;
 
 use super::data_rule::Keep;
+use super::live::Live;
 use super::needs::Needs;
 use super::session::Session;
 use super::storage_version::Migration;
@@ -48,7 +50,12 @@ impl Session {
         let Some(service) = services.iter().find(|service| Some(&service.key) == named.as_ref()) else {
             return Ok(Conversion::Unaffected);
         };
-        if let Some((policy, live)) = policy.zip(self.caches.get(&item.key).filter(|live| *live.owner == *self.owner()))
+        // Another sharer needs all of its versions. Among sharers that all leave, the label tells nothing.
+        let is_ours = |live: &Arc<Live>| {
+            self.sharers(&item.key).is_empty()
+                && (*live.owner == *self.owner() || self.shared.owners.exists(&live.owner))
+        };
+        if let Some((policy, live)) = policy.zip(self.caches.get(&item.key).filter(is_ours))
             && self.look_up_installer(&Resource::crds(), &item.key, &live).await?.is_none()
         {
             match self.reason_to_keep(item, &live, policy, true).await? {

@@ -12,6 +12,8 @@ pub enum Keep {
     Orphaned,
     Marked,
     HandedOver(String),
+    /// This owner ships it too.
+    Shared(String),
     HoldsData,
     OwnCrd,
     NoServedVersion,
@@ -93,6 +95,7 @@ impl fmt::Display for Keep {
             Self::Orphaned => f.write_str("the deletion orphans"),
             Self::Marked => f.write_str("it is marked to be kept"),
             Self::HandedOver(owner) => write!(f, "{OWNER_KIND} {owner} waits for it"),
+            Self::Shared(owner) => write!(f, "{OWNER_KIND} {owner} ships it too"),
             Self::HoldsData => f.write_str("it can hold data"),
             Self::OwnCrd => f.write_str("davit needs it"),
             Self::NoServedVersion => f.write_str("it serves no version, so its resources cannot be counted"),

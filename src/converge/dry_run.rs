@@ -6,9 +6,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use super::data_rule::Keep;
+use super::immutable;
 use super::inspect::PAGE;
 use super::session::Session;
-use super::{immutable, ownership};
 
 use crate::api::{DeletionPolicy, GroupKind, ObjectKey, Recreate};
 use crate::cluster::{ApiError, List, View};
@@ -64,7 +64,10 @@ impl Session {
         let Some(resource) = resource else { return Ok(None) };
         let known_uid = last_applied.get(LastApplied::key_hash(&item.key)).map(|entry| entry.uid);
         let live = self.look_up(&resource, &item.key).await?;
-        let Some(live) = live.filter(|live| ownership::is_removable(self.owner(), live, known_uid)) else {
+        if let Some(copy) = self.sharers(&item.key).first().filter(|_| live.is_some()) {
+            return Ok(Some(PlannedAction::Kept(Keep::Shared(copy.revision.owner.clone()))));
+        }
+        let Some(live) = live.filter(|live| self.may_remove(&item.key, live, known_uid)) else {
             return Ok(None);
         };
         Ok(Some(

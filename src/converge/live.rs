@@ -43,6 +43,7 @@ pub struct Live {
     pub keep: bool,
     pub released: bool,
     pub created: bool,
+    pub inherited: bool,
     /// A Job, or a hook's Pod, that is over.
     pub ended: bool,
     /// By the object alone. `Caches::health` also asks users' rules and `relies_on`.
@@ -161,6 +162,7 @@ impl Live {
             released: annotation(names::RELEASED_BY).is_some(),
             created: annotation(names::CREATED).is_some(),
             evidence: if kind.is_built_in() { Evidence::Dated } else { Evidence::of(&judged) },
+            inherited: annotation(names::INHERITED).is_some(),
             pods: Pods::of(kind, &judged["spec"]),
             ended: (kind.pair() == JOB && health::job_has_ended(&judged)) || (is_hook && health == Health::Current),
             health,

@@ -28,8 +28,10 @@ pub enum Effect {
     Unchanged,
     Adopted,
     Recreated,
-    /// A Namespace that is there already, and not ours to change.
+    /// A Namespace, or a chart's CRD, that is there already and not ours to change.
     LeftAlone,
+    /// Another owner holds it.
+    Joined,
 }
 
 pub struct Written {

@@ -7,7 +7,7 @@ use crate::api::ObjectKey;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ownership {
     Ours,
-    /// davit made it, and no owner has it now.
+    /// davit made it, and no owner has it for itself alone.
     Free,
     /// Someone else made it.
     Unowned,
@@ -19,12 +19,14 @@ pub fn judge(owner: &str, key: &ObjectKey, live: &Live, known_uid: Option<u64>, 
     if *live.owner == *owner {
         return Ownership::Ours;
     }
-    if let Some(other) = owners.owner_of(owner, key) {
+    let lister = owners.owner_of(owner, key);
+    if let Some(other) = lister.clone().filter(|_| !key.is_shareable()) {
         return Ownership::Other(other);
     }
     // Labels can be edited; a UID cannot.
     let applied_by_us = known_uid == Some(live.uid_hash()) && !live.released;
-    if owners.exists(&live.owner) && !owners.has_yielded(owner, &live.owner, key) {
+    let is_shared = key.is_shareable() && (lister.is_some() || applied_by_us);
+    if !is_shared && owners.exists(&live.owner) && !owners.has_yielded(owner, &live.owner, key) {
         Ownership::Other(live.owner.to_string())
     } else if applied_by_us {
         Ownership::Ours

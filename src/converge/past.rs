@@ -20,6 +20,8 @@ pub struct Past {
     /// The objects that the revision drops. One of them may be in the way.
     pub dropped: Arc<[Item]>,
     pub is_rollback: bool,
+    /// Another owner held the object when it was last seen.
+    pub is_joined: bool,
 }
 
 impl Past {
@@ -32,6 +34,7 @@ impl Past {
             generated: last_applied.generated(key_hash),
             carried: last_applied.carried(key_hash),
             is_recorded: true,
+            is_joined: entry.is_some_and(|entry| entry.joined),
             ..Self::default()
         }
     }

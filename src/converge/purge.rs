@@ -3,7 +3,6 @@
 use super::data_rule::Ruling;
 use super::inspect::PAGE;
 use super::outcome::Failure;
-use super::ownership;
 use super::remove::Removed;
 use super::session::Session;
 use crate::api::DeletionPolicy;
@@ -12,12 +11,15 @@ use crate::revision::Item;
 
 impl Session {
     pub(super) async fn purge_instances(&self, item: &Item, known_uid: Option<u64>) -> Result<Removed, Failure> {
+        if self.shared.owners.leave(self.owner(), &item.key).is_some() {
+            return Ok(Removed::Absent);
+        }
         let Some(reply) = self.client.get(&Resource::crds(), &item.key, View::Full).await? else {
             return Ok(Removed::Absent);
         };
         let live = self.read(&item.key.kind, &reply.body)?;
         let is_spared = matches!(self.ruling(item, &live, DeletionPolicy::Purge, true), Ruling::Keep(_))
-            || !ownership::is_removable(self.owner(), &live, known_uid)
+            || !self.may_remove(&item.key, &live, known_uid)
             || self.installer_of(&reply.parse()?).await?.is_some();
         let resource =
             Crd::read(reply.parse()?).filter(|crd| crd.is_established() && !is_spared).and_then(|crd| crd.instances());

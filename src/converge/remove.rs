@@ -5,9 +5,9 @@ use serde_json::json;
 use super::data_rule::Keep;
 use super::live::Live;
 use super::outcome::Failure;
-use super::ownership;
 use super::progress::Activity;
 use super::session::Session;
+use crate::api::kinds::CRD;
 use crate::api::{DeletionPolicy, ObjectKey, names};
 use crate::cluster::{ApiError, Apply, Precondition, Resource, Topic, View};
 use crate::render::Hidden;
@@ -57,6 +57,14 @@ impl Removed {
 
 impl Session {
     pub(super) async fn remove(&self, item: &Item, circumstances: Circumstances<'_>) -> Result<Removed, Failure> {
+        let removed = self.remove_or_pass_on(item, circumstances).await?;
+        if !matches!(removed, Removed::Offered(_) | Removed::Released(Keep::HandedOver(_))) {
+            self.shared.owners.let_go(self.owner(), &item.key);
+        }
+        Ok(removed)
+    }
+
+    async fn remove_or_pass_on(&self, item: &Item, circumstances: Circumstances<'_>) -> Result<Removed, Failure> {
         let Circumstances { how, known_uid, spared, converts, is_overdue } = circumstances;
         let (key, owners) = (&item.key, &self.shared.owners);
         let Some(resource) = self.shared.cluster.discovery.resolve_any(&key.kind, Some(&item.version)).await? else {
@@ -76,7 +84,14 @@ impl Session {
         {
             return Ok(Removed::Offered(owner));
         }
-        let is_ours = is_offered || ownership::is_removable(self.owner(), &live, known_uid);
+        if let Some(heir) = owners.leave(self.owner(), key) {
+            if *live.owner != *self.owner() || live.terminating {
+                return Ok(Removed::Absent);
+            }
+            self.pass_on(&resource, key, &live, &heir).await?;
+            return Ok(Removed::Released(Keep::Shared(heir)));
+        }
+        let is_ours = is_offered || self.may_remove(key, &live, known_uid);
         if taker.is_some() || !is_ours || spared.contains(&live.uid_hash()) {
             return Ok(Removed::Absent);
         }
@@ -126,6 +141,19 @@ impl Session {
             "deleted"
         );
         Ok(())
+    }
+
+    /// Makes another sharer the holder, even one that may not write just now.
+    async fn pass_on(&self, resource: &Resource, key: &ObjectKey, live: &Live, heir: &str) -> Result<(), ApiError> {
+        let mut metadata = json!({"resourceVersion": live.resource_version, "labels": {names::OWNER_NAME_LABEL: heir}});
+        if key.is(CRD) {
+            metadata["annotations"] = json!({names::INHERITED: "true"});
+        }
+        match self.client.patch(resource.path(key), &json!({"metadata": metadata}), Apply::write(View::Metadata)).await
+        {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        }
     }
 
     async fn release(&self, resource: &Resource, key: &ObjectKey, live: &Live, reason: &Keep) -> Result<(), ApiError> {

@@ -220,6 +220,10 @@ impl Teardown {
         {
             return (progress, due);
         }
+        let is_shareable = |step: &&Step| step.goes_with(first) && step.desired.item.key.is_shareable();
+        if active.iter().any(is_shareable) && self.awaits_lost_sharers(session, &mut progress) {
+            return (progress, due);
+        }
         let mut forbidden = true;
         for step in active.iter().take_while(|step| step.goes_with(first)) {
             let (key_hash, key) = (step.key_hash(), &step.desired.item.key);
@@ -296,6 +300,16 @@ impl Teardown {
         if self.failures.is_due(step.key_hash(), Instant::now(), &mut progress.requeue) {
             due.push(step.clone());
         }
+    }
+
+    fn awaits_lost_sharers(&self, session: &Session, progress: &mut Progress) -> bool {
+        let until = session.shared.owners.unknown_until(session.owner());
+        let waits = self.how.policy != DeletionPolicy::Orphan && until.is_some_and(|until| until > Instant::now());
+        if waits {
+            progress.requeue.at(Instant::now() + SLICE);
+            progress.waiting.push(format!("waiting to learn whether another {OWNER_KIND} shares objects"));
+        }
+        waits
     }
 
     /// Two owners that are edited together to move an object must not lose it to a race.

@@ -1,7 +1,7 @@
 //! One label-selected watch for each kind in use, shared by all owners.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use serde_json::Value;
 
@@ -10,10 +10,11 @@ use super::health::{self, Judged, Reliance};
 use super::health_rule::Rules;
 use super::live::Live;
 use super::neighbours::{Neighbours, Surroundings};
+use super::owners::Owners;
 use super::rulebook::{RULES_LABEL, RuleMaps, Rulebook};
 use super::verdicts::{Evaluator, Verdicts};
 use super::wakes::Wakes;
-use crate::api::kinds::{CONFIG_MAP, NAMESPACE};
+use crate::api::kinds::{CONFIG_MAP, CRD, NAMESPACE};
 use crate::api::{GroupKind, HealthRule, ObjectKey};
 use crate::cluster::{ApiError, Cluster, EventHandler, Name, Query, Reflector, Signals, Topic, View, parse};
 use crate::json::string;
@@ -29,6 +30,8 @@ pub struct Watches {
     cluster: Cluster,
     shared: Arc<Registry>,
     namespaces: Reflector<Namespaces>,
+    /// Started by the first chart that uses a CRD which is nobody's.
+    crds: OnceLock<Reflector<Crds>>,
     autoscalers: Reflector<Autoscalers>,
     book: Arc<Rulebook>,
     rule_maps: Arc<Reflector<RuleMaps>>,
@@ -39,9 +42,18 @@ struct Registry {
     managers: Managers,
     kinds: Mutex<HashMap<GroupKind, Weak<KindWatch>>>,
     wakes: Arc<Wakes>,
+    owners: Arc<dyn Owners>,
     neighbours: Neighbours,
     /// How many autoscalers target each object.
     scaled: Mutex<HashMap<ObjectKey, usize>>,
+}
+
+impl Registry {
+    fn wake_sharers(&self, key: &ObjectKey) {
+        if key.is_shareable() {
+            self.owners.sharers("", key).iter().for_each(|copy| self.wakes.wake(&copy.revision.owner));
+        }
+    }
 }
 
 pub struct Owned {
@@ -71,6 +83,7 @@ impl EventHandler for Owned {
             self.shared.wakes.add_ended(name.key(&self.kind), last);
         }
         old.into_iter().chain(new).for_each(|live| self.shared.wakes.wake(&live.owner));
+        self.shared.wake_sharers(&name.key(&self.kind));
     }
 
     fn state_changed(&self) {
@@ -90,6 +103,24 @@ impl EventHandler for Namespaces {
 
     fn changed(&self, name: &Name, _: Option<&Arc<bool>>, _: Option<&Arc<bool>>) {
         self.0.publish(&Topic::Namespace(name.parts().1.into()));
+    }
+}
+
+struct Crds(Arc<Registry>);
+
+impl EventHandler for Crds {
+    type Value = ();
+
+    fn read(&self, _: &[u8]) -> Result<(), ApiError> {
+        Ok(())
+    }
+
+    fn changed(&self, name: &Name, _: Option<&Arc<()>>, _: Option<&Arc<()>>) {
+        self.0.wake_sharers(&name.key(&CRD.into()));
+    }
+
+    fn state_changed(&self) {
+        self.0.wakes.wake_all();
     }
 }
 
@@ -132,19 +163,20 @@ pub fn view_of(kind: &GroupKind) -> View {
 }
 
 impl Watches {
-    pub fn start(cluster: &Cluster, managers: Managers, system_namespace: &str) -> Self {
+    pub fn start(cluster: &Cluster, owners: Arc<dyn Owners>, managers: Managers, system_namespace: &str) -> Self {
         let (wakes, book, kinds, scaled): (Arc<Wakes>, Arc<Rulebook>, _, _) = Default::default();
         let rule_maps = RuleMaps { book: book.clone(), wakes: wakes.clone(), signals: cluster.signals.clone() };
         let config_maps = Query::all(CONFIG_MAP, Some("v1"), View::Full);
         let config_maps = Query { namespace: system_namespace.into(), selector: RULES_LABEL, ..config_maps };
         let neighbours = Neighbours::new(&cluster.watcher, &wakes);
-        let shared = Arc::new(Registry { managers, kinds, wakes, neighbours, scaled });
+        let shared = Arc::new(Registry { managers, kinds, wakes, owners, neighbours, scaled });
         let namespaces = Query::all(NAMESPACE, Some("v1"), View::Metadata);
         let autoscalers = Query::all(("autoscaling", "HorizontalPodAutoscaler"), Some("v2"), View::Full);
         Self {
             namespaces: Reflector::start(&cluster.watcher, namespaces, Namespaces(cluster.signals.clone())),
             autoscalers: Reflector::start(&cluster.watcher, autoscalers, Autoscalers(shared.clone())),
             rule_maps: Arc::new(Reflector::start(&cluster.watcher, config_maps, rule_maps)),
+            crds: OnceLock::new(),
             verdicts: Mutex::default(),
             book,
             cluster: cluster.clone(),
@@ -214,6 +246,14 @@ impl Watches {
     /// True only if the namespace is known to exist and to accept objects.
     pub fn has_namespace(&self, name: &str) -> bool {
         self.namespaces.get(&Name::new("", name)).is_some_and(|terminating| !*terminating)
+    }
+
+    /// Whether a CRD exists, labelled or not. `None` until that is known.
+    pub fn has_crd(&self, name: &str) -> Option<bool> {
+        let query = || Query::all(CRD, Some("v1"), View::Metadata);
+        let crds =
+            self.crds.get_or_init(|| Reflector::start(&self.cluster.watcher, query(), Crds(self.shared.clone())));
+        crds.is_listed().then(|| crds.get(&Name::new("", name)).is_some())
     }
 
     pub fn is_autoscaled(&self, key: &ObjectKey) -> bool {

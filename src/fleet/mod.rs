@@ -1,6 +1,10 @@
 //! What each BundleDeployment needs to know about the others, without I/O.
 
+mod owners;
 mod release;
+mod sharing;
+mod shipments;
+mod summary;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
@@ -9,56 +13,16 @@ use std::time::Instant;
 use serde_json::Value;
 
 pub use release::Release;
+pub use shipments::Copies;
+use shipments::Shipments;
+pub use summary::{Prospect, Summary};
 
-use crate::api::kinds::NAMESPACE;
-use crate::api::{BundleDeployment, ObjectKey, condition};
+use crate::api::ObjectKey;
+use crate::api::kinds::{CRD, NAMESPACE};
 use crate::catalog::{Constraint, Version};
-use crate::converge::{Installer, Owners};
 use crate::render::Requirement;
-use crate::revision::{LastApplied, Revision};
+use crate::revision::{Entry, Item, LastApplied, Revision};
 use crate::task::lock;
-
-/// What a BundleDeployment's own spec and status say.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Summary {
-    pub installed: bool,
-    pub ready: bool,
-    pub deleting: bool,
-    /// Its removal has begun, so it claims no object.
-    pub uninstalling: bool,
-    /// The user that it acts as.
-    pub account: Option<String>,
-    pub namespace: String,
-    pub depends_on: Vec<String>,
-    /// The package of a catalog that it follows.
-    pub package: Option<String>,
-}
-
-impl Summary {
-    pub fn of(bd: &BundleDeployment) -> Self {
-        let spec = bd.spec.as_deref().ok();
-        Self {
-            installed: bd.status.installed.is_some() && bd.status.installed == bd.status.current,
-            ready: bd.is(condition::READY),
-            deleting: bd.deleting,
-            uninstalling: bd.uninstalling,
-            account: spec.and_then(|spec| spec.service_account_user()),
-            package: spec.and_then(|spec| Some(spec.source.catalog.as_ref()?.package.clone())),
-            namespace: spec.map(|spec| spec.install_namespace.clone()).unwrap_or_default(),
-            depends_on: spec.iter().flat_map(|spec| &spec.depends_on).map(|other| other.name.clone()).collect(),
-        }
-    }
-}
-
-/// Whether a candidate could start once the objects that it waits for are free.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Prospect {
-    /// It lacks rights, is refused or is suspended, so nothing is kept or given up for it.
-    Unlikely,
-    #[default]
-    Possible,
-    OnlyConflicts,
-}
 
 #[derive(Default)]
 struct Member {
@@ -67,13 +31,16 @@ struct Member {
     /// A revision that is being checked, or is held.
     candidate: Option<Arc<Release>>,
     prospect: Prospect,
+    /// The key hashes of the shareable objects that its removal is done with.
+    left: BTreeSet<u64>,
 }
 
 #[derive(Default)]
 struct Members {
     by_name: BTreeMap<String, Member>,
-    /// Whose current revision lists an object.
+    /// Whose current revision lists an object that cannot be shared.
     claims: HashMap<u64, Arc<Revision>>,
+    shipments: Shipments,
     /// The members whose current revision lists an object that another has claimed, as during a swap.
     overlapping: BTreeSet<String>,
     /// The members that were edited and have no candidate yet, and until when others wait for them.
@@ -96,6 +63,7 @@ pub struct Claim {
     pub may_strand: bool,
     /// It may list objects that another has taken meanwhile, as the target of a rollback may.
     pub may_overlap: bool,
+    pub copies: Copies,
 }
 
 pub struct Provider {
@@ -113,16 +81,22 @@ impl Member {
         self.current.as_ref().is_some_and(|release| release.revision.entry(key).is_some())
     }
 
+    /// Whether what it runs, or has yet to remove, includes a shareable object.
+    fn needs(&self, key: &ObjectKey) -> bool {
+        (self.lists(key) || self.current.as_ref().is_some_and(|release| release.unpruned.contains(key)))
+            && !self.left.contains(&LastApplied::key_hash(key))
+    }
+
     /// The member's candidate, if that waits for some objects of `release`.
     fn next_owner_of(&self, release: &Release) -> Option<&Release> {
-        self.viable_candidate()
-            .filter(|candidate| exclusive(&candidate.revision).any(|key| release.revision.entry(key).is_some()))
+        let is_awaited = |entry: &Entry| !entry.key.is(NAMESPACE) && release.revision.entry(&entry.key).is_some();
+        self.viable_candidate().filter(|candidate| candidate.revision.entries.iter().any(is_awaited))
     }
 }
 
 /// Namespaces are shared, and so belong to no one alone.
 fn exclusive(revision: &Revision) -> impl Iterator<Item = &ObjectKey> {
-    revision.entries.iter().map(|entry| &entry.key).filter(|key| !key.is(NAMESPACE))
+    revision.entries.iter().map(|entry| &entry.key).filter(|key| !key.is(NAMESPACE) && !key.is_shareable())
 }
 
 impl Members {
@@ -137,6 +111,12 @@ impl Members {
                 self.claims.remove(&key_hash);
             }
         }
+        let id = |release: &Option<Arc<Release>>| release.as_ref().map(|release| release.revision.id.clone());
+        if id(&member.current) != id(&release) {
+            member.left.clear();
+        }
+        member.current.iter().for_each(|old| self.shipments.remove(&old.revision));
+        release.iter().filter(|_| !member.summary.uninstalling).for_each(|new| self.shipments.add(&new.revision));
         member.current = release;
         for name in std::mem::take(&mut self.overlapping).into_iter().chain([name.into()]) {
             let member = self.by_name.get(&name).filter(|member| !member.summary.uninstalling);
@@ -150,8 +130,35 @@ impl Members {
     }
 
     fn owner_of(&self, asker: &str, key: &ObjectKey) -> Option<String> {
+        if key.is_shareable() {
+            return self.shipments.of_others(asker, key).first().map(|copy| copy.revision.owner.clone());
+        }
         let claim = self.claims.get(&LastApplied::key_hash(key))?;
         (claim.owner != asker && claim.entry(key).is_some()).then(|| claim.owner.clone())
+    }
+
+    /// Another member that lists the object, and cannot share it with this copy.
+    fn rival_of(&self, asker: &str, own: &Entry) -> Option<String> {
+        if !own.key.is_shareable() {
+            return self.owner_of(asker, &own.key);
+        }
+        let differs = |copy: &Item| !own.key.is(CRD) && copy.content_hash() != own.content_hash();
+        self.shipments.of_others(asker, &own.key).into_iter().find(differs).map(|copy| copy.revision.owner.clone())
+    }
+
+    fn operators<'a>(&'a self, asker: &'a str) -> impl Iterator<Item = &'a Arc<Revision>> {
+        let staying = self.others(asker).filter(|(_, member)| !member.summary.uninstalling);
+        staying
+            .filter_map(|(_, member)| Some(&member.current.as_ref()?.revision))
+            .filter(|it| it.facts.operator.is_some())
+    }
+
+    /// Whether another member's operator reconciles some of the same resources.
+    fn has_second_watcher(&self, revision: &Revision) -> bool {
+        let Some(own) = revision.facts.operator.as_ref().and_then(|it| it.tenancy.watch.as_ref()) else { return false };
+        let mut others =
+            self.operators(&revision.owner).filter_map(|it| it.facts.operator.as_ref()?.tenancy.watch.as_ref());
+        others.any(|other| own.overlap(other).is_some())
     }
 
     fn users(&self, name: &str, next: Option<&Release>) -> Vec<(String, String)> {
@@ -257,7 +264,9 @@ impl Fleet {
     pub fn claim(&self, release: &Arc<Release>, claim: &Claim) -> bool {
         let (mut members, revision) = (lock(&self.0), &release.revision);
         let free = (claim.may_overlap
-            || exclusive(revision).all(|key| members.owner_of(&revision.owner, key).is_none()))
+            || (exclusive(revision).all(|key| members.owner_of(&revision.owner, key).is_none())
+                && members.shipments.is_as(&claim.copies, revision)
+                && !members.has_second_watcher(revision)))
             && claim.relies_on.iter().all(|needed| members.meets(needed))
             && (claim.may_strand || members.users(&revision.owner, Some(&**release)).is_empty());
         if free {
@@ -325,13 +334,15 @@ impl Fleet {
     pub fn can_swap(&self, asker: &str, owner: &str, key: &ObjectKey) -> bool {
         let members = lock(&self.0);
         let drops = |name: &str, key: &ObjectKey| {
-            let member =
-                members.by_name.get(name).filter(|member| name == asker || member.prospect == Prospect::OnlyConflicts);
+            let only_waits =
+                |member: &Member| matches!(member.prospect, Prospect::OnlyConflicts | Prospect::OnlySharers);
+            let member = members.by_name.get(name).filter(|member| name == asker || only_waits(member));
             member.and_then(|member| member.candidate.as_ref()).is_some_and(|next| next.revision.entry(key).is_none())
         };
         let awaited = |name: &str, member: &Member| {
-            let wanted = member.candidate.iter().flat_map(|next| exclusive(&next.revision));
-            let holders: Vec<_> = wanted.filter_map(|key| Some((members.owner_of(name, key)?, key))).collect();
+            let wanted = member.candidate.iter().flat_map(|next| &next.revision.entries);
+            let holders: Vec<_> =
+                wanted.filter_map(|entry| Some((members.rival_of(name, entry)?, &entry.key))).collect();
             let is_all_dropped = holders.iter().all(|(holder, key)| drops(holder, key));
             holders.into_iter().filter(|_| is_all_dropped).map(|(holder, _)| holder).collect()
         };
@@ -439,52 +450,6 @@ impl Fleet {
             needed.map(|(name, _)| name.clone()).collect()
         };
         name < user && members.path(name, user, needs).is_some()
-    }
-}
-
-impl Owners for Fleet {
-    fn exists(&self, owner: &str) -> bool {
-        lock(&self.0).by_name.contains_key(owner)
-    }
-
-    fn owner_of(&self, asker: &str, key: &ObjectKey) -> Option<String> {
-        lock(&self.0).owner_of(asker, key)
-    }
-
-    fn has_yielded(&self, asker: &str, owner: &str, key: &ObjectKey) -> bool {
-        let members = lock(&self.0);
-        let has_dropped =
-            members.by_name.get(owner).is_some_and(|member| member.current.is_some() && !member.lists(key));
-        has_dropped
-            && (members.overlapping.contains(owner)
-                || members.by_name.get(asker).is_some_and(|member| member.lists(key)))
-    }
-
-    fn next_owner(&self, asker: &str, key: &ObjectKey) -> Option<String> {
-        let members = lock(&self.0);
-        let wants =
-            |member: &Member| member.viable_candidate().is_some_and(|release| release.revision.entry(key).is_some());
-        members.others(asker).find(|(_, member)| wants(member)).map(|(name, _)| name.clone())
-    }
-
-    fn namespace_user(&self, asker: &str, namespace: &str) -> Option<String> {
-        let inside = |key: &ObjectKey| key.namespace == namespace || (key.is(NAMESPACE) && key.name == namespace);
-        let uses = |member: &Member| {
-            let mut entries =
-                member.current.iter().chain(&member.candidate).flat_map(|release| &release.revision.entries);
-            member.summary.namespace == namespace || entries.any(|entry| inside(&entry.key))
-        };
-        lock(&self.0).others(asker).find(|(_, member)| uses(member)).map(|(name, _)| name.clone())
-    }
-
-    fn undecided_until(&self, asker: &str) -> Option<Instant> {
-        lock(&self.0).undecided.iter().filter(|(name, _)| *name != asker).map(|(_, until)| *until).max()
-    }
-
-    fn installers_of(&self, object: &Value) -> Vec<Installer> {
-        let mut installers = crate::olm::installers_of(object);
-        installers.retain(|installer| !lock(&self.0).disregarded.contains(&installer.key));
-        installers
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::api::GroupKind;
+use crate::api::{GroupKind, ObjectKey};
 use crate::catalog::{Range, Version};
 use crate::render::Requirement;
 use crate::revision::{Api, Origin, Revision};
@@ -19,14 +19,21 @@ pub struct Release {
     pub apis: BTreeSet<Api>,
     /// What the CRDs serve that a rollback left newer than the revision has them.
     kept_apis: Vec<Api>,
+    /// The shareable objects that only older revisions list, whose pods may still need them.
+    pub(super) unpruned: Vec<ObjectKey>,
 }
 
 impl Release {
     pub fn new(revision: &Arc<Revision>, origin: &Origin) -> Arc<Self> {
-        Self::keeping(revision, origin, Vec::new())
+        Self::keeping(revision, origin, Vec::new(), Vec::new())
     }
 
-    pub fn keeping(revision: &Arc<Revision>, origin: &Origin, kept_apis: Vec<Api>) -> Arc<Self> {
+    pub fn keeping(
+        revision: &Arc<Revision>,
+        origin: &Origin,
+        kept_apis: Vec<Api>,
+        unpruned: Vec<ObjectKey>,
+    ) -> Arc<Self> {
         let operator = revision.facts.operator.as_ref();
         let listed = origin.listing.iter().flat_map(|listing| &listing.requirements);
         let requirements: BTreeSet<_> =
@@ -48,6 +55,7 @@ impl Release {
             revision: revision.clone(),
             requirements,
             kept_apis,
+            unpruned,
         })
     }
 

@@ -204,7 +204,9 @@ impl Inventory {
         let apis = kept.flat_map(|(crd, facts)| {
             facts.provides.iter().filter(|api| facts.crds.iter().any(|(kind, name)| (kind, name) == (&api.kind, &*crd)))
         });
-        Release::keeping(revision, &record.origin, apis.cloned().collect())
+        let running = self.plan.all().map(|desired| &desired.item.key);
+        let unpruned = running.filter(|key| key.is_shareable() && revision.entry(key).is_none());
+        Release::keeping(revision, &record.origin, apis.cloned().collect(), unpruned.cloned().collect())
     }
 
     /// A revision has gone from the store, and too little of it is in memory to store it again.

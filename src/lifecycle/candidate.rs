@@ -96,6 +96,8 @@ impl Candidate {
             |reason| matches!(reason, HoldReason::Forbidden | HoldReason::Rejected | HoldReason::RolledBack);
         if is_suspended || reasons.clone().any(is_hopeless) {
             Prospect::Unlikely
+        } else if self.held().is_some_and(|result| result.awaits_sharers) {
+            Prospect::OnlySharers
         } else if reasons.peek().is_some() && reasons.all(|reason| reason == HoldReason::OwnershipConflict) {
             Prospect::OnlyConflicts
         } else {
@@ -200,7 +202,12 @@ impl Candidate {
         let State::Passed(result, _) = &self.state else { return None };
         let (id, origin) = (self.revision.id.clone(), self.origin.clone());
         let may_strand = cx.spec.upgrade.waives(HoldReason::RequiredByOthers, &id);
-        let claim = Claim { relies_on: result.relies_on.clone(), may_strand, may_overlap: result.swaps };
+        let claim = Claim {
+            relies_on: result.relies_on.clone(),
+            may_strand,
+            may_overlap: result.swaps,
+            copies: result.copies.clone(),
+        };
         let upgrade =
             state.installed.is_some() || state.current().map_or(result.finds_a_workload, |record| record.upgrade);
         let mut record = Record { id, origin, started: cx.unix_ms, upgrade, ..Record::default() };

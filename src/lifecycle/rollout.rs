@@ -176,7 +176,7 @@ impl Rollout {
         let cause = text::bounded(&text::some_of(failures.iter().chain(unhealthy).chain(waiting), 2, "; "), 600);
         let rolled_back = Some(RolledBack { id: failed.id.clone(), refresh: cx.bd.refresh.clone(), cause });
         let may_strand = cx.spec.upgrade.waives(HoldReason::RequiredByOthers, &target.id);
-        let claim = Claim { relies_on: Vec::new(), may_strand, may_overlap: true };
+        let claim = Claim { may_strand, may_overlap: true, ..Claim::default() };
         Some(Action::Await(Step::Start(Box::new(Start {
             revision: revision.clone(),
             record,

@@ -13,6 +13,8 @@ const MOST_NAMED: usize = 20;
 pub struct Diff {
     /// The objects that would be written. Until a dry run says better, the effect is what the watches suggest.
     pub written: BTreeMap<ObjectKey, (Item, Effect)>,
+    /// The objects that it would use as they are, since they are another's too.
+    pub shared: BTreeMap<ObjectKey, (Item, Effect)>,
     pub dropped: Vec<Item>,
 }
 
@@ -45,6 +47,7 @@ impl Diff {
         let hooks = occasion.events().into_iter().flat_map(|event| input.revision.hooks_of(event));
         Self {
             written: hooks.chain(input.revision.items().filter(changed)).map(guess).collect(),
+            shared: BTreeMap::new(),
             dropped: running.filter(is_dropped).cloned().collect(),
         }
     }
@@ -71,7 +74,7 @@ impl Diff {
                 Effect::Changed | Effect::Unchanged => change.push(key.to_string()),
                 Effect::Adopted => change.push(format!("{key} (taken over)")),
                 Effect::Recreated => change.push(format!("{key} (recreated)")),
-                Effect::LeftAlone => {}
+                Effect::LeftAlone | Effect::Joined => {}
             }
         }
         let mut delete: Vec<_> = self.dropped.iter().map(|item| item.key.to_string()).collect();

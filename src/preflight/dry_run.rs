@@ -39,7 +39,8 @@ pub async fn check(
     let mut effects = Vec::new();
     {
         let (diff, absent, dropped) = (&*diff, &found.absent.clone(), &Arc::from(&diff.dropped[..]));
-        let asked: Vec<_> = diff.items().cloned().collect();
+        let asked = diff.items().chain(diff.shared.values().map(|(item, _)| item));
+        let asked: Vec<_> = asked.filter(|item| !found.contested.contains(&item.key)).cloned().collect();
         let mut answers = stream::iter(asked)
             .map(|item| async move { (Box::pin(ask(input, diff, absent, dropped, &item)).await, item) })
             .buffered(input.session.client.width().get());
@@ -65,7 +66,7 @@ pub async fn check(
 
 async fn ask(input: &Input, diff: &Diff, absent: &BTreeSet<String>, dropped: &Arc<[Item]>, item: &Item) -> Answer {
     let (session, key) = (&input.session, &item.key);
-    if let Some(owner) = session.shared.owners.owner_of(session.owner(), key) {
+    if let Some(owner) = session.shared.owners.owner_of(session.owner(), key).filter(|_| !key.is_shareable()) {
         return Answer::Failed(Failure::Conflict(Ownership::Other(owner)));
     }
     let new_crd = match against_new_crd(input, diff, item).await {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::api::{Changes, Hold, HoldReason, ObjectKey, Pending, Spec};
 use crate::cluster::Topic;
 use crate::converge::Migration;
+use crate::fleet::Copies;
 use crate::render::Requirement;
 use crate::revision::{HelmRelease, Origin};
 use crate::text;
@@ -40,6 +41,10 @@ pub struct PreflightResult {
     pub effects: super::risk::Effects,
     /// The releases whose objects it takes over.
     pub helm_releases: Vec<HelmRelease>,
+    /// What others shipped of its objects when the check began.
+    pub copies: Copies,
+    /// Every hold ends with the upgrade of a sharer, so they can move together.
+    pub awaits_sharers: bool,
 }
 
 impl PreflightResult {
@@ -67,6 +72,10 @@ pub struct Findings {
     pub in_the_way: Vec<ObjectKey>,
     pub swaps: bool,
     pub helm_releases: Vec<HelmRelease>,
+    /// The lines that a sharer's own candidate would end.
+    pub mutual: BTreeSet<String>,
+    /// The shareable objects that cannot be had yet, and so get no dry run.
+    pub contested: BTreeSet<ObjectKey>,
 }
 
 impl Findings {
@@ -87,6 +96,9 @@ impl Findings {
 
     pub fn into_result(self, changes: Changes) -> PreflightResult {
         let is_only_rejected = self.waits.is_empty() && self.lines.keys().eq([&HoldReason::Rejected]);
+        let mut lines = self.lines.values().flatten().peekable();
+        let awaits_sharers =
+            self.waits.is_empty() && lines.peek().is_some() && lines.all(|line| self.mutual.contains(line));
         let passes_by_itself = |reason: &HoldReason| *reason == HoldReason::RequirementsNotMet && !self.hopeless;
         let hold = |(reason, lines): (&HoldReason, &Vec<String>)| {
             // A list of rights or risks is of use only if it is whole.
@@ -110,6 +122,7 @@ impl Findings {
             in_the_way: if is_only_rejected { self.in_the_way } else { Vec::new() },
             swaps: self.swaps,
             helm_releases: self.helm_releases,
+            awaits_sharers,
             ..PreflightResult::default()
         }
     }

@@ -84,8 +84,15 @@ pub async fn check(input: &Input, diff: &Diff, found: &mut Findings) -> Result<b
     for (item, effect) in diff
         .written
         .values()
+        .chain(diff.shared.values())
         .filter(|(item, _)| !(item.if_absent && input.session.shared.watches.has_namespace(&item.key.name)))
     {
+        // Sharing grants nothing: a newcomer needs what it would take to create the object.
+        let is_new = input.past_of(item).uid.is_none();
+        if is_new && !input.session.sharers(&item.key).is_empty() {
+            audit.need_for(item, to_write(Effect::Created)).await?;
+        }
+        let effect = if is_new && diff.shared.contains_key(&item.key) { &Effect::Created } else { effect };
         audit.need_for(item, to_write(*effect)).await?;
         if item.hook.is_some() {
             audit.need_for(item, to_run(&item.key, item.policy())).await?;

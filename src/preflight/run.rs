@@ -6,8 +6,8 @@ use super::changes::Diff;
 use super::findings::{Findings, PreflightResult};
 use super::input::Input;
 use super::{
-    approval, crd_safety, declared, dependents, dry_run, health_rules, operator, requirements, rights, risk, shipped,
-    takeover, timing,
+    approval, crd_safety, declared, dependents, dry_run, health_rules, operator, requirements, rights, risk, sharing,
+    shipped, takeover, tenancy, timing,
 };
 use crate::api::{Changes, DeletionPolicy, HoldReason, Spec};
 use crate::cluster::ApiError;
@@ -18,7 +18,11 @@ use crate::revision::State;
 /// An error means that there is no result yet. The revision in `input` gets the scopes that the cluster gives its kinds.
 pub async fn check(input: &mut Input) -> Result<PreflightResult, ApiError> {
     let mut found = Findings::default();
-    match input.revision.in_cluster_scope(&input.session.shared.cluster.discovery).await {
+    let scoped = match tenancy::with_own_names(input) {
+        Ok(revision) => revision.in_cluster_scope(&input.session.shared.cluster.discovery).await,
+        failed => failed,
+    };
+    match scoped {
         Ok(revision) => input.revision = revision,
         Err(cause) => {
             found.hold(HoldReason::Rejected, cause);
@@ -27,12 +31,14 @@ pub async fn check(input: &mut Input) -> Result<PreflightResult, ApiError> {
     }
     let input = &*input;
     let relies_on = input.release.requirements.iter().filter(|needed| input.fleet.meets(needed)).cloned().collect();
-    let mut diff = Diff::new(input);
+    let (copies, mut diff) = (input.fleet.copies(&input.revision), Diff::new(input));
     approval::check(input, &mut found);
     dependents::check(input, &mut found);
     health_rules::check(input, &mut found);
     requirements::check(input, &diff, &mut found).await?;
     declared::check(input, &mut found).await?;
+    tenancy::check(input, &mut found).await?;
+    sharing::check(input, &mut diff, &mut found).await?;
     let may_read = rights::check(input, &diff, &mut found).await?;
     let mut explained = BTreeSet::new();
     if may_read {
@@ -56,6 +62,7 @@ pub async fn check(input: &mut Input) -> Result<PreflightResult, ApiError> {
         finds_own_objects: live.any(|live| *live.owner == *input.session.owner() && live.fields != 0),
         relies_on,
         effects: risk::effects(&diff),
+        copies,
         ..found.into_result(diff.summary())
     })
 }

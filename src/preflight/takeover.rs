@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::changes::Diff;
 use super::findings::Findings;
 use super::input::Input;
-use crate::api::kinds::{CLAIM, CLUSTER_ROLE, CLUSTER_ROLE_BINDING, ROLE, ROLE_BINDING, STATEFUL_SET};
+use crate::api::kinds::{CLAIM, CLUSTER_ROLE, CLUSTER_ROLE_BINDING, NAMESPACE, ROLE, ROLE_BINDING, STATEFUL_SET};
 use crate::api::{HoldReason, ObjectKey};
 use crate::cluster::{ApiError, Apply, Topic, View};
 use crate::helm::drivers::{self, Taken};
@@ -37,7 +37,10 @@ pub async fn check(input: &Input, diff: &Diff, found: &mut Findings) -> Result<(
 
 /// The objects that exist already, and that davit has yet to write.
 async fn taken(input: &Input, diff: &Diff) -> Result<Taken, ApiError> {
-    let is_new = |item: &&Item| input.last_applied.get(LastApplied::key_hash(&item.key)).is_none() && !item.if_absent;
+    let is_new = |item: &&Item| {
+        input.last_applied.get(LastApplied::key_hash(&item.key)).is_none()
+            && !(item.if_absent && item.key.is(NAMESPACE))
+    };
     let new = Vec::from_iter(diff.items().filter(|_| input.session.policy.adopt).filter(is_new).cloned());
     let read = |item: Item| async move {
         let discovery = &input.session.shared.cluster.discovery;

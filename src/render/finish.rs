@@ -8,7 +8,7 @@ use super::hook::Hook;
 use super::object::Object;
 use super::options::Options;
 use super::report::Error;
-use super::{scope, validate};
+use super::{copies, scope, validate};
 use crate::api::kinds::NAMESPACE;
 use crate::api::{ObjectKey, names};
 
@@ -29,6 +29,7 @@ pub fn finish(objects: &mut Vec<Object>, options: &Options) -> Result<(), Error>
         return Err(Error::new("the bundle renders no objects; it needs at least one"));
     }
     place(objects, &options.namespace)?;
+    merge_equal_copies(objects);
     refuse_duplicates(objects)?;
     if options.create_namespace {
         add_namespace(objects, &options.namespace);
@@ -63,6 +64,25 @@ fn enter_namespace(Object { key, body, origin, .. }: &mut Object, default: &str)
     Ok(())
 }
 
+/// A subchart under two aliases ships its CRDs twice.
+fn merge_equal_copies(objects: &mut Vec<Object>) {
+    let (mut seen, mut repeats) = (HashMap::with_capacity(objects.len()), Vec::new());
+    for (at, object @ Object { key, .. }) in objects.iter().enumerate().filter(|(_, object)| object.hook.is_none()) {
+        let first = *seen.entry(key).or_insert(at);
+        if first != at && copies::are_equal(key, &objects[first].whole(), &object.whole()) {
+            repeats.push((at, first));
+        }
+    }
+    for &(at, first) in &repeats {
+        // A CRD's copies may differ in their metadata, and a template says more than a file in `crds/`.
+        if objects[first].if_absent && !objects[at].if_absent {
+            objects.swap(first, at);
+        }
+    }
+    let mut places = 0..;
+    objects.retain(|_| places.next().is_some_and(|at| repeats.binary_search_by_key(&at, |(at, _)| *at).is_err()));
+}
+
 fn refuse_duplicates(objects: &[Object]) -> Result<(), Error> {
     let mut seen = HashMap::with_capacity(objects.len());
     for Object { key, origin, hook, .. } in objects {
@@ -70,7 +90,10 @@ fn refuse_duplicates(objects: &[Object]) -> Result<(), Error> {
         let first =
             if hook.is_none() { seen.insert(key, origin) } else { seen.get(key).copied().filter(|_| Hook::runs(key)) };
         if let Some(first) = first {
-            return Err(Error::at(origin, format_args!("{key} is defined twice, here and at {first}; remove one")));
+            return Err(Error::at(
+                origin,
+                format_args!("{key} is defined twice, here and at {first}; remove one, or make them equal"),
+            ));
         }
     }
     Ok(())

@@ -5,6 +5,7 @@
 mod chart;
 pub mod clean;
 mod complete;
+mod copies;
 mod finish;
 mod footprint;
 mod format;
@@ -28,6 +29,7 @@ mod process;
 mod program;
 mod registry;
 mod removed;
+mod renaming;
 mod report;
 mod schemas;
 mod scope;
@@ -43,6 +45,7 @@ use complete::complete;
 
 pub use crate::catalog::Requirement;
 pub use clean::nulls::{drop_nulls, has_nulls};
+pub use copies::{essence, essence_hash};
 pub use footprint::of_bundle as footprint;
 pub use format::Format;
 pub use helm::{dependencies, merge_values};
@@ -51,7 +54,7 @@ pub use hook::{Event as HookEvent, Hook};
 pub use lookup::{Cluster, Lookup, Reader, Release, ServedKind};
 pub use needs::{Candidates, Exclusion, Need, needs};
 pub use object::{Object, Order};
-pub use operator::{Certificate, Operator};
+pub use operator::{Certificate, Operator, Watch};
 pub use options::{Capabilities, Options, SecretValues};
 pub use plain::is_manifest_name;
 pub use report::Error;
@@ -121,9 +124,11 @@ pub fn render(files: &Files, options: &Options, limits: &Limits) -> Result<Rende
             (objects, version)
         }
         Format::Registry => {
-            let bundle = registry::read(files, options, limits, &mut steps, &mut warnings)?;
+            let mut bundle = registry::read(files, options, limits, &mut steps, &mut warnings)?;
+            let objects = complete(bundle.objects, format, options, limits, &mut warnings)?;
+            bundle.operator.tenancy.renaming = renaming::Renaming::of(&objects, &bundle.roles, &options.namespace);
             operator = Some(bundle.operator);
-            (complete(bundle.objects, format, options, limits, &mut warnings)?, bundle.version)
+            (objects, bundle.version)
         }
         Format::Helm => {
             let chart = chart::render(files, options, limits, &mut warnings)?;

@@ -18,7 +18,7 @@ pub struct Object {
     pub(super) schemas: Option<Packed>,
     /// Where the bundle defines it, such as `manifests/a.yaml:12`.
     pub origin: String,
-    /// To be created if missing, and otherwise left as it is.
+    /// To be created if missing, and left as it is if it is someone else's: the install namespace, or a CRD in `crds/`.
     pub if_absent: bool,
     /// To be skipped while the cluster does not serve its kind.
     pub optional: bool,

@@ -113,10 +113,15 @@ fn an_object_is_there_once_whatever_its_version_or_written_namespace() {
     let role = |metadata| object("rbac.authorization.k8s.io/v1", "ClusterRole", metadata);
     for (a, b) in [
         (scaler("autoscaling/v1"), scaler("autoscaling/v2")),
-        (config("a"), config("a, namespace: shop")),
-        (role("name: a"), role("name: a, namespace: other")),
+        (config("a"), config("a, namespace: shop, labels: {release: b}")),
+        (role("name: a"), role("name: a, namespace: other, labels: {a: b}")),
     ] {
         assert_refused(&[("a.yaml", &a), ("b.yaml", &b)], "is defined twice, here and at a.yaml:1");
+    }
+    for (a, b) in
+        [(config("a"), config("a, namespace: shop")), (role("name: a"), role("name: a, labels: {release: b}"))]
+    {
+        assert_eq!(keys(&[("a.yaml", &a), ("b.yaml", &b), ("c.yaml", &a)]).len(), 1);
     }
     assert_eq!(keys(&[("a.yaml", &config("a")), ("b.yaml", &config("a, namespace: other"))]).len(), 2);
 }

@@ -6,6 +6,7 @@ mod chart;
 mod config_maps;
 mod credentials;
 mod dependencies;
+mod further;
 mod identity;
 mod lookups;
 mod pin;

@@ -116,7 +116,10 @@ impl Resolver {
             return Ok(Ok(revision.clone()));
         }
         match self.files(&request.spec, &target.pinned, at_hand).await {
-            Ok(Ok(files)) => self.build(request, files, values).await,
+            Ok(Ok(files)) => match self.build(request, files, values).await? {
+                Ok(revision) => self.with_own_names(request, revision).await,
+                flawed => Ok(flawed),
+            },
             Ok(Err(flaw)) => Ok(Err(flaw)),
             // Going back must work without the source. The chart then returns as it was, as in `helm rollback`.
             Err(_) if let Some(earlier) = stored.filter(|it| !is_current(it)) => Ok(Ok(earlier)),

@@ -67,6 +67,9 @@ pub struct Entry {
     pub has_own_phase: bool,
     /// Of the object's JSON.
     pub hash: u64,
+    /// For a shareable object: a hash of what has to be equal in another's copy. Earlier releases did not store it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub essence: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub keep: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -125,6 +128,11 @@ impl Entry {
         // Helm leaves other hooks in place, and workloads may rely on them.
         let moment = moment.or(hook.first_moment().filter(|_| !hook.runs))?;
         Some(if self.step == 0 { (self.phase, 0) } else { (phase::of_hook(moment), self.step) })
+    }
+
+    /// Two copies with the same one are equal. Others may be too.
+    pub fn content_hash(&self) -> u64 {
+        if self.essence == 0 { self.hash } else { self.essence }
     }
 
     pub fn api(&self) -> Api {

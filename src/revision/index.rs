@@ -109,6 +109,7 @@ impl Revision {
                 version,
                 phase: position.phase,
                 hash: hash::short([&json]),
+                essence: crate::render::essence_hash(&key, &body),
                 keep: names::says_keep(|name| annotations[name].as_str()) || is_former_hook,
                 ignore_health: names::is_on(annotations[names::IGNORE_HEALTH].as_str()),
                 if_absent,

@@ -19,6 +19,7 @@ const MOST_CARRIED_BYTES: usize = 512 << 10;
 const FINISHED: u8 = 1;
 const FAILED: u8 = 2;
 const DOUBTFUL: u8 = 4;
+const JOINED: u8 = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct AppliedEntry {
@@ -34,7 +35,15 @@ pub struct AppliedEntry {
     /// A Job has ended, and is not to run again.
     pub finished: bool,
     pub failed: bool,
+    /// Another owner holds the object, so `fields` and `stamp` say nothing.
+    pub joined: bool,
     pub trust: Trust,
+}
+
+impl AppliedEntry {
+    pub fn joined(hash: u64, uid: u64) -> Self {
+        Self { hash, uid, joined: true, ..Self::default() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -160,7 +169,8 @@ impl LastApplied {
                 [*key_hash, entry.hash, entry.fields, entry.stamp, entry.uid].into_iter().flat_map(u64::to_be_bytes),
             );
             bytes.extend(entry.addition.to_be_bytes());
-            let flags = [(entry.finished, FINISHED), (entry.failed, FAILED), (doubtful, DOUBTFUL)];
+            let flags =
+                [(entry.finished, FINISHED), (entry.failed, FAILED), (doubtful, DOUBTFUL), (entry.joined, JOINED)];
             bytes.push(flags.iter().filter(|(set, _)| *set).map(|(_, bit)| bit).sum());
         }
         bytes
@@ -183,6 +193,7 @@ impl LastApplied {
                     addition: u32::from_be_bytes([a, b, c, d]),
                     finished: flags & FINISHED != 0,
                     failed: flags & FAILED != 0,
+                    joined: flags & JOINED != 0,
                     trust,
                 },
             ))
@@ -211,6 +222,7 @@ mod tests {
             uid: 4,
             addition: 5,
             finished: true,
+            joined: true,
             ..AppliedEntry::default()
         };
         let mut last_applied =

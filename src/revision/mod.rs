@@ -4,6 +4,7 @@ mod cache;
 mod converged_hook;
 mod entry;
 mod footprint;
+mod further;
 mod hook_run;
 mod id;
 mod index;

@@ -58,6 +58,11 @@ impl Writer {
         Ok(Self { compressor, open: Vec::new(), blocks: Vec::new(), content: Vec::new() })
     }
 
+    /// Goes on where a finished writer has stopped.
+    pub fn after(blocks: &[usize], content: &[u8]) -> Result<Self, String> {
+        Ok(Self { blocks: blocks.into(), content: content.into(), ..Self::new()? })
+    }
+
     pub fn add(&mut self, json: &[u8]) -> Result<Place, String> {
         if self.open.len() + json.len() > BLOCK_BYTES {
             self.close_block()?;

@@ -41,7 +41,7 @@ fn a_bundle_without_objects_prunes_nothing() {
 
 #[test]
 fn a_bad_manifest_is_named_with_its_line_and_cause() {
-    let twice = format!("# again\n{}", marker("settings"));
+    let twice = format!("# again\n{}", settings("another"));
     assert_refused(
         &Lab::shared(),
         "InstallFailed",

@@ -18,7 +18,8 @@ fn an_object_that_is_never_taken_is_pruned_after_all() {
     let lab = Lab::shared();
     let binding = lab.cluster_binding("admin");
     let owner = lab.install([&binding, &settings("1")]);
-    let taker = lab.deploy_with(&lab.push([&binding]), json!({"upgrade": {"approval": "Manual"}}));
+    let taker =
+        lab.deploy_with(&lab.push([&binding.annotated("team", "other")]), json!({"upgrade": {"approval": "Manual"}}));
     taker.held("OwnershipConflict");
 
     owner.change_to([&settings("1")]);

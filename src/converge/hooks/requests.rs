@@ -62,6 +62,7 @@ impl Session {
     /// Deletes what has the hook's name, unless that is data.
     pub(super) async fn clear_hook(&self, item: &Item) -> Result<Verdict, Failure> {
         let Some((resource, live)) = self.find_hook(item).await? else { return Ok(Verdict::Passed) };
+        self.refuse_shared_hook(item)?;
         match ownership::judge(self.owner(), &item.key, &live, None, &*self.shared.owners) {
             Ownership::Ours | Ownership::Free => {}
             Ownership::Unowned if self.policy.adopt => {}

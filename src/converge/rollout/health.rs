@@ -15,7 +15,7 @@ impl Survey<'_> {
     pub(super) fn judge_health(&mut self, desired: &Desired, live: Option<&Live>, is_reached: bool) {
         let (item, entry) = (&desired.item, self.last_applied.get(desired.key_hash).unwrap_or_default());
         self.warn_of_rules(desired);
-        let is_shared_namespace = item.key.is(NAMESPACE) && entry.uid == 0;
+        let is_left_alone = (item.key.is(NAMESPACE) || item.if_absent) && entry.uid == 0;
         let trouble = match live {
             _ if item.ignore_health => return,
             Some(live) if live.terminating => live.lingering(),
@@ -35,7 +35,7 @@ impl Survey<'_> {
                 self.findings.progress.failed |= is_reached && matches!(health, Health::Failed(_));
                 trouble.into()
             }
-            None if !is_reached || (entry.finished && !entry.failed) || is_shared_namespace => return,
+            None if !is_reached || (entry.finished && !entry.failed) || is_left_alone => return,
             None if entry.failed => {
                 self.findings.progress.failed = true;
                 "it failed and was cleaned up; set davit.dev/refresh to run it again".into()

@@ -3,6 +3,7 @@
 //! A survey compares the plan with the watches and lists the writes that are due, without I/O. The runner sends them.
 
 mod displace;
+mod followers;
 mod health;
 mod phases;
 mod repair;

@@ -73,8 +73,11 @@ impl Survey<'_> {
             gate.refusers.iter().for_each(|refuser| self.displace(refuser, true));
         }
         if !self.goal.pruning {
-            let own: Vec<_> =
-                plan.obsolete.iter().filter(|desired| !self.cluster.is_anothers(&desired.item.key)).collect();
+            let is_held_by_another = |key: &ObjectKey| {
+                key.is_shareable() && self.cluster.live(key).is_some_and(|live| *live.owner != *self.policy.owner)
+            };
+            let is_own = |key: &ObjectKey| !self.cluster.is_anothers(key) && !is_held_by_another(key);
+            let own: Vec<_> = plan.obsolete.iter().filter(|desired| is_own(&desired.item.key)).collect();
             own.into_iter().for_each(|desired| self.keep_as_it_was(desired));
         }
         self.settle_exemptions();

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use super::followers::Duty;
 use super::survey::{Request, Survey};
-use crate::api::kinds::NAMESPACE;
+use crate::api::kinds::{CRD, NAMESPACE};
 use crate::api::{DriftMode, ObjectKey, reason};
 use crate::cluster::Topic;
 use crate::converge::causes::topics_of;
@@ -49,6 +50,11 @@ impl Survey<'_> {
     pub(super) fn keep(&mut self, key_hash: u64, item: &Item) {
         let Some(entry) = self.last_applied.get(key_hash).filter(|_| !self.cluster.skips(item)) else { return };
         let (key, live) = (&item.key, self.cluster.live(&item.key));
+        match self.duty(key_hash, item, entry, live.as_deref()) {
+            Duty::Own => {}
+            Duty::None => return,
+            Duty::Verify => return self.repair(key_hash, item, live.as_deref()),
+        }
         let Some(sync) = self.sync(item, &entry, live.as_deref()) else { return };
         let is_annotated = live.as_ref().is_some_and(|live| live.suspended);
         if is_annotated {
@@ -102,6 +108,10 @@ impl Survey<'_> {
                 self.findings.progress.topics.insert(Topic::Namespace(key.name.clone()));
                 let is_vacant = !item.if_absent && live.is_none() && self.cluster.is_listed(&key.kind);
                 if self.cluster.has_namespace(&key.name) && !is_vacant { Sync::Yes } else { Sync::No }
+            }
+            // So does a chart's CRD that is nobody's.
+            _ if key.is(CRD) && item.if_absent && entry.uid == 0 && live.is_none_or(|live| live.fields == 0) => {
+                if self.cluster.has_crd(&key.name)? && !self.policy.adopt { Sync::Yes } else { Sync::No }
             }
             Some(live) if live.terminating => return None,
             Some(live) if *live.owner != *self.policy.owner => Sync::No,

@@ -192,7 +192,10 @@ impl Rollout {
         if let Some(live) = &written.live {
             (entry.fields, entry.stamp, entry.uid) = (session.fingerprint(key, live), live.stamp, live.uid_hash());
         }
-        let differs = !matches!(written.effect, Effect::Unchanged | Effect::LeftAlone);
+        if written.effect == Effect::Joined {
+            entry = AppliedEntry::joined(item.hash, entry.uid);
+        }
+        let differs = !matches!(written.effect, Effect::Unchanged | Effect::LeftAlone | Effect::Joined);
         let is_awaited = differs && written.has_status && !key.is(OPERATOR_CONDITION);
         if let Some(live) = written.live.as_ref().filter(|live| is_awaited && live.evidence != Evidence::Dated)
             && request == Some(Request::Write(Purpose::Upgrade))
@@ -224,7 +227,8 @@ impl Rollout {
             self.activities.push(Activity::Recreated(key.clone()));
         }
         let is_rotation = old.is_none_or(|old| old.addition != entry.addition);
-        if request == Some(Request::Write(Purpose::Repair)) && differs && !is_rotation {
+        let is_passed_on = old.is_some_and(|old| old.joined) && written.effect != Effect::Created;
+        if request == Some(Request::Write(Purpose::Repair)) && differs && !is_rotation && !is_passed_on {
             let manager = before.and_then(|live| live.other_manager.clone());
             let by_hand = manager.as_ref().is_none_or(|manager| session.shared.watches.managers().is_manual(manager));
             self.history.conflicts.repaired(key_hash, (manager, written.changed.clone()), by_hand, now);

@@ -40,7 +40,10 @@ pub trait Watched {
     fn skips(&self, entry: &Entry) -> bool;
     /// Whether another owner's current revision lists the object.
     fn is_anothers(&self, key: &ObjectKey) -> bool;
+    /// Whether `owner` is another that shares the object.
+    fn is_shipped_by(&self, key: &ObjectKey, owner: &str) -> bool;
     fn has_namespace(&self, name: &str) -> bool;
+    fn has_crd(&self, name: &str) -> Option<bool>;
     fn fingerprint(&self, key: &ObjectKey, live: &Live) -> u64;
     fn certificate_digest(&self, item: &Item) -> Option<u32>;
     /// [`Live::health`], unless a rule or another object has a say.
@@ -68,6 +71,14 @@ impl Watched for Session {
 
     fn is_anothers(&self, key: &ObjectKey) -> bool {
         self.shared.owners.owner_of(self.owner(), key).is_some()
+    }
+
+    fn is_shipped_by(&self, key: &ObjectKey, owner: &str) -> bool {
+        self.sharers(key).iter().any(|copy| copy.revision.owner == owner)
+    }
+
+    fn has_crd(&self, name: &str) -> Option<bool> {
+        self.shared.watches.has_crd(name)
     }
 
     fn has_namespace(&self, name: &str) -> bool {
@@ -116,6 +127,8 @@ pub struct History {
     pub comparisons: HashMap<u64, Comparison>,
     /// The custom resources that have just been changed: when, and what their status showed then.
     pub unanswered: HashMap<u64, (Instant, Evidence)>,
+    /// The shared objects that are gone, and that their holder has yet to restore.
+    pub missing_since: HashMap<u64, Instant>,
     /// Read only once an object keeps failing.
     pub needs: Option<Box<Needs>>,
     /// What the bundle's own unreachable webhooks block, each with the webhook's name.

@@ -38,6 +38,14 @@ impl Watched for Table {
         false
     }
 
+    fn is_shipped_by(&self, _: &ObjectKey, _: &str) -> bool {
+        false
+    }
+
+    fn has_crd(&self, _: &str) -> Option<bool> {
+        None
+    }
+
     fn has_namespace(&self, _: &str) -> bool {
         true
     }

@@ -6,26 +6,29 @@ use serde_json::Value;
 
 use super::requests::Write;
 use super::take_over::AGGREGATION_CONTROLLER;
-use crate::api::kinds::{CLUSTER_ROLE, NAMESPACE, OPERATOR_CONDITION, SECRET, SERVICE_ACCOUNT};
+use crate::api::kinds::{CLUSTER_ROLE, CRD, NAMESPACE, OPERATOR_CONDITION, SECRET, SERVICE_ACCOUNT};
 use crate::api::names;
 use crate::cluster::{ApiError, Apply, Reply, View};
 use crate::converge::clash::Merged;
 use crate::converge::live::Live;
 use crate::converge::outcome::{Effect, Failure, Purpose, Written};
 use crate::converge::ownership::{self, Ownership};
-use crate::converge::{difference, fields, immutable, others_fields};
+use crate::converge::share::Share;
+use crate::converge::{difference, fields, immutable, others_fields, sharing};
 use crate::json;
 
 const TRIES: usize = 6;
 
 impl Write<'_> {
     pub(super) async fn run(&self) -> Result<Written, Failure> {
+        self.session.refuse_shared_hook(self.item)?;
         Box::pin(self.act_for_others()).await?;
         // Most writes need no read: the watch says enough, and a precondition guards against its lag.
         let watched = self.session.caches.get(&self.item.key);
         let tried_creating = watched.is_none();
         let quick = match watched {
             None if self.item.key.is(NAMESPACE) || self.purpose == Purpose::Compare => None,
+            None if self.item.if_absent && self.item.key.is(CRD) => None,
             None => Some(self.restore().await),
             Some(live) if self.needs_reading(&live) => None,
             Some(live) => Some(self.apply(self.body.clone(), ("uid", &live.uid), &live, None).await),
@@ -51,7 +54,9 @@ impl Write<'_> {
                 Some(reply) => self.update(&reply, &mut adopted).await,
             };
             match outcome {
-                Ok(Some(written)) if adopted => return Ok(Written { effect: Effect::Adopted, ..written }),
+                Ok(Some(written)) if adopted && written.effect != Effect::Joined => {
+                    return Ok(Written { effect: Effect::Adopted, ..written });
+                }
                 Ok(Some(written)) => return Ok(written),
                 Ok(None) => {}
                 Err(Failure::Api(error)) if error.is_conflict() => last = Some(error),
@@ -73,6 +78,7 @@ impl Write<'_> {
             || !self.ignored(live).is_empty()
             || (self.session.is_strict(&self.item.key) && live.by_hand != 0)
             || self.item.key.is(NAMESPACE)
+            || self.session.may_share(self.item, self.past)
     }
 
     /// `None` after a preparatory write, which calls for reading the object again.
@@ -92,9 +98,27 @@ impl Write<'_> {
         if live.terminating {
             return Err(Failure::Terminating(live.lingering()));
         }
+        let mut share = Share::Own;
+        if item.key.is_shareable() {
+            share =
+                Box::pin(session.share_of((item, &self.body), self.past, (&object, &live), self.is_repair())).await?;
+        }
+        if share == Share::Leave {
+            return Ok(Some(Written::of(Effect::LeftAlone)));
+        }
         let installer = if is_namespace { None } else { session.installer_of(&object).await? };
         if let Some(owner) = installer.clone().filter(|installer| installer.owns) {
             return Err(Failure::Foreign(Box::new(owner)));
+        }
+        match &share {
+            // The API server is asked all the same, so that sharing gets nobody past a policy.
+            _ if self.purpose == Purpose::Check => {}
+            Share::Differs(other) => return Err(Failure::Conflict(Ownership::Other(other.clone()))),
+            Share::Join(_) => {
+                let live = Some(session.insert_reply(&item.key.kind, &reply.body)?);
+                return Ok(Some(Written { live, ..Written::of(Effect::Joined) }));
+            }
+            Share::Own | Share::Extend | Share::Leave => {}
         }
         if ownership == Ownership::Unowned && !session.policy.adopt && !is_namespace && !self.is_made_for_it(&object) {
             return Err(Failure::Conflict(ownership));
@@ -118,7 +142,10 @@ impl Write<'_> {
             && known_uid != Some(live.uid_hash());
         let strict = session.is_strict(&item.key) && (!is_namespace || live.created);
         let taken_over = self.taken_over(&object, taking_over, strict);
-        let body = self.body_for(&object, &live, strict).await?;
+        let mut body = self.body_for(&object, &live, strict).await?;
+        if item.key.is(CRD) && matches!(share, Share::Extend | Share::Join(_)) {
+            sharing::extend(&mut body, &object, &live);
+        }
         if self.purpose == Purpose::Compare {
             return self.compare(body, &object, live, taken_over.is_some() && strict).await.map(Some);
         }

@@ -38,9 +38,18 @@ static REVISIONS: LazyLock<HashMap<String, Arc<Revision>>> = LazyLock::new(|| {
         let objects = [common, own, object(CLAIM.1, format!("data-{}", release % 2))];
         let mut revision = testing::revision(&id(release, is_edited), objects);
         let (package, name, condition) = (NAME.into(), NAME.into(), ObjectKey::new(("", ""), "", ""));
-        let (requirements, certificates, labels, properties, rukpak_roles) = Default::default();
-        let operator =
-            Operator { package, name, condition, requirements, certificates, labels, properties, rukpak_roles };
+        let (requirements, certificates, labels, properties, rukpak_roles, tenancy) = Default::default();
+        let operator = Operator {
+            package,
+            name,
+            condition,
+            requirements,
+            certificates,
+            labels,
+            properties,
+            rukpak_roles,
+            tenancy,
+        };
         Arc::get_mut(&mut revision).unwrap().facts.operator = OPERATORS.contains(&release).then(|| operator.into());
         (revision.id.clone(), revision)
     };

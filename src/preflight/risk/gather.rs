@@ -48,6 +48,10 @@ pub async fn of_candidate(input: &Input, mut effects: Effects) -> Result<Vec<Ris
                 before = if is_changed { store.body(earlier).await? } else { after.clone() };
             }
         }
+        // What a shared CRD loses is told by its holder's copy.
+        if let Some(held) = holders_copy(input, key).filter(|_| key.is(CRD) && effects.existing.contains(key)) {
+            (before, after) = (store.body(&held).await?, store.body(&item).await?);
+        }
         // CRDs are large, so only one pair is in memory at a time.
         if key.is(CRD) {
             let [before, after] = [&mut before, &mut after].map(|crd| Objects::from([(key.clone(), crd.take())]));
@@ -87,6 +91,11 @@ fn with_hooks(revision: &Arc<Revision>) -> impl Iterator<Item = Item> {
     revision.hook_items().chain(of_upgrade.into_iter().flatten()).chain(revision.items())
 }
 
+fn holders_copy(input: &Input, key: &ObjectKey) -> Option<Item> {
+    let live = input.session.caches.get(key)?;
+    input.session.sharers(key).into_iter().find(|copy| copy.revision.owner == *live.owner)
+}
+
 /// Such an object bears on the risks of others, even if it does not change itself.
 fn is_context(key: &ObjectKey) -> bool {
     key.kind.group == RBAC || key.kind.is_workload() || key.kind.is_webhook_configuration() || key.is(API_SERVICE)
@@ -102,7 +111,6 @@ async fn released(input: &Input, mut dropped: Vec<Item>) -> Result<Vec<ObjectKey
         Err(error) if error.is_forbidden() => BTreeMap::new(),
         actions => actions?,
     };
-    let stays =
-        |action: &PlannedAction| matches!(action, PlannedAction::Kept(why) if !matches!(why, Keep::HandedOver(_)));
+    let stays = |action: &PlannedAction| matches!(action, PlannedAction::Kept(why) if !matches!(why, Keep::HandedOver(_) | Keep::Shared(_)));
     Ok(actions.into_iter().filter(|(_, action)| stays(action)).map(|(key, _)| key).collect())
 }

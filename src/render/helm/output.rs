@@ -22,7 +22,9 @@ pub fn objects(output: &[u8], limits: &Limits, warnings: &mut Warnings) -> Resul
     let mut manifests = collector.into_manifests();
     manifests.retain(|manifest| is_in_crds(&manifest.origin) || !hooks::is_idle(&manifest.fields));
     manifests.iter_mut().for_each(|manifest| hooks::name(&mut manifest.fields));
-    plain::identify(manifests, warnings)
+    let mut objects = plain::identify(manifests, warnings)?;
+    objects.iter_mut().for_each(|object| object.if_absent = object.key.is(CRD) && is_from_crds(object));
+    Ok(objects)
 }
 
 /// The objects in the output of `helm show crds`; none if it cannot be read.

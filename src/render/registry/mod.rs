@@ -20,15 +20,17 @@ mod shipped;
 mod tests;
 mod webhooks;
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::manual;
 use super::object::Object;
-use super::operator::Operator;
+use super::operator::{Operator, Tenancy, Watch};
 use super::options::Options;
 use super::report::{Error, Warnings};
 use crate::api::ObjectKey;
-use crate::api::kinds::{OPERATOR_CONDITION, ROLE, ROLE_BINDING};
+use crate::api::kinds::{CRD, OPERATOR_CONDITION, ROLE, ROLE_BINDING};
 use crate::limits::Limits;
 use crate::source::Files;
 use install::Install;
@@ -40,6 +42,8 @@ pub struct Bundle {
     pub objects: Vec<Object>,
     pub version: Option<String>,
     pub operator: Operator,
+    /// The names of the roles and bindings for its permissions.
+    pub roles: BTreeSet<String>,
 }
 
 pub fn read(
@@ -59,7 +63,7 @@ pub fn read(
     steps.note(&csv.annotations, &csv.origin)?;
     let install = Install { csv, metadata, namespace, targets };
 
-    let rbac::Granted { accounts, rukpak_roles } = rbac::permissions(&install, &mut out)?;
+    let rbac::Granted { accounts, roles, rukpak_roles } = rbac::permissions(&install, &mut out)?;
     rbac::owned_apis(&install, &mut out)?;
     let condition = operator_condition(&install, &accounts, &mut out)?;
     let mut servers = serving::Servers::new(&install.csv);
@@ -69,6 +73,9 @@ pub fn read(
     lockout::prevent(&mut out)?;
 
     let requirements = requirements::collect(&install, &mut out);
+    let owned = install.csv.crds("owned").iter().filter_map(|api| csv::text(api, "name"));
+    let watch = Watch::new(owned.filter(|name| out.get(CRD, name).is_some()), &install.targets.annotation());
+    let tenancy = Tenancy { watch: Some(watch), ..Tenancy::default() };
     let Install { csv, metadata, .. } = install;
     let (version, labels, properties) = (csv.version(out.warnings), metadata.labels(), metadata.own_properties());
     let operator = Operator {
@@ -80,8 +87,9 @@ pub fn read(
         labels,
         properties,
         rukpak_roles,
+        tenancy,
     };
-    Ok(Bundle { objects: out.into_objects(), version, operator })
+    Ok(Bundle { objects: out.into_objects(), version, operator, roles })
 }
 
 /// The OperatorCondition has no conditions or overrides, so that applying it keeps those that others set.

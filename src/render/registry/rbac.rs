@@ -18,12 +18,14 @@ const API_VERSION: &str = "rbac.authorization.k8s.io/v1";
 pub struct Granted {
     /// The accounts that have permissions, or `default` if none has.
     pub accounts: Vec<String>,
+    /// The names of the roles, which their bindings have too.
+    pub roles: BTreeSet<String>,
     pub rukpak_roles: Vec<String>,
 }
 
 pub fn permissions(install: &Install, out: &mut Output) -> Result<Granted, Error> {
     let Install { csv, namespace, targets, .. } = install;
-    let (mut accounts, mut rukpak_roles) = (BTreeSet::new(), Vec::new());
+    let (mut accounts, mut roles, mut rukpak_roles) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
     for list in ["permissions", "clusterPermissions"] {
         for entry in csv.strategy(list).iter().filter(|entry| entry.is_object()) {
             let account = text(entry, "serviceAccountName").unwrap_or_else(|| "default".into());
@@ -42,6 +44,7 @@ pub fn permissions(install: &Install, out: &mut Output) -> Result<Granted, Error
                 edit_list(map_at(&mut role, &[]), "rules", |rules| rules.push(rule));
             }
             let name = role_name(&csv.name, &account, &role["rules"]);
+            roles.insert(name.clone());
             let (mut rules, accounts) = (items(&role["rules"]).to_vec(), [account]);
             let ("permissions", Targets::Some(targets)) = (list, targets) else {
                 grant(install, None, &name, rules.into(), &accounts, out)?;
@@ -57,7 +60,7 @@ pub fn permissions(install: &Install, out: &mut Output) -> Result<Granted, Error
         }
     }
     let accounts = if accounts.is_empty() { vec!["default".into()] } else { accounts.into_iter().collect() };
-    Ok(Granted { accounts, rukpak_roles })
+    Ok(Granted { accounts, roles, rukpak_roles })
 }
 
 /// A role and its binding, both in `namespace` or cluster-wide. A shipped one of the same name is added to.

@@ -40,6 +40,12 @@ impl Lab {
         self.deploy_with(image, json!({}))
     }
 
+    /// The BundleDeployment that an object's label names; empty if it has none.
+    #[track_caller]
+    pub fn holder(&self, manifest: &Value) -> String {
+        self.field(manifest, "/metadata/labels")[OWNER_NAME].as_str().unwrap_or_default().into()
+    }
+
     /// The handle of a BundleDeployment that davit creates.
     pub fn created(&self, name: &str) -> BundleDeployment<'_> {
         self.deployed.borrow_mut().push(name.into());

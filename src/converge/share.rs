@@ -1,0 +1,82 @@
+//! What a write does to an existing object that other owners may ship too. It does no I/O.
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Share {
+    /// The owner's copy is applied as it is.
+    Own,
+    /// The owner holds a CRD that another has written, which keeps all that it has.
+    Extend,
+    /// The named owner holds the object, which stays as it is.
+    Join(String),
+    /// A chart uses a CRD that is nobody's.
+    Leave,
+    /// The named owner ships a copy that differs.
+    Differs(String),
+}
+
+/// How a copy stands to the one that its owner shipped before.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Novelty {
+    First,
+    Changed,
+    Same,
+}
+
+#[derive(Clone, Copy)]
+pub struct CrdFacts<'a> {
+    pub novelty: Novelty,
+    /// The other owner that ships it and is named in its label.
+    pub holder: Option<&'a str>,
+    /// Another owner ships it, or has passed it on to this one.
+    pub is_shared: bool,
+    /// Its spec may be another owner's.
+    pub is_inherited: bool,
+    /// Another owner has created it again, perhaps from an older copy.
+    pub is_recreated: bool,
+    pub is_covered: bool,
+    pub is_same: bool,
+}
+
+/// Only `Own` can take a version or a field away, and only a copy that has been through the CRD checks gets it.
+pub fn of_crd(facts: CrdFacts<'_>) -> Share {
+    match (facts.novelty, facts.holder) {
+        (Novelty::Changed, _) => Share::Own,
+        (Novelty::First, _) if !facts.is_shared || !facts.is_covered => Share::Own,
+        (_, Some(holder)) if facts.is_covered || !facts.is_recreated => Share::Join(holder.into()),
+        _ if facts.is_inherited && !facts.is_same => Share::Extend,
+        _ => Share::Own,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const COVERED: CrdFacts<'_> = CrdFacts {
+        novelty: Novelty::First,
+        holder: Some("red"),
+        is_shared: true,
+        is_inherited: true,
+        is_recreated: false,
+        is_covered: true,
+        is_same: false,
+    };
+
+    #[test]
+    fn a_newcomer_joins_unless_it_brings_more_and_a_changed_copy_is_written() {
+        assert_eq!(of_crd(COVERED), Share::Join("red".into()));
+        assert_eq!(of_crd(CrdFacts { is_covered: false, ..COVERED }), Share::Own);
+        assert_eq!(of_crd(CrdFacts { novelty: Novelty::Changed, ..COVERED }), Share::Own);
+        assert_eq!(of_crd(CrdFacts { holder: None, is_shared: false, ..COVERED }), Share::Own);
+    }
+
+    #[test]
+    fn an_unchanged_copy_never_replaces_anothers() {
+        let same = CrdFacts { novelty: Novelty::Same, is_covered: false, ..COVERED };
+        assert_eq!(of_crd(same), Share::Join("red".into()));
+        assert_eq!(of_crd(CrdFacts { is_recreated: true, ..same }), Share::Extend);
+        assert_eq!(of_crd(CrdFacts { holder: None, is_shared: false, ..same }), Share::Extend);
+        assert_eq!(of_crd(CrdFacts { holder: None, is_same: true, ..same }), Share::Own);
+        assert_eq!(of_crd(CrdFacts { holder: None, is_inherited: false, ..same }), Share::Own);
+    }
+}
