@@ -289,18 +289,46 @@ fn davit_stops_writing_while_olm_has_installed_over_it() {
 }
 
 #[test]
-fn a_crd_that_olm_upgrades_for_another_install_is_not_put_back() {
+fn a_crd_that_olm_has_for_another_install_is_not_put_back() {
     let lab = Lab::shared();
     let (crd, other) = (lab.widgets(), settings("1"));
     let bd = lab.install([&crd, &other]);
     lab.apply(&lab.cluster_service_version("olms"));
-    let mut versions = crd["spec"]["versions"].clone();
-    versions[0]["schema"]["openAPIV3Schema"]["description"] = "newer".into();
-    let alongside = json!({"operatorframework.io/installed-alongside-1": format!("{}/olms", lab.namespace)});
-    lab.patch_as("catalog", &crd, "", json!({"metadata": {"annotations": alongside}, "spec": {"versions": versions}}));
+    // OLM replaces the CRD whole, without davit's labels.
+    let install = |crd: &Value| {
+        let alongside = json!({"operatorframework.io/installed-alongside-1": format!("{}/olms", lab.namespace)});
+        let metadata = json!({"annotations": alongside, "labels": {OWNER_KIND: null, OWNER_NAME: null}});
+        lab.patch_as("catalog", crd, "", json!({"metadata": metadata, "spec": crd["spec"]}));
+        eventually("it is labelled again", || lab.field(crd, "/metadata/labels")[OWNER_NAME] == *bd.name);
+    };
+    install(&crd);
+    lab.falls_silent();
+    assert!(bd.is("Ready") && !bd.is("Drifted"));
+
+    let mut newer = crd.clone();
+    newer["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["added"] = json!({"type": "string"});
+    install(&newer);
     assert_mentions(&bd.wait("Drifted", true, "RepairFailed"), &["olms", "davit migrate olm"]);
+    bd.ready();
     lab.assert_repaired(&other);
     lab.delete(&bd.manifest);
     lab.wait_gone(&bd.manifest);
-    assert_eq!(lab.field(&crd, "/spec/versions/0/schema/openAPIV3Schema/description"), "newer");
+    assert_mentions(&lab.deploy(&lab.push([&crd])).held("OwnershipConflict"), &["also shipped by", "olms"]);
+    assert_eq!(lab.field(&crd, "/spec/versions"), newer["spec"]["versions"]);
+}
+
+#[test]
+fn operators_that_own_one_account_move_only_together() {
+    let (lab, common) = (Lab::shared(), account("common"));
+    let [one, other] = ["one", "other"].map(|name| lab.operator(name, "1.0.0").ship(&common));
+    lab.catalog_source(&[&one, &other]);
+    let both = [&one, &other].map(|operator| lab.subscribe(operator, &[], json!({})));
+    let owners = both.each_ref().map(|olms| &olms.kept[0]["metadata"]["ownerReferences"][0]);
+    lab.create_all("catalog", &[common.with(json!({"metadata": {"ownerReferences": owners}}))]);
+    let (uid, before) = (lab.uid(&common), both.each_ref().map(|olms| uids(&lab, &olms.kept)));
+    assert_mentions(&migrate(&lab, &[&both[0].id, "--yes"]).error(), &[&both[1].id, "has to move with it"]);
+
+    migrate(&lab, &[&both[0].id, &both[1].id, "--yes"]).output();
+    both.iter().zip(&before).for_each(|(olms, before)| assert_moved(&lab, olms, before));
+    assert_eq!((lab.uid(&common), lab.field(&common, "/metadata/ownerReferences")), (uid, Value::Null));
 }

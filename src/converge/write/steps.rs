@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::requests::Write;
 use super::take_over::AGGREGATION_CONTROLLER;
@@ -14,7 +14,7 @@ use crate::converge::live::Live;
 use crate::converge::outcome::{Effect, Failure, Purpose, Written};
 use crate::converge::ownership::{self, Ownership};
 use crate::converge::share::Share;
-use crate::converge::{difference, fields, immutable, others_fields, sharing};
+use crate::converge::{crd_cover, difference, fields, immutable, others_fields, sharing};
 use crate::json;
 
 const TRIES: usize = 6;
@@ -78,6 +78,7 @@ impl Write<'_> {
             || !self.ignored(live).is_empty()
             || (self.session.is_strict(&self.item.key) && live.by_hand != 0)
             || self.item.key.is(NAMESPACE)
+            || (self.item.key.is(CRD) && live.other_manager.is_some())
             || self.session.may_share(self.item, self.past)
     }
 
@@ -149,11 +150,14 @@ impl Write<'_> {
         if self.purpose == Purpose::Compare {
             return self.compare(body, &object, live, taken_over.is_some() && strict).await.map(Some);
         }
-        // A repair would undo the other tool's upgrade of a CRD.
-        if let Some(user) = installer.filter(|_| self.purpose == Purpose::Repair)
-            && self.compare(body.clone(), &object, live.clone(), false).await?.effect == Effect::Changed
-        {
-            return Err(Failure::Foreign(Box::new(user)));
+        if let Some(user) = installer.filter(|_| !matches!(share, Share::Join(_)) && self.undoes(&object, &body)) {
+            if !self.is_repair() || !live.owner.is_empty() {
+                return Err(Failure::Foreign(Box::new(user)));
+            }
+            // Without its labels the CRD is not watched, and would count as missing.
+            let labels = json!({names::OWNER_KIND_LABEL: names::OWNER_KIND, names::OWNER_NAME_LABEL: session.owner()});
+            self.patch(&json!({"metadata": {"uid": live.uid, "labels": labels}}), false).await?;
+            return Ok(None);
         }
         let mut refusal = None;
         match taken_over {
@@ -180,6 +184,13 @@ impl Write<'_> {
             Err(Failure::Api(error)) if item.key.is(SECRET) => Err(error.without_values_of(&body).into()),
             outcome => outcome,
         }
+    }
+
+    /// Whether the write would take from a CRD what another tool's operator may need. A repair may change nothing of it.
+    fn undoes(&self, object: &Value, body: &Value) -> bool {
+        let (live, own) = (&object["spec"], &body["spec"]);
+        self.item.key.is(CRD)
+            && !if self.is_repair() { crd_cover::is_same(live, own) } else { crd_cover::covers(own, live) }
     }
 
     /// Each namespace gets a default account before any bundle can make one. The aggregation controller can bring back a
