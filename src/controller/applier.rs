@@ -141,7 +141,7 @@ impl Applier {
         }
         let mut progress = teardown.run(session, lifecycle.last_applied_mut()).await;
         progress.activities = std::mem::take(&mut self.leftover);
-        progress.activities.extend(teardown.take_activities());
+        teardown.report_activities(&mut progress);
         if progress.complete {
             self.teardown = None;
             // The next reconcile stops the watches of the kinds that are no longer used.
@@ -171,8 +171,8 @@ impl Applier {
 
     /// False while a deletion is in flight.
     pub fn stop_removing(&mut self, lifecycle: &mut Lifecycle) -> bool {
-        if let Some(((_, teardown), (session, ..))) = self.teardown.as_mut().zip(self.session.as_ref()) {
-            if !teardown.drain(session, lifecycle.last_applied_mut()) {
+        if let Some((_, teardown)) = self.teardown.as_mut() {
+            if !teardown.drain(lifecycle.last_applied_mut()) {
                 return false;
             }
             self.leftover.extend(teardown.take_activities());

@@ -27,6 +27,9 @@ const SLICE: Duration = Duration::from_millis(200);
 /// How long to wait, at most, to learn whether another owner wants one of the objects.
 pub const HANDOVER_WAIT: Duration = Duration::from_secs(3);
 
+/// How long the watch gets to report a deletion before the API server is asked, and deletions wait to share an Event.
+const SETTLING: Duration = Duration::from_secs(3);
+
 /// How long an object that was released to another owner waits to be taken.
 const OFFER_PATIENCE: Duration = Duration::from_secs(600);
 
@@ -41,10 +44,11 @@ pub struct Teardown {
     how: Removal,
     spared: Arc<[u64]>,
     services: Arc<[Item]>,
-    in_flight: InFlight<(Step, Result<Ended, Failure>)>,
+    /// Each step, whether the watch had its object, and how it ended.
+    in_flight: InFlight<(Step, bool, Result<Ended, Failure>)>,
     failures: Failures,
-    /// Deleted, with the UID that the watch has yet to see go.
-    deleted: HashMap<u64, Box<str>>,
+    /// Deleted, and when, if the watch had it then and has yet to see it go.
+    deleted: HashMap<u64, Instant>,
     gone: HashSet<u64>,
     /// Released to the named owner, and not taken yet.
     offered: HashMap<u64, String>,
@@ -91,11 +95,19 @@ impl Teardown {
         std::mem::take(&mut self.activities)
     }
 
+    /// None at first, unless it has ended or failed.
+    pub fn report_activities(&mut self, progress: &mut Progress) {
+        let is_over = progress.complete || progress.is_parked || !progress.failures.is_empty();
+        if is_over || progress.requeue.unless_reached(self.began + SETTLING, Instant::now()) {
+            progress.activities.append(&mut self.activities);
+        }
+    }
+
     /// Records the requests that have finished, and tells whether none is left in flight.
-    pub fn drain(&mut self, session: &Session, last_applied: &mut LastApplied) -> bool {
+    pub fn drain(&mut self, last_applied: &mut LastApplied) -> bool {
         while let Some((key_hash, done)) = self.in_flight.finished() {
             let now = Instant::now();
-            let (step, outcome) = match done {
+            let (step, was_watched, outcome) = match done {
                 Ok(done) => done,
                 Err(panicked) => {
                     self.failures.add(key_hash, Failure::Api(panicked.into()), now);
@@ -127,8 +139,7 @@ impl Teardown {
                 }
                 Ok(Removed::Deleted) => {
                     last_applied.abandon(key_hash);
-                    self.deleted
-                        .insert(key_hash, session.caches.get(&key).map(|live| live.uid.clone()).unwrap_or_default());
+                    self.deleted.extend(was_watched.then_some((key_hash, now)));
                     self.failures.add(key_hash, Failure::Terminating("it is being deleted".into()), now);
                     self.activities.push(Activity::Pruned(key));
                     continue;
@@ -162,7 +173,7 @@ impl Teardown {
     pub async fn run(&mut self, session: &Arc<Session>, last_applied: &mut LastApplied) -> Progress {
         let deadline = Instant::now() + SLICE;
         loop {
-            self.drain(session, last_applied);
+            self.drain(last_applied);
             let (mut progress, due) = self.survey(session, last_applied);
             if due.is_empty() {
                 return progress;
@@ -178,6 +189,7 @@ impl Teardown {
                 let (services, is_overdue) = (self.services.clone(), self.began.elapsed() > OFFER_PATIENCE);
                 self.in_flight.spawn(step.key_hash(), async move {
                     let item = &step.desired.item;
+                    let was_watched = session.caches.get(&item.key).is_some();
                     let outcome = match step.work {
                         Work::Object => session
                             .remove(item, Circumstances { how, known_uid, spared: &spared, converts, is_overdue })
@@ -190,7 +202,7 @@ impl Teardown {
                             Box::pin(settled).await.map(Ended::Conversion).map_err(Failure::from)
                         }
                     };
-                    (step, outcome)
+                    (step, was_watched, outcome)
                 });
             }
             if !self.in_flight.room(0, deadline).await {
@@ -203,7 +215,7 @@ impl Teardown {
         let (mut progress, mut due) = (Progress::default(), Vec::new());
         let vanished = |step: &&Step| {
             let key = &step.desired.item.key;
-            let was_watched = self.deleted.get(&step.key_hash()).is_some_and(|uid| !uid.is_empty());
+            let was_watched = self.deleted.contains_key(&step.key_hash());
             was_watched && !self.in_flight.is_busy(step.key_hash()) && session.caches.get(key).is_none()
         };
         for key_hash in self.steps.iter().filter(vanished).map(Step::key_hash).collect::<Vec<_>>() {
@@ -284,6 +296,10 @@ impl Teardown {
         let live = session.caches.get(key).filter(|_| step.work == Work::Object);
         let watched = session.caches.watch(&key.kind).is_some_and(|watch| watch.state().error.is_none());
         if self.in_flight.is_busy(step.key_hash()) || (watched && live.is_some_and(|live| live.terminating)) {
+            return;
+        }
+        let deleted = self.deleted.get(&step.key_hash()).filter(|_| watched);
+        if deleted.is_some_and(|at| !progress.requeue.unless_reached(*at + SETTLING, Instant::now())) {
             return;
         }
         if tries > 1 {

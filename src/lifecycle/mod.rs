@@ -33,4 +33,5 @@ pub use context::{Input, ReconcileContext, Stored, Takeover};
 pub use events::{Event, LastOffer, of_status as events_of_status};
 pub use machine::Lifecycle;
 pub use retry::Retry;
+pub use status::is_mere_progress;
 pub use status::of_breakdown as status_of_breakdown;

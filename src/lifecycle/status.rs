@@ -171,6 +171,21 @@ pub fn build(bd: &BundleDeployment, state: &State, mut result: ReconcileResult, 
     }
 }
 
+/// Whether `new` tells only of a step in a rollout that nothing is wrong with, and so can wait for the next one.
+pub fn is_mere_progress(old: &Status, new: &Status) -> bool {
+    let outline = |status: &Status| {
+        let is_under_way =
+            |ready: &&Condition| [reason::PROGRESSING, reason::UNHEALTHY, reason::PRUNING].contains(&&*ready.reason);
+        status.condition(READY).filter(is_under_way)?;
+        let mut outline = Status { history: Vec::new(), ..status.clone() };
+        outline.conditions.retain(|found| found.kind != READY && found.kind != HEALTHY);
+        outline.conditions.iter_mut().filter(|found| found.kind == INSTALLED).for_each(|found| found.message.clear());
+        Some(outline)
+    };
+    let is_healthy = |status: &Status| status.condition(HEALTHY).is_some_and(Condition::is_true);
+    is_healthy(new) >= is_healthy(old) && outline(old).is_some_and(|old| Some(old) == outline(new))
+}
+
 /// The status of a BundleDeployment that davit cannot work on at all.
 pub fn of_breakdown(bd: &BundleDeployment, cause: &str, unix_ms: i64) -> Status {
     let failed = |is_true| finding(is_true, reason::INSTALL_FAILED, cause);

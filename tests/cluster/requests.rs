@@ -58,7 +58,10 @@ fn an_operators_install_and_upgrade_stay_within_their_budgets() {
         bd.pin(&release("second", "2.0.0"));
         bd.ready();
     });
-    assert!(install.len() <= 42 && upgrade.len() <= 70, "{install:#?} {upgrade:#?}");
+    // A slow machine adds reports of progress.
+    let count = |all: &[String]| all.iter().filter(|it| !it.contains("/status") && !it.contains("/events")).count();
+    assert!(count(&install) <= 33 && count(&upgrade) <= 34, "{install:#?} {upgrade:#?}");
+    assert!(install.len() <= 38 && upgrade.len() <= 46, "{install:#?} {upgrade:#?}");
 }
 
 #[test]

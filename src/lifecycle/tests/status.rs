@@ -2,7 +2,9 @@
 
 use super::controller::Controller;
 use super::world::*;
+use crate::api::Status;
 use crate::api::condition::{HEALTHY, HELD, INSTALLED, READY, STALLED, UNPACKED};
+use crate::lifecycle::is_mere_progress;
 
 #[test]
 fn each_situation_has_its_conditions() {
@@ -37,4 +39,18 @@ fn a_quick_rollout_writes_no_status_on_its_way() {
     assert!(!davit.world.bd().is_observed());
     davit.run(SECOND);
     assert_eq!(davit.reason(READY), "Unhealthy");
+}
+
+#[test]
+fn only_a_step_of_a_sound_rollout_can_wait() {
+    let mut davit = Controller::new(Some(0));
+    davit.run(SECOND * 23 / 20);
+    let waiting = davit.world.bd().status.clone();
+    let mut reworded = waiting.clone();
+    reworded.conditions.iter_mut().filter(|found| found.kind == READY).for_each(|found| found.message.clear());
+    assert!(is_mere_progress(&waiting, &reworded));
+    assert!(!is_mere_progress(&waiting, &Status { warnings: vec!["new".into()], ..reworded }));
+    davit.run(TIMEOUT);
+    let ready = davit.world.bd().status.clone();
+    assert!(davit.is(READY) && !is_mere_progress(&waiting, &ready) && !is_mere_progress(&ready, &waiting));
 }
