@@ -113,11 +113,10 @@ async fn restoration(preview: &Preview, found: &Deployed, target: &RevisionStatu
 /// With the logins and the signature check that the spec has now. The status shows addresses without credentials.
 fn guarded_like(asked: &Source, pinned: &Source) -> Source {
     let mut pinned = reached_by(asked, pinned);
-    pinned
-        .image
-        .iter_mut()
-        .zip(&asked.image)
-        .for_each(|(image, asked)| Arc::make_mut(image).verify = asked.verify.clone());
+    pinned.image.iter_mut().zip(&asked.image).for_each(|(image, asked)| {
+        let image = Arc::make_mut(image);
+        (image.verify, image.provider) = (asked.verify.clone(), asked.provider);
+    });
     let git = pinned.git.iter_mut().zip(&asked.git).map(|(git, asked)| (&mut git.repository, &asked.repository));
     let http = pinned.http.iter_mut().zip(&asked.http).map(|(http, asked)| (&mut http.url, &asked.url));
     let helm = pinned.helm.iter_mut().zip(&asked.helm).map(|(helm, asked)| (&mut helm.repository, &asked.repository));

@@ -153,8 +153,10 @@ impl Pinned {
         let (member, mut merged) = (self.kind.member(), Value::Null);
         if self.kind == Kind::Image {
             merged = source["image"].clone();
-            if let Some(secret) = source.pointer("/catalog/pullSecret") {
-                json::set(&mut merged, &["pullSecret"], secret.clone());
+            // A catalog's `verify` is about the catalog's own image.
+            for (field, login) in members(&source["catalog"]).filter(|it| ["pullSecret", "provider"].contains(&&**it.0))
+            {
+                json::set(&mut merged, &[field], login.clone());
             }
             // A range would go on moving it.
             json::remove(&mut merged, &["version"]);

@@ -10,8 +10,8 @@ mod tests;
 use std::path::Path;
 
 use crate::limits::Limits;
-use crate::source::Files;
-use crate::source::archive::{self, Quota, Tree};
+use crate::source::archive::{self, Quota};
+use crate::source::{self, Files};
 
 pub use error::Error;
 pub use selection::select;
@@ -33,11 +33,7 @@ pub fn is_archive(path: &Path, data: &[u8]) -> bool {
 pub fn of_file(path: &Path, data: Vec<u8>, limits: &Limits) -> Result<Files, Error> {
     let quota = Quota::new(limits, None);
     if is_archive(path, &data) {
-        let mut tree = Tree::default();
-        for entry in archive::read_entries(archive::decompress(&data[..]).map_err(archive::malformed)?, &quota)? {
-            tree.add(entry, &quota)?;
-        }
-        return Ok(tree.into_files(&quota)?);
+        return Ok(source::files_in(archive::decompress(&data[..]).map_err(archive::malformed)?, &quota)?);
     }
     quota.take(data.len() as u64)?;
     let name = path.file_name().and_then(|name| name.to_str()).filter(|name| crate::render::is_manifest_name(name));

@@ -182,3 +182,11 @@ fn a_single_file_is_read_as_manifests_whatever_its_name() {
         assert_eq!(paths(&of_file(name.as_ref(), CONFIG.into(), &Limits::default()).unwrap()), stored);
     }
 }
+
+#[test]
+fn a_compressed_file_of_manifests_is_no_archive() {
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    std::io::Write::write_all(&mut packed, CONFIG.as_bytes()).unwrap();
+    let files = of_file("install.yaml.gz".as_ref(), packed.finish().unwrap(), &Limits::default()).unwrap();
+    assert_eq!(paths(&files), PLAIN_NAME);
+}

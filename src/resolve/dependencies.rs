@@ -129,6 +129,7 @@ fn in_folder(files: &Files, path: &str, parent: &Parent<'_>) -> Result<Files, Er
         return read(path).map_err(|cause| failure(cause, Retry::Never));
     }
     let prefix = source::folder_prefix(&format!("{}/{path}", files.directory()))?;
+    files.check_complete(&prefix)?;
     let own = files.whole().filter_map(|(path, data)| Some((path.strip_prefix(&prefix)?, data.clone())));
     Some(Files::from_iter(own)).filter(|files| files.iter().next().is_some()).ok_or_else(|| {
         let remedy = "put the chart in charts/, as davit push does";

@@ -17,6 +17,8 @@ pub struct Files {
     prefix: String,
     /// What `digest` takes in place of a file that davit made itself, by its path.
     stand_ins: BTreeMap<String, Bytes>,
+    /// What the source has and davit did not fetch: each path, with the cause and its remedy.
+    gaps: Arc<[(String, &'static str)]>,
     /// These files' part of the shared memory budget, given back on drop.
     _lease: Option<Arc<Lease>>,
 }
@@ -26,6 +28,20 @@ impl Files {
     pub(super) fn holding(self, lease: Arc<Lease>) -> Self {
         lease.settle(self.whole().map(|(path, data)| (path.len() + data.len()) as u64).sum());
         Self { _lease: Some(lease), ..self }
+    }
+
+    pub(super) fn lacking(self, gaps: Vec<(String, &'static str)>) -> Self {
+        Self { gaps: gaps.into(), ..self }
+    }
+
+    /// Refuses a folder of which a part was not fetched, since the objects in that would be pruned.
+    pub fn check_complete(&self, prefix: &str) -> Result<(), Error> {
+        match self.gaps.iter().find(|(path, _)| path.starts_with(prefix) || prefix.starts_with(&format!("{path}/"))) {
+            Some((path, cause)) => {
+                Err(Error::permanent(format!("{} {cause}, or move it out of the bundle's folders", quoted(path))))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Narrows `iter`, `get` and `digest` to a folder. The other files stay within reach of `whole`.
@@ -77,7 +93,13 @@ impl Files {
     /// The same files without their lease. `contents` holds those of `whole`, one after another.
     pub fn moved_to(&self, mut contents: Bytes) -> Self {
         let files = self.files.iter().map(|(path, data)| (path.clone(), contents.split_to(data.len()))).collect();
-        Self { files, prefix: self.prefix.clone(), stand_ins: self.stand_ins.clone(), _lease: None }
+        Self {
+            files,
+            prefix: self.prefix.clone(),
+            stand_ins: self.stand_ins.clone(),
+            gaps: self.gaps.clone(),
+            _lease: None,
+        }
     }
 }
 

@@ -37,3 +37,4 @@ pub use reference::{ImageRef, is_pinned, reference_parts};
 pub use registry::{Access, Login};
 pub use shared::Sources;
 pub use signature::{KeylessSigners, PublicKeys, Root, Signers};
+pub use web::files_in;

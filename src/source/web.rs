@@ -131,7 +131,7 @@ fn failed(download: &Download, error: Error) -> Error {
 }
 
 /// Goes by the first bytes, because servers give releases any media type.
-fn files_in(mut content: impl Read, quota: &Quota) -> Result<Files, Error> {
+pub fn files_in(mut content: impl Read, quota: &Quota) -> Result<Files, Error> {
     let mut start = Vec::new();
     content.by_ref().take(TAR_BLOCK as u64).read_to_end(&mut start).map_err(malformed)?;
     let mut content = start.as_slice().chain(content);

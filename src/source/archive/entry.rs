@@ -2,6 +2,8 @@
 
 use bytes::Bytes;
 
+use crate::source::error::Error;
+
 /// Its path is as the archive gives it, unchecked.
 #[derive(Debug)]
 pub struct Entry<D = Bytes> {
@@ -23,6 +25,11 @@ pub enum Kind<D = Bytes> {
 pub trait Data: Clone + Default {
     /// What a copy of it counts against a quota.
     fn weight(&self) -> u64;
+
+    /// What stands for a file that cannot be read, if the fault can wait until it is needed.
+    fn unreadable(fault: Error) -> Result<Self, Error> {
+        Err(fault)
+    }
 }
 
 impl Data for Bytes {

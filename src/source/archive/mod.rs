@@ -19,8 +19,12 @@ use super::files::Files;
 
 /// The files of a tar stream that is no layer, and so has no whiteouts. Links must be sound under `prefix`.
 pub fn unpack(tar: impl std::io::Read, prefix: &str, quota: &Quota) -> Result<Files, Error> {
+    files_of(read_entries(tar, quota)?, prefix, quota)
+}
+
+pub fn files_of(entries: Vec<Entry>, prefix: &str, quota: &Quota) -> Result<Files, Error> {
     let mut tree = Tree::default();
-    for entry in read_entries(tar, quota)? {
+    for entry in entries {
         tree.add(entry, quota)?;
     }
     let treatment = |path: &str| if path.starts_with(prefix) { Treatment::Strict } else { Treatment::Lenient };

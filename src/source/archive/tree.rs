@@ -113,7 +113,9 @@ impl<D: Data> Tree<D> {
             Kind::Folder => Node::Folder { parent: folder, children: BTreeMap::new() },
             Kind::File(data) => Node::File(data),
             Kind::Symlink(target) => Node::Symlink(target),
-            Kind::HardLink(target) => self.hard_link(&target, quota)?,
+            Kind::HardLink(target) => {
+                self.hard_link(&target, quota).or_else(|fault| D::unreadable(fault).map(Node::File))?
+            }
             Kind::Special => {
                 self.children_mut(folder).and_then(|children| children.remove(*name));
                 return Ok(());

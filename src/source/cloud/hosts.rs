@@ -44,7 +44,10 @@ impl CloudRegistry {
                 (is_artifact_registry || host == "gcr.io" || rest == "gcr.io").then_some(Self::Gcp)
             }
             CloudProvider::Azure => {
-                matches!(rest, "azurecr.io" | "azurecr.cn" | "azurecr.us").then(|| Self::Azure { host: host.clone() })
+                // A replica has a login server of its own, NAME.REGION.geo.azurecr.io.
+                let domain =
+                    rest.split_once(".geo.").filter(|(region, _)| !region.contains('.')).map_or(rest, |it| it.1);
+                matches!(domain, "azurecr.io" | "azurecr.cn" | "azurecr.us").then(|| Self::Azure { host: host.clone() })
             }
         }
     }
@@ -99,12 +102,13 @@ mod tests {
             (CloudProvider::Aws, "123456789012.dkr.ecr-fips.us-gov-west-1.amazonaws.com"),
             (CloudProvider::Aws, "123456789012.dkr.ecr.cn-north-1.amazonaws.com.cn"),
             (CloudProvider::Gcp, "gcr.io eu.gcr.io europe-west1-docker.pkg.dev"),
-            (CloudProvider::Azure, "Shop.azurecr.io shop-a1b2.azurecr.cn"),
+            (CloudProvider::Azure, "Shop.azurecr.io shop-a1b2.azurecr.cn shop.eastus.geo.azurecr.io"),
         ];
         let alike = "123456789012.dkr.ecr.s3.amazonaws.com 123456789012.dkr.ecr.s3-us-west-1.amazonaws.com \
             123456789012.dkr.ecr.eu-west-1.s3.amazonaws.com 12345.dkr.ecr.eu-west-1.amazonaws.com public.ecr.aws \
             123456789012.dkr.ecr.eu-west-1.amazonawsxcom notgcr.io gcr.io.example eu-docker.notpkg.dev eu-npm.pkg.dev \
-            azurecr.io shop.notazurecr.io shopazurecr.io shop.azurecr.example example.test/shop.azurecr.io";
+            azurecr.io shop.eastus.data.azurecr.io shop.azurecr.io.geo.example \
+            shop.notazurecr.io shopazurecr.io shop.azurecr.example example.test/shop.azurecr.io";
         for provider in [CloudProvider::Aws, CloudProvider::Gcp, CloudProvider::Azure] {
             let serves = |host: &str| provider_serves(provider, &format!("{host}/shop:v1"));
             for (owner, host) in real.iter().flat_map(|(owner, hosts)| hosts.split(' ').map(move |host| (owner, host)))

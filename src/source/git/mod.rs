@@ -11,7 +11,7 @@ pub use remote::{Remote, Wanted};
 
 use self::remote::checked_commit;
 use self::workspace::{Failure, Workspace, disk_error};
-use super::archive::{self, Quota};
+use super::archive::{self, Entry, Kind, Quota};
 use super::credentials::Credentials;
 use super::error::{Error, Retry, quoted};
 use super::files::{Files, folder_prefix};
@@ -24,6 +24,8 @@ const LISTING_BYTES: u64 = 1 << 20;
 const ATTRIBUTES: &str = "* -export-ignore -export-subst -text -eol -ident -filter -working-tree-encoding\n";
 /// What a Git LFS pointer starts with. Its specification keeps it under 1,024 bytes.
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/v1\n";
+/// git commits no file of this name.
+const SUBMODULE_MARKER: &str = "/.git";
 
 impl Sources {
     /// The commit of a branch or tag, given from `refs/` on. It fetches no object.
@@ -59,11 +61,17 @@ impl Sources {
         let fetch = async {
             let workspace = Workspace::new(remote, credentials, &self.registries.transport.proxies, self.limits)?;
             download(&workspace, &remote.to_string(), &commit).await?;
-            refuse_submodules(&workspace, &commit, &prefix).await?;
+            let markers = submodule_markers(&workspace, &commit).await?;
             let tar = workspace.git(&["archive", "--format=tar", &commit]).await?;
             self.unpack(tar.metadata().map_err(disk_error)?.len(), move |limits, lease| {
                 let tar = BufReader::new(File::open(&tar).map_err(disk_error)?);
-                without_lfs_pointers(&archive::unpack(tar, &prefix, &Quota::new(limits, Some(lease)))?, &prefix)
+                let quota = Quota::new(limits, Some(lease));
+                let mut entries = archive::read_entries(tar, &quota)?;
+                entries.extend(
+                    markers.iter().map(|path| Entry { path: path.clone(), kind: Kind::File(Default::default()) }),
+                );
+                let files = with_gaps(&archive::files_of(entries, &prefix, &quota)?);
+                files.check_complete(&prefix).map(|()| files)
             })
             .await
         };
@@ -95,34 +103,32 @@ async fn download(workspace: &Workspace, address: &str, commit: &str) -> Result<
     }
 }
 
-/// `git archive` turns a submodule into an empty folder, and the objects in it would be pruned.
-async fn refuse_submodules(workspace: &Workspace, commit: &str, prefix: &str) -> Result<(), Error> {
+/// `git archive` turns a submodule into an empty folder. A file in there shows it under each link that leads to it.
+async fn submodule_markers(workspace: &Workspace, commit: &str) -> Result<Vec<String>, Error> {
     let listing = File::open(workspace.git(&["ls-tree", "-r", "-d", "-z", commit]).await?).map_err(disk_error)?;
+    let mut markers = Vec::new();
     for line in BufReader::new(listing).split(0) {
         let line = line.map_err(disk_error)?;
         let Some(rest) = line.strip_prefix(b"160000 ") else { continue };
         let path = String::from_utf8_lossy(rest.splitn(2, |byte| *byte == b'\t').last().unwrap_or(rest));
-        if path.starts_with(prefix) || prefix.starts_with(&format!("{path}/")) {
-            return Err(Error::permanent(format!(
-                "{} is a submodule, which davit does not fetch; commit its files, use its repository as the source, \
-                 or set a directory that does not hold it",
-                quoted(&path)
-            )));
-        }
+        markers.push(format!("{path}{SUBMODULE_MARKER}"));
     }
-    Ok(())
+    Ok(markers)
 }
 
-/// A pointer outside `prefix` is left out, so that a kustomization that names it fails and does not embed it.
-fn without_lfs_pointers(files: &Files, prefix: &str) -> Result<Files, Error> {
-    let (pointers, rest): (Vec<_>, Vec<_>) =
-        files.whole().partition(|(_, data)| data.len() < 1024 && data.starts_with(LFS_POINTER));
-    match pointers.iter().find(|(path, _)| path.starts_with(prefix)) {
-        Some((path, _)) => Err(Error::permanent(format!(
-            "{} is stored in Git LFS, which davit does not fetch; commit the file itself, or set a directory that \
-             does not hold it",
-            quoted(path)
-        ))),
-        None => Ok(rest.into_iter().map(|(path, data)| (path, data.clone())).collect()),
+/// A pointer is left out, so that a kustomization that names it fails and does not embed it.
+fn with_gaps(files: &Files) -> Files {
+    let (mut gaps, mut rest) = (Vec::new(), Vec::new());
+    for (path, data) in files.whole() {
+        if let Some(folder) = path.strip_suffix(SUBMODULE_MARKER) {
+            let cause =
+                "is a submodule, which davit does not fetch; commit its files, use its repository as the source";
+            gaps.push((folder.to_owned(), cause));
+        } else if data.len() < 1024 && data.starts_with(LFS_POINTER) {
+            gaps.push((path.to_owned(), "is stored in Git LFS, which davit does not fetch; commit the file itself"));
+        } else {
+            rest.push((path, data.clone()));
+        }
     }
+    Files::from_iter(rest).lacking(gaps)
 }

@@ -194,7 +194,10 @@ impl Workspace {
             secrets.fold(String::from_utf8_lossy(&said).into_owned(), |said, secret| said.replace(secret, "***"));
         // A message that named the folder would change the status with each attempt.
         let said = said.replace(&*self.folder.path().to_string_lossy(), "");
-        let remedy = NO_ACCESS.iter().find(|(sign, _)| said.contains(sign)).map(|(_, remedy)| remedy);
+        // git quotes the address, which may hold any of these words.
+        let own_words: String =
+            said.split_inclusive(char::is_whitespace).filter(|word| !word.contains("://")).collect();
+        let remedy = NO_ACCESS.iter().find(|(sign, _)| own_words.contains(sign)).map(|(_, remedy)| remedy);
         let said = said.split("fatal: Could not read from remote").next().unwrap_or_default();
         let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
         let said = text::bounded(if said.is_empty() { status } else { &said }, 600);

@@ -32,6 +32,10 @@ impl Data for Location {
     fn weight(&self) -> u64 {
         0
     }
+
+    fn unreadable(fault: Error) -> Result<Self, Error> {
+        Ok(Self { fault: Some(fault.into()), ..Self::default() })
+    }
 }
 
 struct Layers<'a> {
@@ -126,12 +130,17 @@ impl Layers<'_> {
     /// The files of the first selection that is sound and fits the size limit.
     fn select(&self, tree: &Tree<Location>) -> Result<Vec<(String, Location)>, Error> {
         let names = Quota::new(self.limits, None);
-        let mut outcome = Ok(Vec::new());
-        for selection in Selection::candidates(|path| tree.has(&format!("{}{path}", self.prefix), &names)) {
+        let (mut outcome, has) = (Ok(Vec::new()), |path: &str| tree.has(&format!("{}{path}", self.prefix), &names));
+        let candidates = Selection::candidates(has);
+        for selection in candidates {
             outcome = self.list(tree, &|path| selection.treatment(self.prefix, path));
             if outcome.is_ok() {
                 break;
             }
+        }
+        if candidates == [Selection::Folder] && has("etc") && has("usr") {
+            let remedy = "the base image counts as part of the bundle, so put the bundle in a folder and set directory";
+            return outcome.map_err(|error| error.context(remedy));
         }
         outcome
     }

@@ -101,8 +101,25 @@ impl Repository<'_> {
     }
 
     /// Hands each page of a list to `read`.
-    pub async fn pages(&self, path: &str, mut read: impl FnMut(&[u8]) -> Result<(), Error>) -> Result<(), Error> {
-        let mut reply = self.request(path, |url| Request::new(Method::GET, url)).await?;
+    pub async fn pages(&self, path: &str, read: impl FnMut(&[u8]) -> Result<(), Error>) -> Result<(), Error> {
+        self.pages_from(self.request(path, |url| Request::new(Method::GET, url)).await?, read).await
+    }
+
+    /// As `pages`, with none if the registry lacks that API, which registries say in many ways.
+    pub async fn optional_pages(&self, path: &str, read: impl FnMut(&[u8]) -> Result<(), Error>) -> Result<(), Error> {
+        let reply = self.request(path, |url| Request::new(Method::GET, url)).await?;
+        if matches!(reply.status().as_u16(), 400..429 | 501) {
+            reply.discard().await;
+            return Ok(());
+        }
+        self.pages_from(reply, read).await
+    }
+
+    async fn pages_from(
+        &self,
+        mut reply: Reply,
+        mut read: impl FnMut(&[u8]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         for _ in 0..MOST_PAGES {
             let page = self.accept(reply).await?;
             let next = next_link(&page).map(|link| page.origin().referral(link, false)).transpose()?;

@@ -81,8 +81,8 @@ impl Search<'_> {
             add_referrers(&mut found, page);
             Ok(())
         };
-        // Registries that lack the API refuse it in many ways.
-        if self.repository.pages(&path, read).await.is_err() || found.is_empty() {
+        let listed = self.repository.optional_pages(&path, read).await;
+        if self.note(listed).is_none() || found.is_empty() {
             let list = self.repository.tagged(tag).await;
             add_referrers(&mut found, &self.note(list).flatten().unwrap_or_default());
         }

@@ -11,6 +11,8 @@ use crate::source::budget::Budget;
 fn base() -> Vec<u8> {
     let layer = Layer::new().symlink("etc/mtab", "../proc/self/mounts").symlink("usr/bin/X11", ".");
     let layer = layer.file("usr/lib/big", vec![0; 2 << 20]).hard_link("bin/sh", "usr/lib/big");
+    let layer =
+        layer.entry(EntryType::Char, b"dev/null", "", b"").hard_link("dev/void", "dev/null").symlink("tmp/a", "gone");
     let layer = layer.entry(EntryType::Regular, b"usr/share/\xff", "", b"").file("usr/share/shop.yaml", "shared");
     layer.entry(EntryType::XHeader, "h", "", b"22 GNU.sparse.major=1\n").file("var/log/lastlog", "").tar()
 }
@@ -29,6 +31,7 @@ fn only_what_the_format_reads_is_kept() {
     assert_eq!(on_base("opt/shop/", chart).unwrap(), "opt/shop/Chart.yaml=1 opt/shop/etc/a=2");
     let overlay = Layer::new().file("prod/kustomization.yaml", "1").file("base/a", "2").symlink("base/b", "gone");
     assert_eq!(on_base("prod/", overlay).unwrap(), "base/a=2 prod/kustomization.yaml=1");
+    assert_eq!(on_base("", Layer::new().file("kustomization.yaml", "1")).unwrap(), "kustomization.yaml=1");
 }
 
 #[test]
@@ -40,7 +43,7 @@ fn what_is_read_is_held_to_every_rule() {
     }
     // A chart can read any file, and without manifests/ every file is a manifest.
     for bundle in [Layer::new().file("Chart.yaml", "").file("manifests/a", ""), Layer::new().file("a.yaml", "")] {
-        assert_fails(on_base("", bundle), Retry::Never, &["etc/mtab"]);
+        assert_fails(on_base("", bundle), Retry::Never, &["etc/mtab", "set directory"]);
     }
 }
 

@@ -112,8 +112,15 @@ fn a_submodule_or_an_lfs_pointer_is_refused_by_name_if_it_is_in_the_directory() 
         format!("version https://git-lfs.github.com/spec/v1\noid sha256:{:064}\nsize 9\n", 0),
     );
     commit(&site, "parent/a.json", settings("2"));
+    let chart = "{apiVersion: v2, name: a, version: 1.0.0, dependencies: [{name: b, version: 1.0.0, repository: 'file://../large'}]}";
+    commit(&site, "chart/Chart.yaml", chart);
+    commit(&site, "target", "parent");
     let first = commit(&site, "deploy/a.json", settings("1"));
     git(&site, &format!("update-index --add --cacheinfo 160000,{first},parent/vendor"));
+    git(
+        &site,
+        &format!("update-index --add --cacheinfo 120000,{},current", git(&site, "rev-parse HEAD:target").trim()),
+    );
     git(&site, "commit --quiet --message=submodule");
     let (repository, auth) = (site.url("shop.git"), auth(&lab, &site, Site::PASSWORD));
     let source = json!({"repository": repository, "directory": "deploy", "ref": {"branch": "main"}, "auth": auth});
@@ -123,6 +130,8 @@ fn a_submodule_or_an_lfs_pointer_is_refused_by_name_if_it_is_in_the_directory() 
         ("parent", r#""parent/vendor" is a submodule"#),
         ("large", r#""large/b.yaml" is stored in Git LFS"#),
         ("parent/vendor/deploy", r#""parent/vendor" is a submodule"#),
+        ("current", r#""current/vendor" is a submodule"#),
+        ("chart", r#""large/b.yaml" is stored in Git LFS"#),
     ] {
         bd.edit(json!({"source": {"git": {"directory": directory}}}));
         bd.wait_for_message("Unpacked", cause);

@@ -86,6 +86,18 @@ fn the_referrers_api_is_used_where_there_is_one() {
 }
 
 #[test]
+fn a_failing_referrers_api_is_not_taken_for_a_lack_of_signatures() {
+    let (lab, signer) = (Lab::shared(), Signer::new());
+    let (image, front) = (lab.push([&settings("1")]), Front::of(lab.registry));
+    front.set_rule(|seen| match seen.path.contains("/referrers/") {
+        true => Reply::Status(503, "Server", "front".into()),
+        false => Reply::Forward,
+    });
+    let bd = lab.deploy_with(&front.route(&image), verify(&lab, json!({"key": signer.public_key()})));
+    bd.wait_for_message("Unpacked", "503");
+}
+
+#[test]
 fn what_is_installed_or_stored_is_checked_too() {
     let (lab, signer) = (Lab::shared(), Signer::new());
     let (stored, installed) = (lab.push([&settings("1")]), lab.push([&settings("2")]));
