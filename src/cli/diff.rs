@@ -82,14 +82,20 @@ async fn of_bundles(args: &Args, old: &str, new: &str) -> Fallible<Report> {
     let (mut sides, mut versions) = (Sides::default(), Vec::new());
     for (subject, objects) in [(old, &mut sides.old), (new, &mut sides.new)] {
         let bundles = args.rendering.load_as(subject, &args.cluster, Generated::Marked).await?;
-        versions.push(if let [only] = &bundles[..] { only.version.clone() } else { None });
+        versions.push(Vec::from_iter(bundles.iter().map(|bundle| (bundle.name.clone(), bundle.version.clone()))));
         for bundle in bundles {
             objects.extend(bundle.objects.into_iter().map(|object| (object.key, object.body)));
             sides.secrets.extend(bundle.secrets);
         }
     }
-    let versions = versions[0].as_deref().zip(versions[1].as_deref());
-    sides.risks = risk::list(&Upgrade { old: &sides.old, new: &sides.new, versions, effects: &Effects::default() });
+    sides.risks =
+        risk::list(&Upgrade { old: &sides.old, new: &sides.new, versions: None, effects: &Effects::default() });
+    let are_single = versions.iter().all(|side| side.len() == 1);
+    for (name, to) in &versions[1] {
+        let from = versions[0].iter().find(|(other, _)| are_single || other == name).and_then(|(_, it)| it.as_deref());
+        sides.risks.extend(from.zip(to.as_deref()).and_then(risk::downgrade));
+    }
+    sides.risks.sort();
     Ok(Report { title: format!("{old} → {new}"), comparison: sides.compare(args.repeats()), ..Report::default() })
 }
 

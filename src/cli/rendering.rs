@@ -1,6 +1,6 @@
 //! The flags of the commands that render a bundle, and their way from a folder, an image or a file to its objects.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -14,6 +14,7 @@ use super::output::during;
 use super::registry::RegistryArgs;
 use super::source;
 use crate::api::{ImageSource, Source, Spec};
+use crate::diff::generated;
 use crate::limits::Limits;
 use crate::local;
 use crate::preflight::least::Shipped;
@@ -89,6 +90,7 @@ pub struct Bundle {
     pub namespace: String,
     /// If it came from a BundleDeployment.
     pub spec: Option<Spec>,
+    pub name: Option<String>,
     /// The texts in the objects that depend on values from Secrets.
     pub secrets: Vec<String>,
     /// With `finds_lookups`.
@@ -176,6 +178,7 @@ impl Rendering {
             objects,
             namespace: options.namespace,
             spec: None,
+            name: None,
             secrets: Vec::new(),
             lookups,
             version,
@@ -228,6 +231,7 @@ impl Rendering {
                 objects,
                 namespace: spec.install_namespace.clone(),
                 spec: Some(spec),
+                name: Some(name),
                 secrets: facts.secrets,
                 lookups: facts.lookups,
                 version: facts.version,
@@ -239,9 +243,19 @@ impl Rendering {
 }
 
 fn mark_generated(objects: &mut [Shipped], again: impl IntoIterator<Item = Shipped>) {
-    let again: BTreeMap<_, _> = again.into_iter().map(|object| (object.key, object.body)).collect();
+    let mut again: Vec<_> = again.into_iter().collect();
+    let keys: BTreeSet<_> = objects.iter().map(|object| object.key.clone()).collect();
+    let mut unnamed = 0;
     for object in objects {
-        again.get(&object.key).into_iter().for_each(|again| crate::diff::generated::mark(&mut object.body, again));
+        // One whose name is made up is the next of its kind that has no namesake either.
+        let namesake = again.iter().position(|other| other.key == object.key);
+        let alike = || again.iter().position(|other| other.key.kind == object.key.kind && !keys.contains(&other.key));
+        let Some(twin) = namesake.or_else(alike).map(|at| again.remove(at)) else { continue };
+        generated::mark(&mut object.body, &twin.body);
+        if namesake.is_none() {
+            unnamed += 1;
+            object.key.name = format!("{} {unnamed}", generated::GENERATED);
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use super::candidate::Candidate;
 use super::context::Input;
 use crate::resolve::{Aging, Poll, is_polled};
-use crate::revision::{Sightings, SpecHash, State};
+use crate::revision::{Origin, Sightings, SpecHash, State};
 
 /// Nothing is kept, and so nothing is written, unless the spec has a minimum age.
 pub fn take_in(
@@ -14,19 +14,24 @@ pub fn take_in(
     candidate: Option<&Candidate>,
 ) {
     let applies = input.spec.upgrade.minimum_age().is_some() && is_polled(&input.spec.source);
-    let current = state.current().filter(|record| applies && record.origin.source_key == spec_hash.source_key);
-    let Some(running) = current.map(|record| record.origin.source.clone()) else {
+    let Some(Origin { source: running, source_key, .. }) =
+        state.current().filter(|_| applies).map(|it| it.origin.clone())
+    else {
         state.sightings = None;
         return;
     };
     state.sightings.take_if(|sightings| sightings.source_key != spec_hash.source_key);
     let Some(Poll { latest, flawed }) = poll else { return };
-    if state.sightings.is_none() && latest.has_content_of(&running) {
+    let is_edited = source_key != spec_hash.source_key;
+    if state.sightings.is_none() && !is_edited && latest.has_content_of(&running) {
         return;
     }
     let first_seen = state.first_seen(&latest.pinned).unwrap_or(input.unix_ms);
     let rolled_back = state.rolled_back.as_ref().and_then(|it| Some(state.record(&it.id)?.origin.source.clone()));
     let sightings = state.sightings.get_or_insert_with(|| Sightings::of(&spec_hash.source_key).into());
+    if is_edited {
+        sightings.asked_for.get_or_insert_with(|| latest.pinned.identity());
+    }
     for source in flawed.iter().chain(&rolled_back) {
         sightings.get_mut(source).into_iter().for_each(|sighting| sighting.withdrawn = true);
     }

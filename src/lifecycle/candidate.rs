@@ -9,7 +9,7 @@ use super::context::ReconcileContext;
 use super::retry::Recheck;
 use super::vacancy::Vacancy;
 use crate::api::kinds::CLUSTER_SERVICE_VERSION;
-use crate::api::{Hold, HoldReason};
+use crate::api::{Approval, Hold, HoldReason};
 use crate::catalog::Catalog;
 use crate::cluster::{ApiError, Topic};
 use crate::converge::Migration;
@@ -248,7 +248,10 @@ impl Candidate {
         // Without an account, a controller that requires one creates nothing.
         let has_account = cx.spec.service_account_name.is_some() || !cx.requires_service_account;
         let lacks_provider = result.holds.iter().any(|hold| hold.reason == HoldReason::RequirementsNotMet);
-        let has_to_wait = result.holds.iter().any(|hold| hold.until.is_some());
+        // A provider's first install has no risks of its own, so the approval of this revision stands for it.
+        let is_on_risk = cx.spec.upgrade.approval == Approval::OnRisk;
+        let waits = |hold: &Hold| hold.until.is_some() || (is_on_risk && hold.reason == HoldReason::ApprovalRequired);
+        let has_to_wait = result.holds.iter().any(waits);
         if lacks_provider && !has_to_wait && has_account && self.catalog.is_some() && !result.missing.is_empty() {
             // A provider that OLM is installing or removing changes what is missing.
             topics.insert(Topic::Kind(CLUSTER_SERVICE_VERSION.into()));

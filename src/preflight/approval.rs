@@ -47,7 +47,7 @@ pub async fn ask(input: &Input, diff: &Diff, found: &mut Findings) -> Result<(),
         return Ok(());
     }
     let risks = match upgrade.approval {
-        Approval::OnRisk => risk::of_candidate(input, risk::effects(diff)).await?,
+        Approval::OnRisk => risk::of_candidate(input, risk::effects(input, diff, &found.missing)).await?,
         Approval::Automatic | Approval::Manual => Vec::new(),
     };
     let demand = match (manual_steps(input), risks.len()) {

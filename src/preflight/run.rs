@@ -61,7 +61,7 @@ pub async fn check(input: &mut Input) -> Result<PreflightResult, ApiError> {
         finds_a_workload: diff.finds_a_workload(),
         finds_own_objects: live.any(|live| *live.owner == *input.session.owner() && live.fields != 0),
         relies_on,
-        effects: risk::effects(&diff),
+        effects: risk::effects(input, &diff, &found.missing),
         copies,
         ..found.into_result(diff.summary())
     })

@@ -19,8 +19,16 @@ pub enum Arrival {
 impl Arrival {
     pub fn of(state: &State, spec: &Spec, id: &str, origin: &Origin) -> Self {
         let Some(current) = state.current().filter(|_| state.installed.is_some()) else { return Self::FirstInstall };
-        let has_moved = current.origin.source_key == origin.source_key
-            && current.origin.source.identity() != origin.source.identity();
+        let known = if current.origin.source_key == origin.source_key {
+            Some(current.origin.source.identity())
+        } else {
+            state
+                .sightings
+                .as_ref()
+                .filter(|all| all.source_key == origin.source_key)
+                .and_then(|all| all.asked_for.clone())
+        };
+        let has_moved = known.is_some_and(|known| known != origin.source.identity());
         if has_moved && is_polled(&spec.source) {
             Self::Offer(state.first_seen(&origin.source))
         } else if state.renderings(id).any(|record| record.is_way_back_from(current)) {

@@ -34,6 +34,9 @@ pub struct Sighting {
 pub struct Sightings {
     /// Of the source that was polled.
     pub source_key: String,
+    /// The content that the source had when it was put in the spec, if another source's revision was running.
+    #[serde(skip_serializing_if = "is_default")]
+    pub asked_for: Option<String>,
     all: Vec<Sighting>,
 }
 
@@ -46,7 +49,7 @@ impl Sighting {
 
 impl Sightings {
     pub fn of(source_key: &str) -> Self {
-        Self { source_key: source_key.into(), all: Vec::new() }
+        Self { source_key: source_key.into(), ..Self::default() }
     }
 
     fn position(&self, source: &Source) -> Option<usize> {

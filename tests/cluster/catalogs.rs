@@ -237,6 +237,22 @@ fn dependencies_are_installed_transitively_and_leave_one_version_of_each() {
 }
 
 #[test]
+fn on_risk_an_upgrade_installs_a_provider_only_once_it_is_approved() {
+    let lab = Lab::shared();
+    let (base, first) = (entry(&lab, "base", "1.0.0"), entry(&lab, "user", "1.0.0"));
+    let spec = json!({"upgrade": {"approval": "OnRisk"}});
+    let bd = follow(&lab, &publish(&lab, &[&base, &first], &[]), "user", json!({"installDependencies": true}), spec);
+    runs(&bd, "1.0.0");
+    let second = entry(&lab, "user", "2.0.0").replacing("1.0.0").requiring(&lab, "base", ">=1.0.0");
+    publish(&lab, &[&base, &first, &second], &[]);
+    assert_mentions(&bd.held("ApprovalRequired"), &["Another operator is installed", &base.package]);
+    assert!(!lab.exists(&object("core.rukpak.io/v1alpha2", "BundleDeployment", &base.package)));
+    bd.approve();
+    runs(&lab.created(&base.package), "1.0.0");
+    runs(&bd, "2.0.0");
+}
+
+#[test]
 fn a_provider_that_olm_has_gets_no_second_copy() {
     let lab = Lab::shared();
     let base = entry(&lab, "base", "2.0.0").property("olm.gvk", widget_api(&lab));

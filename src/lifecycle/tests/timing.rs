@@ -130,3 +130,16 @@ fn going_back_never_waits_and_going_forward_again_does() {
     let steps = davit.events.iter().filter_map(|event| Some((event.reason, event.versions.as_ref()?.join(" "))));
     assert_eq!(Vec::from_iter(steps), [("Upgraded", "0 1".into()), ("RolledBack", "1 0".into())]);
 }
+
+#[test]
+fn what_a_poll_finds_ages_even_if_the_edit_of_its_source_never_started() {
+    let mut davit = Controller::settled(Some(0));
+    davit.world.latest = REJECTED;
+    davit.edit(|spec| (spec.upgrade.minimum_age, spec.source) = (Some("1h".into()), source(None)));
+    davit.run(MINUTE);
+    assert_eq!(davit.reason(condition::HELD), "Rejected");
+    publish(&mut davit, 1);
+    assert!(davit.starts.is_empty() && davit.reason(condition::HELD) == "TooRecent");
+    davit.run(61 * MINUTE);
+    assert_eq!(davit.starts, ["1"]);
+}

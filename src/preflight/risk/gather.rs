@@ -8,18 +8,21 @@ use serde_json::Value;
 use super::crds;
 use super::list::{Kind, Risk, list};
 use super::objects::{Effects, Objects, Upgrade};
-use crate::api::kinds::{API_SERVICE, CRD, RBAC, SERVICE_ACCOUNT};
+use crate::api::kinds::{API_SERVICE, CLUSTER_ROLE, CRD, RBAC, SERVICE_ACCOUNT, VOLUME};
 use crate::api::{DeletionPolicy, ObjectKey};
-use crate::cluster::ApiError;
+use crate::cluster::{self, ApiError, List, Resource, View};
 use crate::converge::{Effect, Keep, PlannedAction};
+use crate::json::{items, string};
 use crate::preflight::changes::Diff;
 use crate::preflight::input::Input;
-use crate::render::Hidden;
+use crate::render::{Hidden, Requirement};
 use crate::revision::{Item, Occasion, Revision};
 
-/// What the dry runs have shown.
-pub fn effects(diff: &Diff) -> Effects {
-    let mut effects = Effects::default();
+/// What the checks and dry runs have shown.
+pub fn effects(input: &Input, diff: &Diff, missing: &[Requirement]) -> Effects {
+    let installs = input.spec.source.catalog.as_ref().is_some_and(|catalog| catalog.install_dependencies);
+    let providers = missing.iter().filter(|_| installs).map(ToString::to_string).collect();
+    let mut effects = Effects { providers, ..Effects::default() };
     for (key, (_, effect)) in &diff.written {
         if *effect == Effect::Recreated && key.kind.is_workload() {
             effects.recreated.insert(key.clone());
@@ -65,6 +68,9 @@ pub async fn of_candidate(input: &Input, mut effects: Effects) -> Result<Vec<Ris
         old.insert(item.key.clone(), if item.key.is(CRD) { Value::Null } else { store.body(item).await? });
     }
     effects.released.extend(released(input, dropped).await?);
+    if new.iter().any(|(key, role)| key.is(CLUSTER_ROLE) && old.get(key) != Some(role)) {
+        effects.aggregators = aggregators(input).await?;
+    }
 
     let version = current.and_then(|current| current.facts.version.as_deref()).or(input.installed_version.as_deref());
     let versions = version.map(|from| (from, input.origin.version.as_str()));
@@ -98,7 +104,29 @@ fn holders_copy(input: &Input, key: &ObjectKey) -> Option<Item> {
 
 /// Such an object bears on the risks of others, even if it does not change itself.
 fn is_context(key: &ObjectKey) -> bool {
-    key.kind.group == RBAC || key.kind.is_workload() || key.kind.is_webhook_configuration() || key.is(API_SERVICE)
+    key.kind.group == RBAC
+        || key.kind.is_workload()
+        || key.kind.is_webhook_configuration()
+        || key.is(API_SERVICE)
+        || key.is(VOLUME)
+}
+
+async fn aggregators(input: &Input) -> Result<Vec<(ObjectKey, Value)>, ApiError> {
+    let (roles, mut found) = (Resource::known(CLUSTER_ROLE, "v1", "clusterroles", false), Vec::new());
+    let selectors = |json: &[u8]| {
+        let role: Value = cluster::parse(json).unwrap_or_default();
+        let key = roles.key("", string(&role["metadata"]["name"]));
+        Vec::from_iter(items(&role["aggregationRule"]["clusterRoleSelectors"]).map(|it| (key.clone(), it.clone())))
+    };
+    let mut list = List::new(&roles, View::Full, 250);
+    loop {
+        match list.page(&input.session.shared.cluster.client, selectors).await {
+            Ok(Some(page)) => found.extend(page.into_iter().flatten()),
+            // Someone who only previews may lack the right.
+            Err(error) if !error.is_forbidden() => return Err(error),
+            _ => return Ok(found),
+        }
+    }
 }
 
 async fn released(input: &Input, mut dropped: Vec<Item>) -> Result<Vec<ObjectKey>, ApiError> {

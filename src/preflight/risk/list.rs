@@ -11,6 +11,7 @@ use crate::render::Hidden;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Downgrade,
+    Provider,
     Removal,
     Privilege,
     Admission,
@@ -34,6 +35,7 @@ impl fmt::Display for Risk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let lead = match self.kind {
             Kind::Downgrade => "Downgrade ",
+            Kind::Provider => "Another operator is installed, with its own rights, for ",
             Kind::Removal | Kind::Privilege | Kind::Admission => "",
             Kind::Rights => "RBAC rights gained by ",
             Kind::Crd => "Lost from CRD ",
@@ -49,9 +51,8 @@ impl serde::Serialize for Risk {
 }
 
 pub fn list(upgrade: &Upgrade<'_>) -> Vec<Risk> {
-    let downgrade = upgrade.versions.filter(|(from, to)| is_downgrade(from, to));
     let found = [
-        (Kind::Downgrade, Vec::from_iter(downgrade.map(|(from, to)| format!("from {from} to {to}")))),
+        (Kind::Provider, upgrade.effects.providers.clone()),
         (Kind::Removal, removals::of(upgrade)),
         (Kind::Privilege, pods::gained(upgrade)),
         (Kind::Admission, admission::widened(upgrade)),
@@ -59,10 +60,14 @@ pub fn list(upgrade: &Upgrade<'_>) -> Vec<Risk> {
         (Kind::Crd, crds::lost(upgrade.old, upgrade.new)),
     ];
     let risks = found.into_iter().flat_map(|(kind, lines)| lines.into_iter().map(move |detail| Risk { kind, detail }));
-    let mut risks: Vec<_> = risks.collect();
+    let mut risks: Vec<_> = risks.chain(upgrade.versions.and_then(downgrade)).collect();
     risks.sort();
     risks.dedup();
     risks
+}
+
+pub fn downgrade((from, to): (&str, &str)) -> Option<Risk> {
+    is_downgrade(from, to).then(|| Risk { kind: Kind::Downgrade, detail: format!("from {from} to {to}") })
 }
 
 /// A digest or a commit stands in for a missing version, and can happen to consist of digits.

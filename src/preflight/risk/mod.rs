@@ -5,6 +5,7 @@ mod crds;
 mod gather;
 mod list;
 mod objects;
+mod pod_specs;
 mod pods;
 mod removals;
 mod rights;
@@ -13,6 +14,6 @@ mod tests;
 
 pub use crds::lost as crd_losses;
 pub use gather::{effects, of_candidate};
-pub use list::{Risk, list};
+pub use list::{Risk, downgrade, list};
 pub use objects::{Effects, Objects, Upgrade};
 pub use rights::gained as rights_gained;

@@ -16,6 +16,10 @@ pub struct Effects {
     pub recreated: BTreeSet<ObjectKey>,
     /// The dropped objects that the data rule keeps.
     pub released: BTreeSet<ObjectKey>,
+    /// The requirements for which davit would install another operator.
+    pub providers: Vec<String>,
+    /// The selectors of the cluster's aggregating ClusterRoles.
+    pub aggregators: Vec<(ObjectKey, Value)>,
 }
 
 pub struct Upgrade<'a> {
@@ -34,6 +38,13 @@ impl Upgrade<'_> {
 
     pub fn dropped(&self) -> impl Iterator<Item = (&ObjectKey, &Value)> {
         self.old.iter().filter(|(key, _)| !self.new.contains_key(key))
+    }
+
+    /// The object as it was, or else those that it may be a renaming of.
+    pub fn predecessors(&self, key: &ObjectKey) -> impl Iterator<Item = (&ObjectKey, &Value)> {
+        let namesake = self.old.get_key_value(key);
+        let gone = namesake.is_none().then(|| self.dropped()).into_iter().flatten();
+        namesake.into_iter().chain(gone.filter(|(other, _)| other.kind == key.kind && other.namespace == key.namespace))
     }
 }
 

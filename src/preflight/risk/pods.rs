@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::objects::{Objects, Upgrade, predecessors};
+use super::objects::{Upgrade, predecessors};
+use super::pod_specs::{HOST_SWITCHES, account, pod_specs};
 use crate::api::ObjectKey;
-use crate::api::kinds::SERVICE_ACCOUNT;
+use crate::api::kinds::VOLUME;
 use crate::json::{items, string, strings};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,8 +21,6 @@ enum Privilege {
         is_writable: bool,
     },
     Capability(String),
-    /// One that the bundle does not ship, so that its rights are unknown.
-    Account(ObjectKey),
 }
 
 #[derive(Default)]
@@ -31,27 +30,78 @@ struct Holder {
     dropped: BTreeSet<String>,
 }
 
-/// By workload and container. The pod as a whole has no container's name.
-type Holders<'a> = BTreeMap<(&'a ObjectKey, Option<&'a str>), Holder>;
+/// The containers of one object by their names. A pod as a whole has none.
+type Holders<'a> = BTreeMap<Option<&'a str>, Holder>;
 
 pub fn gained(upgrade: &Upgrade<'_>) -> Vec<String> {
-    let (old, new, mut lines) = (holders(upgrade.old), holders(upgrade.new), Vec::new());
-    for (name @ (key, container), holder) in &new {
-        let earlier = predecessors(name, &old, &new);
-        let is_new = |wanted: &&Privilege| match wanted {
-            Privilege::Account(_) => !old.values().any(|holder| holder.privileges.contains(wanted)),
-            _ => !earlier.iter().flat_map(|holder| &holder.privileges).any(|held| held.covers(wanted)),
+    let known: BTreeSet<_> = upgrade.old.iter().flat_map(|(key, body)| accounts(key, body)).collect();
+    let mut lines = Vec::new();
+    for (key, body) in upgrade.new {
+        let new = holders(key, body);
+        let against = |(key, body)| gains(&holders(key, body), &new);
+        let least = upgrade.predecessors(key).map(against).min_by_key(Vec::len);
+        lines.extend(least.unwrap_or_else(|| gains(&Holders::new(), &new)).iter().map(|gain| format!("{key}{gain}")));
+        let is_unknown = |account: &ObjectKey| {
+            account.name != "default"
+                && !upgrade.new.contains_key(account)
+                && (!known.contains(account) || upgrade.old.contains_key(account))
         };
-        let mut gains: Vec<_> = holder.privileges.iter().filter(is_new).map(Privilege::describe).collect();
-        if let Some(namesake) = old.get(name).filter(|_| !holder.dropped.contains("ALL")) {
-            gains.extend(
-                namesake.dropped.difference(&holder.dropped).map(|name| format!("no longer drops capability {name}")),
-            );
-        }
-        let place = container.map(|name| format!(", container {name},")).unwrap_or_default();
-        lines.extend(gains.iter().map(|gain| format!("{key}{place} {gain}")));
+        let line = |account| format!("{key} gains the rights of {account}, which the bundle does not ship");
+        lines.extend(accounts(key, body).into_iter().filter(is_unknown).map(line));
     }
     lines
+}
+
+fn accounts(key: &ObjectKey, body: &Value) -> Vec<ObjectKey> {
+    pod_specs(key, body).into_iter().map(|spec| account(key, spec)).collect()
+}
+
+fn gains(old: &Holders<'_>, new: &Holders<'_>) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (name, holder) in new {
+        let least = predecessors(name, old, new).into_iter().map(|earlier| holder.over(earlier)).min_by_key(Vec::len);
+        let place = name.map(|name| format!(", container {name},")).unwrap_or_default();
+        lines.extend(
+            least.unwrap_or_else(|| holder.over(&Holder::default())).iter().map(|gain| format!("{place} {gain}")),
+        );
+    }
+    lines
+}
+
+impl Holder {
+    fn over(&self, earlier: &Self) -> Vec<String> {
+        let added = self.privileges.iter().filter(|wanted| !earlier.privileges.iter().any(|held| held.covers(wanted)));
+        let kept = earlier.dropped.difference(&self.dropped).filter(|_| !self.dropped.contains("ALL"));
+        added.map(Privilege::describe).chain(kept.map(|name| format!("no longer drops capability {name}"))).collect()
+    }
+
+    /// `pod` has the volumes that the container mounts.
+    fn add(&mut self, container: &Value, pod: &Value) {
+        let context = &container["securityContext"];
+        let capabilities = |list: &'static str| {
+            strings(&context["capabilities"][list])
+                .map(|name| name.to_uppercase().trim_start_matches("CAP_").to_owned())
+        };
+        let ports = items(&container["ports"]).filter_map(|port| port["hostPort"].as_u64()).filter(|port| *port != 0);
+        let unmasked = (context["procMount"] == "Unmasked").then_some("an unmasked /proc");
+        let host_process = (context["windowsOptions"]["hostProcess"] == true).then_some("hostProcess");
+        let host_path = |mount: &Value| {
+            let root =
+                items(&pod["volumes"]).find(|volume| volume["name"] == mount["name"])?["hostPath"]["path"].as_str()?;
+            let path = match string(&mount["subPath"]) {
+                "" => root.into(),
+                part => format!("{}/{part}", root.trim_end_matches('/')),
+            };
+            Some(Privilege::HostPath { path, is_writable: mount["readOnly"] != true })
+        };
+        let privileges = (capabilities("add").map(Privilege::Capability))
+            .chain((context["privileged"] == true).then_some(Privilege::Privileged))
+            .chain(ports.map(Privilege::HostPort))
+            .chain(items(&container["volumeMounts"]).filter_map(host_path))
+            .chain(host_process.into_iter().chain(unmasked).map(Privilege::Switch));
+        self.privileges.extend(privileges);
+        self.dropped.extend(capabilities("drop"));
+    }
 }
 
 impl Privilege {
@@ -74,52 +124,28 @@ impl Privilege {
             Self::HostPath { path, is_writable: true } => format!("gains hostPath {path}, writable"),
             Self::HostPath { path, is_writable: false } => format!("gains hostPath {path}, read-only"),
             Self::Capability(name) => format!("gains capability {name}"),
-            Self::Account(account) => format!("gains the rights of {account}, which the bundle does not ship"),
         }
     }
 }
 
-/// Custom resources such as an Argo Rollout keep their pods in the same places as the built-in kinds.
-fn pod_spec(body: &Value) -> Option<&Value> {
-    let places = ["/spec/template/spec", "/spec/jobTemplate/spec/template/spec", "/spec"];
-    places.into_iter().filter_map(|place| body.pointer(place)).find(|spec| spec["containers"].is_array())
-}
-
-fn holders(objects: &Objects) -> Holders<'_> {
-    let mut holders = Holders::new();
-    for (key, spec) in objects.iter().filter_map(|(key, body)| Some((key, pod_spec(body)?))) {
-        let containers = items(&spec["initContainers"]).chain(items(&spec["containers"]));
-        let switches = ["hostNetwork", "hostPID", "hostIPC"].into_iter().filter(|field| spec[field] == true);
-        let mut privileges: BTreeSet<_> = switches.chain(host_process(spec)).map(Privilege::Switch).collect();
-        for volume in items(&spec["volumes"]).filter(|volume| volume["hostPath"].is_object()) {
-            let mut mounts = containers.clone().flat_map(|container| items(&container["volumeMounts"]));
-            let is_writable = mounts.any(|mount| mount["name"] == volume["name"] && mount["readOnly"] != true);
-            privileges.insert(Privilege::HostPath { path: string(&volume["hostPath"]["path"]).into(), is_writable });
-        }
-        let mut named = ["serviceAccountName", "serviceAccount"].into_iter().map(|field| string(&spec[field]));
-        let name = named.find(|name| !name.is_empty()).filter(|name| *name != "default");
-        let account = name.map(|name| ObjectKey::new(SERVICE_ACCOUNT, &key.namespace, name));
-        privileges.extend(account.filter(|account| !objects.contains_key(account)).map(Privilege::Account));
-        holders.insert((key, None), Holder { privileges, ..Holder::default() });
-        holders.extend(containers.map(|container| ((key, Some(string(&container["name"]))), of_container(container))));
+fn holders<'a>(key: &ObjectKey, body: &'a Value) -> Holders<'a> {
+    let mut holders = Holders::from([(None, Holder::default())]);
+    // Whoever can name its claim can mount it.
+    let on_host = ["hostPath", "local"].into_iter().filter_map(|source| body["spec"][source]["path"].as_str());
+    let of_volume =
+        on_host.filter(|_| key.is(VOLUME)).map(|path| Privilege::HostPath { path: path.into(), is_writable: true });
+    holders.entry(None).or_default().privileges.extend(of_volume);
+    for pod in pod_specs(key, body) {
+        let containers = items(&pod["initContainers"]).chain(items(&pod["containers"]));
+        containers.clone().for_each(|it| holders.entry(Some(string(&it["name"]))).or_default().add(it, pod));
+        let whole = holders.entry(None).or_default();
+        whole.add(pod, pod);
+        whole.privileges.extend(HOST_SWITCHES.into_iter().filter(|field| pod[field] == true).map(Privilege::Switch));
+        // An operator or a webhook may mount what no container here does.
+        let mounts = containers.chain([pod]).flat_map(|container| items(&container["volumeMounts"]));
+        let spare = items(&pod["volumes"]).filter(|volume| mounts.clone().all(|mount| mount["name"] != volume["name"]));
+        let paths = spare.filter_map(|volume| volume["hostPath"]["path"].as_str());
+        whole.privileges.extend(paths.map(|path| Privilege::HostPath { path: path.into(), is_writable: false }));
     }
     holders
-}
-
-fn host_process(holder: &Value) -> Option<&'static str> {
-    (holder["securityContext"]["windowsOptions"]["hostProcess"] == true).then_some("hostProcess")
-}
-
-fn of_container(container: &Value) -> Holder {
-    let context = &container["securityContext"];
-    let capabilities = |list: &'static str| {
-        strings(&context["capabilities"][list]).map(|name| name.to_uppercase().trim_start_matches("CAP_").to_owned())
-    };
-    let ports = items(&container["ports"]).filter_map(|port| port["hostPort"].as_u64()).filter(|port| *port != 0);
-    let unmasked = (context["procMount"] == "Unmasked").then_some("an unmasked /proc");
-    let privileges = (capabilities("add").map(Privilege::Capability))
-        .chain((context["privileged"] == true).then_some(Privilege::Privileged))
-        .chain(ports.map(Privilege::HostPort))
-        .chain(host_process(container).into_iter().chain(unmasked).map(Privilege::Switch));
-    Holder { privileges: privileges.collect(), dropped: capabilities("drop").collect() }
 }

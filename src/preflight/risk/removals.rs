@@ -3,8 +3,10 @@
 use serde_json::Value;
 
 use super::objects::Upgrade;
+use super::pod_specs::pod_specs;
 use crate::api::kinds::{CRD, JOB, POD, STATEFUL_SET};
 use crate::api::{ObjectKey, names};
+use crate::json::items;
 
 pub fn of(upgrade: &Upgrade<'_>) -> Vec<String> {
     let mut lines = Vec::new();
@@ -30,11 +32,16 @@ pub fn of(upgrade: &Upgrade<'_>) -> Vec<String> {
 fn serves(key: &ObjectKey, body: &Value) -> bool {
     let ends =
         key.is(JOB) || (key.is(POD) && matches!(body["spec"]["restartPolicy"].as_str(), Some("Never" | "OnFailure")));
-    key.kind.is_workload() && !ends
+    !ends && (key.kind.is_workload() || pod_specs(key, body).iter().any(|pod| pod["containers"].is_array()))
 }
 
 /// For where no dry run can tell.
 fn changes_identity(key: &ObjectKey, old: &Value, new: &Value) -> bool {
     let differs = |field: &str| old["spec"][field] != new["spec"][field];
-    key.kind.group == "apps" && (differs("selector") || (key.is(STATEFUL_SET) && differs("serviceName")))
+    let of_set = |set: &Value| {
+        let claims = items(&set["spec"]["volumeClaimTemplates"]).map(|claim| claim["metadata"]["name"].clone());
+        (Vec::from_iter(claims), set["spec"]["podManagementPolicy"] == "Parallel")
+    };
+    key.kind.group == "apps"
+        && (differs("selector") || (key.is(STATEFUL_SET) && (differs("serviceName") || of_set(old) != of_set(new))))
 }

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::objects::{Objects, Upgrade};
+use super::pod_specs::{account, pod_specs};
 use crate::api::kinds::{CLUSTER_ROLE, CRD, OPERATOR_CONDITION, ROLE, SERVICE_ACCOUNT};
 use crate::api::{GroupKind, ObjectKey};
 use crate::json::{items, members, string};
@@ -72,8 +73,13 @@ fn selected<'a>(selector: &Value, objects: &'a Objects) -> impl Iterator<Item = 
     objects.iter().filter(move |(key, role)| key.is(CLUSTER_ROLE) && matches(role)).map(|(key, _)| key)
 }
 
-fn holdings(objects: &Objects) -> Holdings {
+fn holdings(objects: &Objects, aggregators: &[(ObjectKey, Value)]) -> Holdings {
     let (mut holdings, mut bound) = (Holdings::new(), BTreeSet::new());
+    let mut parents = BTreeMap::<_, BTreeSet<_>>::new();
+    for (parent, selector) in aggregators.iter().filter(|(parent, _)| !objects.contains_key(parent)) {
+        selected(selector, objects)
+            .for_each(|key| _ = parents.entry(key).or_default().insert(Holder::Of(parent.clone())));
+    }
     for (key, binding) in objects.iter().filter(|(key, _)| key.kind.is_binding()) {
         let name = string(&binding["roleRef"]["name"]);
         let role = match string(&binding["roleRef"]["kind"]) {
@@ -96,9 +102,9 @@ fn holdings(objects: &Objects) -> Holdings {
             Some(parent) => Some(Holder::Of(ObjectKey::new(CLUSTER_ROLE, "", parent))),
             None => label.contains("aggregate-to").then(|| Holder::Labelled(label.clone())),
         };
-        let mut holders: Vec<_> = labels.filter_map(parent).collect();
+        let mut holders = parents.remove(key).unwrap_or_else(|| labels.filter_map(parent).collect());
         if holders.is_empty() && !bound.contains(key) {
-            holders.push(Holder::Of(key.clone()));
+            holders.insert(Holder::Of(key.clone()));
         }
         for holder in holders {
             holdings.entry((holder, key.namespace.clone())).or_default().add(key, objects);
@@ -109,7 +115,7 @@ fn holdings(objects: &Objects) -> Holdings {
 
 /// Every right that someone holds afterwards and did not hold before.
 pub fn gained(old: &Objects, new: &Objects) -> Vec<String> {
-    let (before, after) = (holdings(old), holdings(new));
+    let (before, after) = (holdings(old, &[]), holdings(new, &[]));
     after
         .iter()
         .flat_map(|(place, held)| lines(place, held, &held_by(&before, &[&place.0], &place.1), |_| true))
@@ -118,31 +124,49 @@ pub fn gained(old: &Objects, new: &Objects) -> Vec<String> {
 
 /// The rights gained, without those that come with the routine of a release.
 pub fn risky(upgrade: &Upgrade<'_>) -> Vec<String> {
-    let (before, mut found) = (holdings(upgrade.old), Vec::new());
-    for (place @ (holder, namespace), held) in &holdings(upgrade.new) {
-        let mut earlier = Vec::new();
-        let renamed: Vec<_> = match holder {
+    let [before, after] = [upgrade.old, upgrade.new].map(|side| holdings(side, &upgrade.effects.aggregators));
+    let (counts, mut found) = (|grant: &Grant| !is_routine(upgrade, grant), Vec::new());
+    for (place @ (holder, namespace), held) in &after {
+        // A role that loses its last binding or label grants no more than it did.
+        let (mut own, mut renamed) = (Held::default(), Vec::new());
+        match holder {
             // Nobody is bound to a role that is only now created, and that the bundle does not bind.
             Holder::Of(role) if upgrade.creates(role) => continue,
-            Holder::Account(account) if upgrade.creates(account) => {
-                let gone = upgrade.dropped().map(|(key, _)| key);
-                let alike = gone.filter(|key| key.is(SERVICE_ACCOUNT) && key.namespace == account.namespace);
-                alike.cloned().map(Holder::Account).collect()
-            }
-            _ => Vec::new(),
-        };
-        // A role that loses its last binding or label grants no more than it did.
-        let mut own = Held::default();
-        if let Holder::Of(role) = holder
-            && upgrade.old.contains_key(role)
-        {
-            own.add(role, upgrade.old);
-            earlier.push(&own);
+            Holder::Of(role) if upgrade.old.contains_key(role) => own.add(role, upgrade.old),
+            Holder::Account(account) if upgrade.creates(account) => renamed = former_names(upgrade, account),
+            _ => {}
         }
-        earlier.extend(held_by(&before, &Vec::from_iter(renamed.iter().chain([holder])), namespace));
-        found.extend(lines(place, held, &earlier, |grant| !is_routine(upgrade, grant)));
+        let against = |earlier: &Holder| {
+            lines(place, held, &[vec![&own], held_by(&before, &[earlier, holder], namespace)].concat(), counts)
+        };
+        found.extend(renamed.iter().chain([holder]).map(against).min_by_key(Vec::len).unwrap_or_default());
+    }
+    for (key, body) in upgrade.new {
+        let Some((from, to)) = upgrade.old.get(key).and_then(|old| account_of(key, old)).zip(account_of(key, body))
+        else {
+            continue;
+        };
+        let (earlier, now) = (Holder::Account(from.clone()), Holder::Account(to.clone()));
+        let mut places = after.iter().filter(|((holder, _), _)| from != to && !upgrade.creates(&to) && *holder == now);
+        if places.any(|(place, held)| !lines(place, held, &held_by(&before, &[&earlier], &place.1), counts).is_empty())
+        {
+            found.push(format!("{key}: those of {to}, which it runs as in the place of {}", from.name));
+        }
     }
     found
+}
+
+fn account_of(key: &ObjectKey, body: &Value) -> Option<ObjectKey> {
+    Some(account(key, pod_specs(key, body).first()?))
+}
+
+/// The dropped accounts that all the users of a new one ran as.
+fn former_names(upgrade: &Upgrade<'_>, new: &ObjectKey) -> Vec<Holder> {
+    let runs_as = |(key, body), wanted: &ObjectKey| account_of(key, body).as_ref() == Some(wanted);
+    let users = upgrade.new.iter().filter(|user| runs_as(*user, new));
+    let was_theirs =
+        |old: &&ObjectKey| users.clone().all(|(key, _)| upgrade.predecessors(key).any(|it| runs_as(it, old)));
+    upgrade.predecessors(new).map(|(key, _)| key).filter(was_theirs).cloned().map(Holder::Account).collect()
 }
 
 /// A right over something that did not exist before reaches nothing that anyone has stored.

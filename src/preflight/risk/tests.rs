@@ -213,3 +213,55 @@ fn only_versions_can_go_down() {
             .any(|(from, to)| is_downgrade(from, to))
     );
 }
+
+#[test]
+fn a_privilege_passes_only_to_what_may_be_the_same_thing_renamed() {
+    let on_host = |kind, name| workload(kind, name, json!({"hostPID": true}), json!({}));
+    assert_one(&risks(&[on_host("Job", "setup")], &[on_host("Deployment", "web")]), "gains hostPID");
+
+    let run = |kind, name, account: &str| workload(kind, name, json!({"serviceAccountName": account}), json!({}));
+    let admin = |name| vec![binding("cluster-admin", name), account(name)];
+    let old =
+        [admin("setup"), vec![account("web"), run("Job", "once", "setup"), run("Deployment", "web", "web")]].concat();
+    assert_one(&risks(&old, &[admin("new"), vec![run("Deployment", "web", "new")]].concat()), "cluster-admin");
+    assert_one(
+        &risks(&old, &[admin("setup"), vec![run("Deployment", "web", "setup")]].concat()),
+        "in the place of web",
+    );
+    let renamed = vec![account("web"), run("Job", "again", "new"), run("Deployment", "web", "web")];
+    assert_eq!(risks(&old, &[admin("new"), renamed].concat()), NONE);
+
+    let dropping =
+        workload("DaemonSet", "a", json!({}), json!({"securityContext": {"capabilities": {"drop": ["ALL"]}}}));
+    let mut other = workload("DaemonSet", "a", json!({}), json!({}));
+    other["spec"]["template"]["spec"]["containers"][0]["name"] = "other".into();
+    assert_one(&risks(&[dropping], &[other]), "no longer drops");
+}
+
+#[test]
+fn the_host_counts_however_it_is_reached() {
+    let root = json!({"volumes": [{"name": "v", "hostPath": {"path": "/"}}]});
+    let mounting =
+        |part| [workload("DaemonSet", "a", root.clone(), json!({"volumeMounts": [{"name": "v", "subPath": part}]}))];
+    assert_one(&risks(&mounting("var/log"), &mounting("")), "hostPath /, writable");
+    assert_one(
+        &risks(&[], &[of("v1", "PersistentVolume", "a", json!({"spec": {"hostPath": {"path": "/"}}}))]),
+        "hostPath /",
+    );
+
+    let custom = |spec| [of("example.com/v1", "Agent", "a", json!({"spec": spec}))];
+    assert_one(&risks(&custom(json!({})), &custom(json!({"hostNetwork": true}))), "gains hostNetwork");
+    let containers = json!([{"name": "main", "securityContext": {"privileged": true}}]);
+    let deep = custom(json!({"daemonSet": {"podTemplate": {"spec": {"containers": containers}}}}));
+    assert_one(&risks(&custom(json!({})), &deep), "becomes privileged");
+    assert_one(&risks(&deep, &[]), "is deleted");
+}
+
+#[test]
+fn a_role_counts_if_one_in_the_cluster_aggregates_it() {
+    let mut part = role("part", "", "secrets", &["get"]);
+    part["metadata"]["labels"] = json!({"controller": "yes"});
+    let parent = (object(role("parent", "", "", &[])).key, json!({"matchLabels": {"controller": "yes"}}));
+    let effects = Effects { aggregators: vec![parent], ..Effects::default() };
+    assert_one(&risks_with(&[], &[part], &effects), "Holders of ClusterRole parent");
+}
