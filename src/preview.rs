@@ -203,7 +203,8 @@ impl Preview {
                 .flat_map(move |it| it.hooks_of(event))
                 .map(move |it| (event, it.key.clone()))
         };
-        let hooks = of(HookEvent::PreDelete).chain(of(HookEvent::PostDelete)).collect();
+        let hooks =
+            of(HookEvent::PreDelete).chain(of(HookEvent::PostDelete)).filter(|_| !state.is_taking_over()).collect();
         Ok(Uninstall { actions, hooks, holds: result.holds })
     }
 

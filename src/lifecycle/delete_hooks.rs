@@ -36,7 +36,9 @@ impl DeleteHooks {
 
     pub fn is_due(&self, event: HookEvent, inventory: &Inventory) -> bool {
         let is_done = self.is_saved && self.note.runs.get(&event).is_some_and(HookRun::is_done);
-        !is_done && inventory.current().is_some_and(|revision| revision.has_hooks(event))
+        !is_done
+            && !inventory.state.is_taking_over()
+            && inventory.current().is_some_and(|revision| revision.has_hooks(event))
     }
 
     /// A reconcile takes the hooks at most one step further.

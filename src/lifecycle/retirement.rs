@@ -9,6 +9,7 @@ use super::retry::Retry;
 use crate::cluster::ApiError;
 use crate::helm;
 use crate::inventory::Inventory;
+use crate::render::HookEvent;
 use crate::revision::HelmRelease;
 
 #[derive(Default)]
@@ -17,7 +18,9 @@ pub struct Retirement(Retry);
 impl Retirement {
     /// Not before every object is davit's, so that a takeover which fails leaves a release that works.
     pub fn decide(&self, cx: &mut ReconcileContext<'_>, inventory: &Inventory) -> Option<Action> {
-        let is_taken_over = inventory.state.current().is_some_and(|record| record.applied);
+        // Post hooks begin once the objects are applied, and may never end.
+        let is_post = |event: &HookEvent| matches!(event, HookEvent::PostInstall | HookEvent::PostUpgrade);
+        let is_taken_over = inventory.state.current().is_some_and(|it| it.applied || it.hooks.keys().any(is_post));
         let release = inventory.state.helm_releases.first().filter(|_| is_taken_over && !cx.spec.suspend)?;
         cx.is_due(&self.0.backoff).then(|| Action::Await(Step::Retire(release.clone())))
     }

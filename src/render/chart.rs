@@ -61,6 +61,7 @@ pub fn render(
     let notes = renderer.chart.notes.as_ref().map(|it| it.hide(&notes, &other_notes, &objects, is_public));
     let live = renderer.live_objects(&objects)?;
     secrets.extend(generated::follow_live(&mut objects, &again, &live, warnings));
+    secrets.extend(generated::copies(&objects, &again));
     if renderer.has_secrets() {
         let hidden = Hidden::new(&[&secrets[..], &renderer.secret_texts()].concat());
         warnings.reword(|warning| without_cut_quotes(&hidden.hide(warning)));

@@ -16,7 +16,7 @@ use crate::api::{Adoption, Hold, HoldReason, ObjectKey, Spec, id_of, rendering_k
 use crate::cluster::{ApiError, Cluster, Topic, View};
 use crate::helm::Records;
 use crate::render::{Capabilities, Options, Release, ServedKind};
-use crate::revision::{HelmRelease, Observed, Revision};
+use crate::revision::{Observed, Revision};
 use crate::source::{self, Retry};
 
 /// The objects of the current revision, for a refresh to compare with.
@@ -206,11 +206,11 @@ async fn next_release(cluster: &Cluster, request: &Request, workloads: &[ObjectK
 /// The number that Helm has reached, if it has a live release of this name.
 async fn last_of_helm(cluster: &Cluster, Request { name, spec, .. }: &Request) -> Result<Option<u32>, ApiError> {
     let name = spec.config.release_name.as_ref().unwrap_or(name).clone();
-    match Records::find(&cluster.client, &HelmRelease { namespace: spec.install_namespace.clone(), name }).await {
+    match Records::of_release(&cluster.client, &spec.install_namespace, &name).await {
         // Only a preview lacks this right.
         Err(error) if error.is_forbidden() => Ok(None),
-        found => {
-            Ok(found?.filter(|records| records.status() != "uninstalled").and_then(|it| it.number.try_into().ok()))
-        }
+        found => Ok(found?
+            .filter(|(records, _)| records.status() != "uninstalled")
+            .and_then(|it| it.0.number.try_into().ok())),
     }
 }

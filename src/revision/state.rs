@@ -184,6 +184,13 @@ pub struct RolledBack {
 }
 
 impl State {
+    /// Whether what runs is still another installer's, since the takeover has not got past its objects. A chart's
+    /// delete hooks would then destroy what that installer keeps.
+    pub fn is_taking_over(&self) -> bool {
+        let has_applied = |record: &Record| record.hooks.keys().any(|event| *event == HookEvent::PostUpgrade);
+        self.installed.is_none() && self.current().is_some_and(|record| record.upgrade && !has_applied(record))
+    }
+
     pub fn current(&self) -> Option<&Record> {
         self.records.last().filter(|record| record.started != 0)
     }

@@ -173,6 +173,28 @@ fn a_release_is_retired_only_once_it_is_taken_over_and_after_a_restart_too() {
 }
 
 #[test]
+fn a_takeover_that_is_given_up_runs_no_delete_hook_and_a_slow_post_hook_delays_no_retirement() {
+    let lab = Lab::shared();
+    let (release, jobs) = (Release::install(&lab), Jobs::of(&lab));
+    let adopt_with = |event: &str, image: &str| {
+        let hooks = [hook(&task("prepare", image), event), hook(&task("wipe", "wipe:1"), "pre-delete")];
+        release.folder.write("db/templates/hooks.yaml", hooks.join("\n---\n"));
+        let push = Run::of(
+            davit(&["push", &release.folder.join("db"), release.image.split('@').next().unwrap()])
+                .env("PATH", tool("")),
+        );
+        release.adopt(json!({"source": {"image": {"ref": push.output().trim()}}}))
+    };
+    let bd = adopt_with("pre-upgrade", "fails:1");
+    jobs.run_until("it stalls", || bd.is("Stalled"));
+    bd.uninstall();
+    assert!(release.is_listed() && !lab.exists(&task("wipe", "")));
+
+    let _bd = adopt_with("post-upgrade", "slow:1");
+    eventually("the release is retired", || !release.is_listed());
+}
+
+#[test]
 fn a_release_that_only_loses_an_object_stays_and_a_busy_one_holds() {
     let lab = Lab::shared();
     let release = Release::install(&lab);

@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
+use super::renewal::{self, Generated};
 use super::splice::splice;
 use crate::api::ObjectKey;
 use crate::api::kinds::{API_SERVICE, CRD, SECRET};
@@ -102,7 +103,7 @@ pub fn follow_live(
     live: &LiveObjects,
     warnings: &mut Warnings,
 ) -> Vec<String> {
-    renew_certificates_together(objects, live);
+    renew(objects, again, live);
     let mut kept = Vec::new();
     for (other, object) in twins(objects, again).into_iter().zip(objects.iter_mut()) {
         let Some((other, live)) = other.zip(live.get(&object.key)) else { continue };
@@ -144,27 +145,44 @@ fn fix(object: &mut Object, pointer: &str) {
     object.holds_generated |= object.key.is(SECRET);
 }
 
-/// A certificate that a chart adds is signed by this run's CA, which the live ones do not know.
-fn renew_certificates_together(objects: &mut [Object], live: &LiveObjects) {
-    let has = |object: &Object, pointer: &str, mark| text_at(&object.body, pointer).is_some_and(|it| it.contains(mark));
-    let certificates = |object: &Object| {
-        Vec::from_iter(object.generated.iter().filter(|it| has(object, it, "-----BEGIN CERTIFICATE-----")).cloned())
-    };
-    let is_live = |object: &Object, at: &str| live.get(&object.key).is_some_and(|live| text_at(live, at).is_some());
-    let found = |object: &Object| Vec::from_iter(certificates(object).into_iter().map(|at| is_live(object, &at)));
-    let ordinary = || objects.iter().filter(|object| object.hook.is_none());
-    // A new `caBundle` needs no renewal, since it can repeat a live one.
-    let adds_one = ordinary().filter(|object| object.key.is(SECRET)).any(|object| found(object).contains(&false));
-    if !(adds_one && ordinary().any(|object| found(object).contains(&true))) {
-        return;
-    }
-    for object in objects.iter_mut().filter(|object| !certificates(object).is_empty()) {
-        for pointer in object.generated.clone() {
-            if has(object, &pointer, "-----BEGIN ") {
-                fix(object, &pointer);
-            }
+fn renew(objects: &mut [Object], again: &[Object], live: &LiveObjects) {
+    let (mut places, mut values) = (Vec::new(), Vec::new());
+    for (index, (object, other)) in objects.iter().zip(twins(objects, again)).enumerate() {
+        for pointer in &object.generated {
+            let text = |body: Option<&Value>| text_at(body?, pointer);
+            let Some((new, again)) = text(Some(&object.body)).zip(text(other)) else { continue };
+            let stem = (index, pointer.rsplit_once('.').map_or(&**pointer, |(stem, _)| stem).to_owned());
+            // A new `caBundle` can repeat a live one, and a hook's Secret may be gone after each run.
+            let is_lasting = object.key.is(SECRET) && object.hook.is_none();
+            values.push(Generated { stem, new, again, live: text(live.get(&object.key)), is_lasting });
+            places.push((index, pointer.clone()));
         }
     }
+    let due = renewal::due(&values);
+    // Where nothing is replaced, as in an install, what is made up now stays from then on.
+    if due.iter().any(|at| values[*at].live.is_some()) {
+        due.into_iter().for_each(|at| fix(&mut objects[places[at].0], &places[at].1));
+    }
+}
+
+/// The generated values that objects other than Secrets repeat, plain or encoded.
+pub fn copies(objects: &[Object], again: &[Object]) -> Vec<String> {
+    let outside = objects.iter().filter(|object| !object.key.is(SECRET));
+    let outside = outside.flat_map(|it| it.random.iter().filter_map(|pointer| it.body.pointer(pointer)));
+    let outside: String = outside.map(Value::to_string).collect();
+    let mut parts = Vec::new();
+    for (object, other) in objects.iter().zip(twins(objects, again)).filter(|(object, _)| object.key.is(SECRET)) {
+        for pointer in &object.generated {
+            let Some((new, other)) = text_at(&object.body, pointer).zip(other.and_then(|it| text_at(it, pointer)))
+            else {
+                continue;
+            };
+            parts.extend(splice(&new, &other, &other).into_iter().flat_map(|it| it.kept).map(|(part, _)| part));
+        }
+    }
+    parts.retain(|part| part.len() >= SHORTEST_COPY && !part.starts_with("-----BEGIN CERTIFICATE"));
+    let forms = parts.into_iter().flat_map(|part| [BASE64_STANDARD.encode(&part), part]);
+    forms.filter(|form| outside.contains(Value::from(form.as_str()).to_string().trim_matches('"'))).collect()
 }
 
 /// Returns whether the object had a copy.
@@ -231,11 +249,22 @@ mod tests {
     }
 
     #[test]
+    fn a_password_is_hidden_in_its_copies_from_the_install_on() {
+        let run = |random: &str| {
+            let copy = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"a": format!("key: {random}")}});
+            vec![secret("db", &[("url", &format!("db://app:{random}@host"))]), object(copy)]
+        };
+        let (mut objects, again) = (run("1111first"), run("2222second"));
+        mark(&mut objects, &again);
+        assert_eq!(copies(&objects, &again), ["1111first"]);
+    }
+
+    #[test]
     fn an_added_certificate_renews_the_others_but_no_password() {
-        let pem = |text: &str| format!("-----BEGIN CERTIFICATE-----\n{text}\n-----END CERTIFICATE-----\n");
-        let server = |random: &str| secret("server", &[("crt", &pem(random)), ("password", &format!("p{random}"))]);
+        let pem = || rcgen::generate_simple_self_signed(["a".into()]).unwrap().cert.pem();
+        let server = |random: &str| secret("server", &[("crt", &pem()), ("password", &format!("p{random}"))]);
         assert_eq!(settled(|random| vec![server(random)], server("live")).0[0].generated.len(), 2);
-        let run = |random: &str| vec![server(random), secret("client", &[("crt", &pem(random))])];
+        let run = |random: &str| vec![server(random), secret("client", &[("crt", &pem())])];
         assert_eq!(settled(run, server("live")).0[0].generated, ["/data/password"]);
     }
 }

@@ -8,6 +8,7 @@ mod inspect;
 mod notes;
 mod output;
 mod package;
+mod renewal;
 mod server;
 mod splice;
 mod values;

@@ -1,8 +1,8 @@
 //! Puts the live random parts of a text, such as the password in a URL, into the text that a chart renders now.
 
-use similar::{Algorithm, DiffOp, capture_diff_slices};
+use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices};
 
-/// Longer texts are kept whole, since comparing them takes quadratic time.
+/// Longer texts are compared by lines first, since comparing takes quadratic time.
 const MOST_WORDS: usize = 4000;
 /// Two random words can share a shorter start or end by chance.
 const SHORTEST_FIXED: usize = 6;
@@ -33,9 +33,6 @@ fn split(mut text: &str) -> Vec<&str> {
         let (word, rest) = text.split_at(pem().unwrap_or_else(word));
         words.push(word);
         text = rest;
-        if words.len() > MOST_WORDS {
-            break;
-        }
     }
     words
 }
@@ -45,12 +42,12 @@ pub fn splice(new: &str, again: &str, live: &str) -> Option<Spliced> {
     let (words, others, olds) = (split(new), split(again), split(live));
     let is_random = |at: usize| words[at] != others[at];
     let is_text = |word: &str| word.starts_with(is_word);
-    // Where the runs differ in punctuation, all of it counts as random.
     if words.len().max(olds.len()) > MOST_WORDS
         || words.len() != others.len()
         || (0..words.len()).any(|at| is_random(at) && !(is_text(words[at]) && is_text(others[at])))
     {
-        return Some(Spliced { text: live.into(), kept: vec![(new.into(), live.into())] });
+        let [lines, others, olds] = [new, again, live].map(lines);
+        return if lines.len() > 1 { splice_lines(&lines, &others, &olds) } else { splice_middle(new, again, live) };
     }
     if !(0..words.len()).any(|at| !is_random(at) && words[at].len() > 1) {
         let text = splice_word(new, again, live)?;
@@ -84,6 +81,69 @@ pub fn splice(new: &str, again: &str, live: &str) -> Option<Spliced> {
     let has_lost = olds.iter().any(|old| is_text(old) && !words.contains(old) && !placed.contains(old));
     let is_doubtful = kept.iter().any(|(new, old)| new.len() != old.len()) && olds.len() != words.len();
     (!(has_lost && (has_new || is_doubtful))).then(|| Spliced { text: parts.concat(), kept })
+}
+
+/// Each with its line feed. A PEM block stays on the line where it starts.
+fn lines(mut text: &str) -> Vec<&str> {
+    let words = split(text);
+    let lengths = words.split_inclusive(|word| *word == "\n").map(|line| line.iter().map(|word| word.len()).sum());
+    let take = |length: usize| {
+        let line;
+        (line, text) = text.split_at(length);
+        line
+    };
+    lengths.map(take).collect()
+}
+
+/// A random line's counterpart is among the live lines that it replaces, and starts most like it.
+fn splice_lines(lines: &[&str], others: &[&str], olds: &[&str]) -> Option<Spliced> {
+    if lines.len() != others.len() || lines.len().max(olds.len()) > MOST_WORDS {
+        return None;
+    }
+    let (mut parts, mut kept) = (Vec::from_iter(lines.iter().map(ToString::to_string)), Vec::new());
+    for change in capture_diff_slices(Algorithm::Myers, olds, lines).iter().filter(|it| it.tag() == DiffTag::Replace) {
+        let mut free = olds[change.old_range()].to_vec();
+        for at in change.new_range().filter(|at| lines[*at] != others[*at]) {
+            let Some(best) = (0..free.len()).rev().max_by_key(|old| same_start(free[*old], lines[at])) else { break };
+            let spliced = splice(lines[at], others[at], free.remove(best))?;
+            parts[at] = spliced.text;
+            kept.extend(spliced.kept);
+        }
+    }
+    // A random line that was only inserted is new, unless a line has moved from elsewhere.
+    let is_placed = |at: usize| lines[at] == others[at] || parts[at] != lines[at] || olds.contains(&lines[at]);
+    let has_lost = olds.iter().any(|old| !parts.iter().any(|part| part == old));
+    (!has_lost || (0..lines.len()).all(is_placed)).then(|| Spliced { text: parts.concat(), kept })
+}
+
+fn same_start(one: &str, other: &str) -> usize {
+    one.chars().zip(other.chars()).take_while(|(a, b)| a == b).map(|(c, _)| c.len_utf8()).sum()
+}
+
+/// For random text with punctuation, which is known only by where the runs differ and by its length.
+fn splice_middle(new: &str, again: &str, live: &str) -> Option<Spliced> {
+    let same_end = new.bytes().rev().zip(again.bytes().rev()).take_while(|(a, b)| a == b).count();
+    let (start, end) = (same_start(new, again), new.len() - same_end);
+    if start.max(same_end) < SHORTEST_FIXED {
+        return Some(Spliced { text: live.into(), kept: vec![(new.into(), live.into())] });
+    }
+    // A character at either end can agree by chance, so the part runs from one separator to the next.
+    let is_separator = |c: char| c.is_whitespace() || "=:;@,\"'".contains(c);
+    let start = new[..start].rfind(|c: char| c.is_ascii() && is_separator(c)).map_or(0, |at| at + 1);
+    let end = end + new.get(end..)?.find(is_separator).unwrap_or(same_end);
+    let (before, random, after) = (&new[..start], new.get(start..end)?, &new[end..]);
+    let near = before.get(start.saturating_sub(SHORTEST_FIXED)..)?;
+    let earlier = match (live.strip_prefix(before), live.strip_suffix(after)) {
+        (Some(rest), Some(_)) => rest.strip_suffix(after)?,
+        (Some(rest), None) => {
+            rest.get(..random.len()).filter(|_| rest[random.len()..].chars().next() == after.chars().next())?
+        }
+        (None, Some(rest)) => {
+            rest.split_at_checked(rest.len().checked_sub(random.len())?).filter(|it| it.0.ends_with(near))?.1
+        }
+        (None, None) => return None,
+    };
+    Some(Spliced { text: [before, earlier, after].concat(), kept: vec![(random.into(), earlier.into())] })
 }
 
 /// A word can be random only in part, as `//host/hooks/TOKEN` is.
@@ -125,6 +185,15 @@ mod tests {
         assert_eq!(text("host: b\nkey: *\n", "host: a\nkey: by-hand\n").unwrap(), "host: b\nkey: by-hand\n");
         assert_eq!(text("key: *\nsalt: *\n", "key: LIVE\n").unwrap(), "key: LIVE\nsalt: AAAA\n");
         assert_eq!(text("key: *\n", "key: LIVE\nhost: a\n").unwrap(), "key: LIVE\n");
+    }
+
+    #[test]
+    fn so_does_the_rest_of_a_long_file_or_of_a_line_with_random_punctuation() {
+        let file = |host, key| format!("host: {host}\nkey: {key}\n{}", "  - some more\n".repeat(1000));
+        assert!(text(&file("new", "*"), &file("old", "LIVE")) == Some(file("new", "LIVE")));
+        let line = |host, key| format!("host={host} password={key}");
+        let spliced = splice(&line("newer", "a!b;c"), &line("newer", "axy?z"), &line("old", "L V=E"));
+        assert_eq!(spliced.unwrap().text, line("newer", "L V=E"));
     }
 
     #[test]
