@@ -3,13 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::lookups::Lookups;
 use super::queue::Input;
 use super::request::{Content, Flaw, Held, Request};
 use super::resolver::{Resolver, failure};
-use super::revision::{Built, Job};
+use super::revision::{Built, Job, Running};
 use crate::api::kinds::{CLUSTER_ROLE, CLUSTER_ROLE_BINDING, ROLE, ROLE_BINDING};
 use crate::api::names::HELM_HOOK;
 use crate::api::{Adoption, Hold, HoldReason, ObjectKey, Spec, id_of, rendering_key};
@@ -18,14 +16,6 @@ use crate::helm::Records;
 use crate::render::{Capabilities, Options, Release, ServedKind};
 use crate::revision::{Observed, Revision};
 use crate::source::{self, Retry};
-
-/// The objects of the current revision, for a refresh to compare with.
-pub struct Running {
-    pub revision: Arc<Revision>,
-    pub bodies: Vec<Value>,
-    /// A chart may have other hooks for an upgrade than for its install, and that alone is no change.
-    pub has_hooks: bool,
-}
 
 struct Attempt<'a> {
     resolver: &'a Resolver,

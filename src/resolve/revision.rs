@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::aging::{Aging, Poll};
-use super::chart::Running;
 use super::dependencies::Parent;
 use super::pin::{self, Pinned};
 use super::queue::{Input, blocking};
@@ -30,6 +31,14 @@ pub(super) struct Job {
     pub from: RenderedFrom,
     /// It is the result if it has the same objects.
     pub running: Option<Arc<Running>>,
+}
+
+/// The objects of the current revision, for a refresh to compare with.
+pub struct Running {
+    pub revision: Arc<Revision>,
+    pub bodies: Vec<Value>,
+    /// A chart may have other hooks for an upgrade than for its install, and that alone is no change.
+    pub has_hooks: bool,
 }
 
 impl Resolver {

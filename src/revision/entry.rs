@@ -6,9 +6,9 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 
 use super::converged_hook::ConvergedHook;
+use super::occasion::Occasion;
 use super::phase;
 use super::rendered_from::RenderedFrom;
-use super::state::Occasion;
 use crate::api::{GroupKind, ObjectKey, is_default};
 use crate::render::{Hook, Lookup, Operator};
 
@@ -47,6 +47,13 @@ pub struct Facts {
     /// What a chart that was rendered without a cluster would look up.
     #[serde(skip)]
     pub lookups: Vec<Lookup>,
+}
+
+/// An object that a hook of an earlier revision has made, and that the current one does not list.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Leftover {
+    pub key: ObjectKey,
+    pub version: String,
 }
 
 /// One version of a kind. An empty kind stands for all that an aggregated API serves.

@@ -6,12 +6,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::Bytes;
 
-use super::entry::{Api, Entry, Facts};
+use super::entry::{Api, Entry, Facts, Leftover};
 use super::observed::Observed;
 use super::payload::{self, Packed};
 use super::phase;
 use super::rendered_from::RenderedFrom;
-use super::state::Leftover;
 use crate::api::kinds::{API_SERVICE, CRD};
 use crate::api::{GroupKind, ObjectKey, names};
 use crate::cluster::Discovery;

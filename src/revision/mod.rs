@@ -10,6 +10,7 @@ mod id;
 mod index;
 mod last_applied;
 mod observed;
+mod occasion;
 mod payload;
 pub mod phase;
 mod rendered_from;
@@ -20,15 +21,16 @@ mod store;
 #[cfg(test)]
 pub mod testing;
 
-pub use entry::{Api, Entry, Facts};
+pub use entry::{Api, Entry, Facts, Leftover};
 pub use footprint::{WriteRoom, room_for};
 pub use hook_run::{HookFailure, HookRun, HookRuns, HookStep};
 pub use id::id;
 pub use index::{Item, Revision};
 pub use last_applied::{AppliedEntry, Carried, Generated, LastApplied, Trust};
 pub use observed::{Observed, Seen};
+pub use occasion::Occasion;
 pub use rendered_from::RenderedFrom;
 pub use sightings::{Sighting, Sightings};
 pub use spec_hash::{SpecHash, render_options};
-pub use state::{HelmRelease, Leftover, Listing, Occasion, Origin, Record, RolledBack, State};
+pub use state::{HelmRelease, Listing, Origin, Record, RolledBack, State};
 pub use store::{Owner, SecretData, Store};

@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::entry::Leftover;
 use super::hook_run::HookRuns;
+use super::occasion::Occasion;
 use super::{LastApplied, Sightings};
-use crate::api::{GroupKind, ObjectKey, RevisionStatus, Source, id_of, is_default, rendering_of};
+use crate::api::{GroupKind, RevisionStatus, Source, id_of, is_default, rendering_of};
 use crate::render::{HookEvent, Release};
 
 const HISTORY: usize = 5;
@@ -38,13 +40,6 @@ pub struct State {
 pub struct HelmRelease {
     pub namespace: String,
     pub name: String,
-}
-
-/// An object that a hook of an earlier revision has made, and that the current one does not list.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Leftover {
-    pub key: ObjectKey,
-    pub version: String,
 }
 
 /// A bundle as its catalog describes it. It is kept, since the bundle may leave the catalog.
@@ -111,25 +106,6 @@ pub struct Record {
     /// From the API server.
     #[serde(skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
-}
-
-/// Why a revision is started, which decides the hooks that run.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Occasion {
-    Install,
-    Upgrade,
-    Rollback,
-}
-
-impl Occasion {
-    /// The hooks before the objects are applied, and after.
-    pub fn events(self) -> [HookEvent; 2] {
-        match self {
-            Self::Install => [HookEvent::PreInstall, HookEvent::PostInstall],
-            Self::Upgrade => [HookEvent::PreUpgrade, HookEvent::PostUpgrade],
-            Self::Rollback => [HookEvent::PreRollback, HookEvent::PostRollback],
-        }
-    }
 }
 
 impl Origin {

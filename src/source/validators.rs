@@ -6,11 +6,12 @@ use quick_cache::sync::Cache;
 
 /// A hash of the URL and the login.
 pub type Key = [u8; 32];
+/// The header that makes a request conditional.
+pub type Condition = (HeaderName, HeaderValue);
 
 #[derive(Clone)]
 pub struct Validator {
-    /// The header that makes a request conditional.
-    pub condition: (HeaderName, HeaderValue),
+    pub condition: Condition,
     /// Of the content that the server gave last.
     pub sha256: String,
 }

@@ -15,14 +15,12 @@ use super::files::Files;
 use super::registry::{Failure, Login, Reply, Request, credential, host};
 use super::shared::Sources;
 use super::spool::Spool;
-use super::validators::Validator;
+use super::validators::{Condition, Validator};
 use crate::hash;
 
 /// The name that a single file gets. It is not taken from the URL, so that the same content is the same revision.
 const SINGLE_FILE: &str = "manifests.yaml";
 const TAR_BLOCK: usize = 512;
-
-pub(super) type Condition = (HeaderName, HeaderValue);
 
 pub(super) struct Body {
     pub spool: Arc<Spool>,

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::snapshot::{Id, Snapshot, csv_key, namespace};
+use super::objects::{Id, csv_key, namespace};
+use super::snapshot::Snapshot;
 use crate::api::ObjectKey;
 use crate::catalog::{Constraint, Requirement, properties_meet};
 use crate::json::{items, string};

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::snapshot::{Install, name, namespace};
+use super::objects::{Install, name, namespace};
 use crate::hash;
 use crate::json::{self, items, members, string, strings};
 

@@ -3,6 +3,7 @@
 mod dependencies;
 mod manifest;
 mod marks;
+mod objects;
 mod record;
 mod scan;
 mod snapshot;
@@ -11,7 +12,8 @@ mod steps;
 pub use dependencies::{blockers, in_order};
 pub use manifest::{MOVING, free_name, manifest, source_of};
 pub use marks::Marked;
+pub use objects::{Id, Install};
 pub use record::Record;
 pub use scan::scan;
-pub use snapshot::{Id, Install, Snapshot};
+pub use snapshot::Snapshot;
 pub use steps::{Move, STEPS};

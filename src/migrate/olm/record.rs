@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::marks::Marked;
-use super::snapshot::{Id, Install, all, csv_key};
+use super::objects::{Id, Install, all, csv_key};
 use crate::api::ObjectKey;
 use crate::cluster::{ApiError, Apply, Client, List, Resource, View};
 use crate::json::{self, string};

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use super::marks::{Marked, Owner};
-use super::snapshot::csv_key;
+use super::objects::csv_key;
 use crate::api::kinds::{CLUSTER_SERVICE_VERSION, OPERATOR_CONDITION, RBAC, ROLE_BINDING, SERVICE};
 use crate::cluster::{ApiError, Client, Cluster, List, Resource, View, parse};
 use crate::json::items;

@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::marks::{Marked, Owner};
+use super::objects::{FINALIZER, all, csv_key, is_retired, name, namespace, resource};
 use super::record::Record;
 use super::scan::scan;
-use super::snapshot::{FINALIZER, all, csv_key, is_retired, name, namespace, resource};
 use crate::api::kinds::OPERATOR_CONDITION;
 use crate::api::{ObjectKey, names};
 use crate::cluster::{ApiError, Apply, Cluster, List, Precondition, Resource, View};

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 
-use super::output::is_from_crds;
+use super::origin::is_from_crds;
 use crate::api::kinds::{CRD, NAMESPACE};
 use crate::api::names::HELM_HOOK;
 use crate::api::{GroupKind, ObjectKey};

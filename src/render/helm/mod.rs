@@ -6,6 +6,7 @@ pub mod generated;
 mod hooks;
 mod inspect;
 mod notes;
+mod origin;
 mod output;
 mod package;
 mod renewal;
@@ -33,7 +34,7 @@ use crate::source::Files;
 use crate::task::lock;
 use inspect::Findings;
 use notes::Notes;
-use output::is_from_crds;
+use origin::is_from_crds;
 use server::Server;
 use view::View;
 

@@ -1,6 +1,7 @@
 //! Reads what Helm prints.
 
 use super::hooks;
+use super::origin::{ORIGIN, is_from_crds, is_in_crds};
 use crate::api::kinds::CRD;
 use crate::json::{items, string};
 use crate::limits::Limits;
@@ -11,7 +12,6 @@ use crate::render::plain;
 use crate::render::report::{Error, Warnings};
 
 const SOURCE_MARK: &[u8] = b"---\n# Source: ";
-const ORIGIN: &str = "the output of ";
 
 /// The objects in the output of `helm template`.
 pub fn objects(output: &[u8], limits: &Limits, warnings: &mut Warnings) -> Result<Vec<Object>, Error> {
@@ -30,16 +30,6 @@ pub fn objects(output: &[u8], limits: &Limits, warnings: &mut Warnings) -> Resul
 /// The objects in the output of `helm show crds`; none if it cannot be read.
 pub fn crds(output: &[u8], limits: &Limits) -> Vec<Object> {
     objects(&[SOURCE_MARK, b"chart/crds/all\n", output].concat(), limits, &mut Warnings::default()).unwrap_or_default()
-}
-
-/// Whether it comes from the `crds/` of the chart or of a subchart, and so is no template.
-pub fn is_from_crds(object: &Object) -> bool {
-    is_in_crds(&object.origin)
-}
-
-fn is_in_crds(origin: &str) -> bool {
-    let mut folders = origin.strip_prefix(ORIGIN).unwrap_or_default().split('/').skip(1).step_by(2);
-    folders.find(|folder| *folder != "charts") == Some("crds")
 }
 
 pub fn defined_kinds<'a>(objects: impl Iterator<Item = &'a Object>) -> Vec<ServedKind> {

@@ -10,7 +10,7 @@ use super::index::Index;
 use crate::source::error::Error;
 use crate::source::flights::Flights;
 use crate::source::registry::Access;
-use crate::source::web::Condition;
+use crate::source::validators::Condition;
 use crate::task::lock;
 
 const MOST_BYTES: u64 = 24 << 20;
