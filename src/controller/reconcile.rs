@@ -85,7 +85,7 @@ impl Reconciler {
         }
         // Before the store is looked at, so that a change in between wakes the worker again.
         let (fired, store) = (self.subscription.take_fired(), &context.shared.store);
-        let incomplete = self.lifecycle.inventory().revisions().filter(|revision| !store.has_whole(revision));
+        let incomplete = self.lifecycle.stored_revisions().filter(|revision| !store.has_whole(revision));
         let stored = Stored {
             has_state: store.has_state(&bd.name),
             has_revisions: !store.ids(&bd.name).is_empty(),

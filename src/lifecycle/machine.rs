@@ -1,6 +1,7 @@
 //! Joins the states of source, candidate, rollout, store and deletion, and sets the order of their decisions.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::action::{Action, Announcement, Outcome, StartError, WantedJobs};
@@ -22,7 +23,7 @@ use crate::api::{BundleDeployment, Status};
 use crate::cluster::Topic;
 use crate::inventory::{Inventory, Start};
 use crate::render::Hidden;
-use crate::revision::LastApplied;
+use crate::revision::{LastApplied, Revision};
 
 pub struct Lifecycle {
     inventory: Inventory,
@@ -73,6 +74,10 @@ impl Lifecycle {
         }
         self.inventory.state.forget_rollback_unless(&cx.bd.refresh);
         self.storage.observe(cx, &mut self.inventory);
+        let is_lost = |id: &String| cx.stored.incomplete.contains(id) && self.inventory.revision(id).is_none();
+        if self.candidate.take_if(|candidate| is_lost(&candidate.revision.id)).is_some() {
+            self.source.fetch_again();
+        }
         self.values.observe(cx);
         let change = self.source.observe(cx);
         self.change_candidate(change);
@@ -228,6 +233,12 @@ impl Lifecycle {
                 scan: self.strays.is_running,
             },
         }
+    }
+
+    /// The revisions that are read from the store.
+    pub fn stored_revisions(&self) -> impl Iterator<Item = &Arc<Revision>> {
+        let candidate = self.candidate.as_ref().map(|candidate| &candidate.revision);
+        self.inventory.revisions().chain(candidate.filter(|revision| revision.is_stored()))
     }
 
     pub fn has_candidate(&self) -> bool {

@@ -131,6 +131,11 @@ impl Source {
             .flatten()
     }
 
+    /// For when what the last fetch found is gone from the store.
+    pub fn fetch_again(&mut self) {
+        (self.answer, self.fetch) = (None, Fetch::Due);
+    }
+
     /// Takes in what has changed in the watched Secrets and ConfigMaps.
     pub fn observe(&mut self, cx: &ReconcileContext<'_>) -> Change {
         if self.is_fetching() && !cx.is_fetch_queued {

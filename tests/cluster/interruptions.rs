@@ -205,3 +205,21 @@ fn a_revision_that_could_not_be_recorded_as_started_is_deleted_once_another_take
     bd.ready();
     eventually_eq(|| stored_and_listed(&bd).0, stored_and_listed(&bd).1);
 }
+
+#[test]
+fn a_candidate_that_vanishes_from_the_store_is_pulled_again() {
+    let lab = Lab::shared();
+    let bd = lab.install([&settings("1")]);
+    let first = bd.stored("davit.revision.");
+    bd.upgrade([&settings("2")]);
+    bd.set_upgrade(json!({"approval": "Manual"}));
+    bd.change_to([&settings("1")]);
+    bd.held("ApprovalRequired");
+    for secret in &first {
+        let path = format!("/api/v1/namespaces/{}/secrets/{}", lab.system_namespace, secret.name());
+        lab.call("DELETE", &path, None).ok();
+    }
+    bd.approve();
+    bd.ready();
+    assert_eq!(lab.version(), "1");
+}
