@@ -7,6 +7,7 @@ use crate::api::kinds::{CLUSTER_SERVICE_VERSION, OPERATOR_CONDITION};
 use crate::cluster::{ApiError, Cluster, List, View};
 use crate::converge::Installer;
 use crate::json::{items, members, string};
+use crate::render::Watch;
 
 /// Followed by `<package>.<namespace>`, it labels the objects of one operator.
 pub const OPERATOR_LABEL: &str = "operators.coreos.com/";
@@ -75,11 +76,29 @@ pub fn owners_of(object: &Value) -> Vec<ObjectKey> {
     keys.filter(|key| !key.namespace.is_empty() && !key.name.is_empty()).collect()
 }
 
+/// Without target namespaces it is in no OperatorGroup, and OLM does not run it. Nor does it run a second provider.
+fn watcher_of(csv: &Value) -> Option<(ObjectKey, Watch)> {
+    let (metadata, is_refused) = (&csv["metadata"], csv["status"]["reason"] == "InterOperatorGroupOwnerConflict");
+    let targets = metadata["annotations"]["olm.targetNamespaces"].as_str().filter(|_| !is_refused)?;
+    let owned = items(&csv["spec"]["customresourcedefinitions"]["owned"]).map(|api| string(&api["name"]).to_owned());
+    let key = ObjectKey::new(CLUSTER_SERVICE_VERSION, string(&metadata["namespace"]), string(&metadata["name"]));
+    Some((key, Watch::new(owned, targets)))
+}
+
 pub async fn installs(cluster: &Cluster) -> Result<Vec<OlmInstall>, ApiError> {
+    read_all(cluster, installs_of).await
+}
+
+/// The ClusterServiceVersions that OLM runs, each with the resources that it reconciles.
+pub async fn watchers(cluster: &Cluster) -> Result<Vec<(ObjectKey, Watch)>, ApiError> {
+    read_all(cluster, |csv| Vec::from_iter(watcher_of(csv))).await
+}
+
+async fn read_all<T: Send>(cluster: &Cluster, of: fn(&Value) -> Vec<T>) -> Result<Vec<T>, ApiError> {
     let Some(resource) = cluster.discovery.resolve_any(&CLUSTER_SERVICE_VERSION.into(), None).await? else {
         return Ok(Vec::new());
     };
-    let read = |json: &[u8]| installs_of(&crate::cluster::parse(json).unwrap_or_default());
+    let read = |json: &[u8]| of(&crate::cluster::parse(json).unwrap_or_default());
     let (mut list, mut found) = (List::new(&resource, View::Full, 20).labelled("!olm.copiedFrom"), Vec::new());
     while let Some(page) = list.page(&cluster.client, read).await? {
         found.extend(page.into_iter().flatten());

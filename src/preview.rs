@@ -391,7 +391,7 @@ async fn dry_run(input: &Input, session: &Session, item: &Item) -> Result<Sides,
     }
     let past = input.past_of(item);
     let note = match session.share(item, &past, &live).await? {
-        Share::Own | Share::Differs(_) => None,
+        Share::Own | Share::Differs(_) | Share::Yield(_) => None,
         Share::Join(holder) => Some(format!("is shared with BundleDeployment {holder}, and stays as it is")),
         Share::Extend => Some("is shared, and keeps what it has".into()),
         Share::Leave => Some("is used and left as it is, since it is no BundleDeployment's".into()),

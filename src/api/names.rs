@@ -7,6 +7,8 @@ pub const EXEMPTION_MANAGER: &str = "davit-exemption";
 pub const PROXY_MANAGER: &str = "davit-for-others";
 /// The name of those match conditions.
 pub const EXEMPTION: &str = "davit.dev/exemption";
+/// Owns the marks of sharers that have left, so that no holder's apply removes them.
+pub const SHARING_MANAGER: &str = "davit-sharing";
 pub const FINALIZER: &str = "davit.dev/uninstall";
 
 pub const OWNER_KIND_LABEL: &str = "core.rukpak.io/owner-kind";
@@ -30,6 +32,12 @@ pub const RELEASED_BY: &str = "davit.dev/released-by";
 pub const OFFERED_TO: &str = "davit.dev/offered-to";
 /// Set by davit on a CRD whose spec may be that of an earlier holder, and so loses nothing in a repair.
 pub const INHERITED: &str = "davit.dev/inherited";
+/// Set by davit on a shared object: a sharer that has left, and has orphaned it or marked it to be kept.
+pub const KEPT_FOR: &str = "davit.dev/kept-for";
+/// Set by davit on a shared CRD: a sharer that has left without purging the resources.
+pub const RESOURCES_KEPT_FOR: &str = "davit.dev/resources-kept-for";
+/// Set by `davit migrate olm` on a BundleDeployment that it did not write: the only revision that may start.
+pub const MOVING_REVISION: &str = "davit.dev/moving-revision";
 /// Set by davit on a BundleDeployment that it has created as a dependency.
 pub const REQUIRED_BY: &str = "davit.dev/required-by";
 /// Set by davit on a deleted BundleDeployment before it removes the first object: its UID.

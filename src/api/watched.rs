@@ -23,6 +23,8 @@ pub struct BundleDeployment {
     pub delete_hooks: String,
     pub finalizers: Vec<String>,
     pub refresh: String,
+    /// The only revision that may start, while `davit migrate olm` is at work.
+    pub moving: Option<Box<str>>,
     /// A newer CRD may have admitted what this release cannot read.
     pub spec: Result<Arc<Spec>, String>,
     pub status: Status,
@@ -58,6 +60,7 @@ impl BundleDeployment {
         Ok(Self {
             refresh: metadata.annotations.remove(names::REFRESH).unwrap_or_default(),
             delete_hooks: metadata.annotations.remove(names::DELETE_HOOKS).unwrap_or_default(),
+            moving: metadata.annotations.remove(names::MOVING_REVISION).map(Into::into),
             uninstalling: metadata.annotations.get(names::UNINSTALLING) == Some(&metadata.uid),
             name: metadata.name,
             uid: metadata.uid,

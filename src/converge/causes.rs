@@ -2,6 +2,7 @@
 
 use super::outcome::Failure;
 use super::ownership::Ownership;
+use super::share::Difference;
 use crate::api::ObjectKey;
 use crate::api::kinds::*;
 use crate::cluster::Topic;
@@ -11,7 +12,7 @@ pub fn topics_of(key: &ObjectKey, failure: &Failure) -> Vec<Topic> {
     match failure {
         Failure::Unserved(api) => vec![Topic::Group(api.kind.group.clone())],
         Failure::Foreign(installer) => vec![Topic::Object(key.clone()), Topic::Object(installer.key.clone())],
-        Failure::Conflict(Ownership::Other(owner)) => {
+        Failure::Conflict(Ownership::Other(owner)) | Failure::Differs(Difference { owner, .. }) => {
             vec![Topic::Object(key.clone()), Topic::Deployment(owner.clone())]
         }
         Failure::Conflict(_)

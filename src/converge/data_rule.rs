@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::api::kinds::{CRD, NAMESPACE, SECRET, STORAGE_CLASS, VOLUME};
-use crate::api::names::OWNER_KIND;
+use crate::api::names::{KEPT_FOR, OWNER_KIND};
 use crate::api::{DeletionPolicy, ObjectKey, crd};
 
 /// Why an object is released.
@@ -11,6 +11,8 @@ use crate::api::{DeletionPolicy, ObjectKey, crd};
 pub enum Keep {
     Orphaned,
     Marked,
+    /// A sharer that has left needs it.
+    KeptForSharer,
     HandedOver(String),
     /// This owner ships it too.
     Shared(String),
@@ -22,6 +24,8 @@ pub enum Keep {
     NamespaceInUse(String),
     ContentUnknown(String),
     HoldsMarked,
+    /// It holds resources of this CRD, which the purge spares.
+    HoldsResources(String),
     ClaimStays,
     /// The garbage collector would delete this with it.
     OwnsData(ObjectKey),
@@ -41,6 +45,8 @@ pub struct Subject<'a> {
     pub key: &'a ObjectKey,
     /// It is marked to be kept, in the bundle or on the live object.
     pub is_marked: bool,
+    /// A sharer that has left has orphaned it, or has marked its own copy.
+    pub is_kept_for_sharer: bool,
     /// It is a Namespace that davit created, other than davit's own.
     pub is_created: bool,
     /// A hook has made it, and it is of a kind that outlives the release.
@@ -68,13 +74,14 @@ pub enum Inspection {
 
 /// Pruning follows the policy `Delete`.
 pub fn rule(
-    Subject { key, is_marked, is_created, is_left_by_hook, next_owner }: Subject<'_>,
+    Subject { key, is_marked, is_kept_for_sharer, is_created, is_left_by_hook, next_owner }: Subject<'_>,
     policy: DeletionPolicy,
 ) -> Ruling {
     let purges = policy == DeletionPolicy::Purge;
     match key.kind.pair() {
         _ if policy == DeletionPolicy::Orphan => Ruling::Keep(Keep::Orphaned),
         _ if is_marked => Ruling::Keep(Keep::Marked),
+        _ if is_kept_for_sharer => Ruling::Keep(Keep::KeptForSharer),
         _ if let Some(owner) = next_owner => Ruling::Keep(Keep::HandedOver(owner.into())),
         _ if is_left_by_hook && !purges => Ruling::Keep(Keep::MadeByHook),
         CRD if key.name == crd::NAME => Ruling::Keep(Keep::OwnCrd),
@@ -94,6 +101,7 @@ impl fmt::Display for Keep {
         match self {
             Self::Orphaned => f.write_str("the deletion orphans"),
             Self::Marked => f.write_str("it is marked to be kept"),
+            Self::KeptForSharer => write!(f, "it is kept for an earlier {OWNER_KIND}, which {KEPT_FOR} names"),
             Self::HandedOver(owner) => write!(f, "{OWNER_KIND} {owner} waits for it"),
             Self::Shared(owner) => write!(f, "{OWNER_KIND} {owner} ships it too"),
             Self::HoldsData => f.write_str("it can hold data"),
@@ -105,6 +113,7 @@ impl fmt::Display for Keep {
             Self::NamespaceInUse(owner) => write!(f, "{OWNER_KIND} {owner} uses it"),
             Self::ContentUnknown(cause) => write!(f, "it may hold something that is marked to be kept: {cause}"),
             Self::HoldsMarked => f.write_str("it holds an object that is marked to be kept"),
+            Self::HoldsResources(crd) => write!(f, "it holds resources of {crd}, which stay"),
             Self::ClaimStays => f.write_str("its claim stays"),
             Self::OwnsData(data) => write!(f, "it owns {data}, which would be deleted with it"),
             Self::ClassOf(claim) => write!(f, "{claim} names it"),
@@ -125,8 +134,14 @@ mod tests {
 
     fn ruling(kind: Kind, policy: DeletionPolicy, change: impl FnOnce(&mut Subject<'_>)) -> Ruling {
         let key = ObjectKey::new(kind, "", "a");
-        let mut subject =
-            Subject { key: &key, is_marked: false, is_created: false, is_left_by_hook: false, next_owner: None };
+        let mut subject = Subject {
+            key: &key,
+            is_marked: false,
+            is_kept_for_sharer: false,
+            is_created: false,
+            is_left_by_hook: false,
+            next_owner: None,
+        };
         change(&mut subject);
         rule(subject, policy)
     }
@@ -145,6 +160,7 @@ mod tests {
     #[test]
     fn a_purge_spares_what_is_marked_handed_over_or_not_davits() {
         assert_eq!(ruling(CLAIM, Purge, |it| it.is_marked = true), Ruling::Keep(Keep::Marked));
+        assert_eq!(ruling(CRD, Purge, |it| it.is_kept_for_sharer = true), Ruling::Keep(Keep::KeptForSharer));
         assert_eq!(ruling(CRD, Purge, |it| it.next_owner = Some("b")), Ruling::Keep(Keep::HandedOver("b".into())));
         assert_eq!(ruling(NAMESPACE, Purge, |_| ()), Ruling::Keep(Keep::NotCreated));
         assert_eq!(ruling(NAMESPACE, Purge, |it| it.is_created = true), Ruling::Inspect(Inspection::NamespaceContent));

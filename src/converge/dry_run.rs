@@ -11,7 +11,7 @@ use super::inspect::PAGE;
 use super::session::Session;
 
 use crate::api::{DeletionPolicy, GroupKind, ObjectKey, Recreate};
-use crate::cluster::{ApiError, List, View};
+use crate::cluster::{ApiError, List, Resource, View};
 use crate::json::string;
 use crate::revision::{Item, LastApplied};
 
@@ -43,9 +43,10 @@ impl Session {
         let mut actions: BTreeMap<_, _> =
             items.iter().zip(answers).filter_map(|(item, action)| Some((item.key.clone(), action?))).collect();
         // A CRD is judged only after the bundle's own custom resources have gone.
-        let in_use = |key: &&ObjectKey| matches!(actions.get(*key), Some(PlannedAction::Kept(Keep::HasResources)));
-        for key in actions.keys().filter(in_use).cloned().collect::<Vec<_>>() {
-            match self.instances_purged(&key, &actions, policy).await? {
+        let in_use = |item: &&Item| matches!(actions.get(&item.key), Some(PlannedAction::Kept(Keep::HasResources)));
+        for crd in items.iter().filter(in_use).collect::<Vec<_>>() {
+            let key = crd.key.clone();
+            match self.instances_purged(crd, &actions, policy).await? {
                 Some(0) => actions.insert(key, PlannedAction::Deleted),
                 Some(count) => actions.insert(key, PlannedAction::Purged(count)),
                 None => continue,
@@ -78,11 +79,13 @@ impl Session {
     /// `None` if one of them stays.
     async fn instances_purged(
         &self,
-        crd: &ObjectKey,
+        crd: &Item,
         actions: &BTreeMap<ObjectKey, PlannedAction>,
         policy: DeletionPolicy,
     ) -> Result<Option<usize>, ApiError> {
-        let Some(resource) = self.client.crd(crd).await?.and_then(|crd| crd.instances()) else { return Ok(None) };
+        let Some(resource) = self.client.crd(&crd.key).await?.and_then(|crd| crd.instances()) else { return Ok(None) };
+        let Some(live) = self.look_up(&Resource::crds(), &crd.key).await? else { return Ok(None) };
+        let reach = self.reach_of_purge(crd, &live).await?;
         let (mut list, mut count) = (List::new(&resource, View::Metadata, PAGE), 0);
         loop {
             let page = match list.values(&self.client).await {
@@ -97,7 +100,9 @@ impl Session {
                     self.survives_purge(&key, &self.read(&key.kind, instance.to_string().as_bytes())?).await?;
                 match actions.get(&key) {
                     Some(PlannedAction::Deleted) => {}
-                    None if policy == DeletionPolicy::Purge && !is_spared => count += 1,
+                    None if policy == DeletionPolicy::Purge && !is_spared && reach.includes(&key.namespace) => {
+                        count += 1
+                    }
                     _ => return Ok(None),
                 }
             }

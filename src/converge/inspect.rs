@@ -7,12 +7,13 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 
 use super::data_rule::{self, Inspection, Keep, Ruling, Subject};
 use super::dependents::Dependent;
+use super::leaving::{Left, Reach};
 use super::live::Live;
 use super::needs::Needs;
 use super::others_fields;
 use super::session::Session;
 use crate::api::kinds::{CLAIM, CRD, VOLUME};
-use crate::api::{DeletionPolicy, ObjectKey};
+use crate::api::{DeletionPolicy, GroupKind, ObjectKey};
 use crate::cluster::{self, ApiError, Crd, List, Resource, View};
 use crate::revision::Item;
 use crate::text;
@@ -38,6 +39,7 @@ impl Session {
         let subject = Subject {
             key,
             is_marked: item.keep || live.keep,
+            is_kept_for_sharer: live.left == Left::Object,
             is_created,
             is_left_by_hook,
             next_owner: next_owner.as_deref(),
@@ -57,7 +59,7 @@ impl Session {
             Ruling::Delete => None,
             Ruling::Keep(reason) => Some(reason),
             Ruling::Inspect(Inspection::CustomResources) => self.reason_to_keep_crd(key).await?,
-            Ruling::Inspect(Inspection::NamespaceContent) => self.reason_to_keep_namespace(&key.name).await?,
+            Ruling::Inspect(Inspection::NamespaceContent) => Box::pin(self.reason_to_keep_namespace(item)).await?,
             Ruling::Inspect(Inspection::BoundClaim) => self.reason_to_keep_volume(key).await?,
             Ruling::Inspect(Inspection::ClaimsOfClass) => self.claim_of_class(&key.name).await?.map(Keep::ClassOf),
             Ruling::Inspect(Inspection::SecretContent) => Box::pin(self.reason_to_keep_secret(item, live)).await?,
@@ -209,7 +211,28 @@ impl Session {
         Ok(false)
     }
 
-    async fn reason_to_keep_namespace(&self, name: &str) -> Result<Option<Keep>, ApiError> {
+    pub(super) async fn reach_of_purge<'a>(&self, crd: &'a Item, live: &Live) -> Result<Reach<'a>, ApiError> {
+        Ok(Reach { crd: &crd.key.name, watch: self.shared.store.watch_of(&crd.revision).await?, left: live.left })
+    }
+
+    /// The bundle's CRD for a kind, if a purge leaves its resources in the Namespace.
+    async fn spared_crd(&self, namespace: &Item, kind: &GroupKind) -> Result<Option<String>, ApiError> {
+        let defined = namespace.revision.facts.crds.iter().find(|(defined, _)| defined == kind);
+        let Some(crd) = defined.and_then(|(_, name)| namespace.revision.item(&ObjectKey::new(CRD, "", name))) else {
+            return Ok(None);
+        };
+        let is_ours = |live: &Arc<Live>| *live.owner == *self.owner() && self.sharers(&crd.key).is_empty();
+        let is_purged = match self.caches.get(&crd.key).filter(is_ours) {
+            Some(live) if !matches!(self.ruling(&crd, &live, DeletionPolicy::Purge, true), Ruling::Keep(_)) => {
+                self.reach_of_purge(&crd, &live).await?.includes(&namespace.key.name)
+            }
+            _ => false,
+        };
+        Ok((!is_purged).then(|| crd.key.name.clone()))
+    }
+
+    async fn reason_to_keep_namespace(&self, item: &Item) -> Result<Option<Keep>, ApiError> {
+        let name = &item.key.name;
         if let Some(user) = self.shared.owners.namespace_user(self.owner(), name) {
             return Ok(Some(Keep::NamespaceInUse(user)));
         }
@@ -218,13 +241,19 @@ impl Session {
             return Ok(Some(Keep::ContentUnknown(error.to_string())));
         }
         for resource in resources.iter().filter(|resource| resource.namespaced && resource.kind.kind != "Event") {
+            let spared = self.spared_crd(item, &resource.kind).await?;
             let mut list = List::new(resource, View::Metadata, PAGE).within(name);
             // With the controller's rights: an account cannot be asked to list every kind, and nothing is shown.
             while let Some(page) =
                 list.page(&self.shared.cluster.client, |json| self.read(&resource.kind, json)).await?
             {
-                if page.iter().any(|object| object.as_ref().is_ok_and(|object| object.keep)) {
+                if page.iter().flatten().any(|object| object.keep || object.left == Left::Object) {
                     return Ok(Some(Keep::HoldsMarked));
+                }
+                // A dry run still finds the bundle's own resources.
+                let is_users = |object: &Live| *object.owner != *self.owner() || object.fields == 0;
+                if spared.is_some() && page.iter().flatten().any(is_users) {
+                    return Ok(spared.map(Keep::HoldsResources));
                 }
             }
         }

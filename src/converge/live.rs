@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::fields::Managers;
 use super::health::{self, Evidence, Health, Reliance};
+use super::leaving::Left;
 use super::pods::Pods;
 use crate::api::kinds::{CLAIM, CLUSTER_ROLE, CRD, JOB, POD, SECRET, SERVICE_ACCOUNT};
 use crate::api::{GroupKind, names};
@@ -41,6 +42,8 @@ pub struct Live {
     pub finalizers: Box<[Box<str>]>,
     pub suspended: bool,
     pub keep: bool,
+    /// What the sharers that have left have asked for.
+    pub left: Left,
     pub released: bool,
     pub created: bool,
     pub inherited: bool,
@@ -106,7 +109,8 @@ impl Live {
         let entries = || metadata.managed_fields.iter().filter(|entry| entry.subresource != "status");
         let own =
             |operation| entries().find(|entry| entry.manager == names::FIELD_MANAGER && entry.operation == operation);
-        let others = || entries().filter(|entry| entry.manager != names::FIELD_MANAGER);
+        let others =
+            || entries().filter(|entry| ![names::FIELD_MANAGER, names::SHARING_MANAGER].contains(&&*entry.manager));
         let applied = own("Apply");
         let by_hand: Vec<_> = others().filter(|entry| managers.is_manual(&entry.manager)).map(Entry::fields).collect();
 
@@ -159,6 +163,7 @@ impl Live {
             terminating: metadata.deletion_timestamp.is_some(),
             suspended: names::is_on(annotation(names::SUSPEND)),
             keep: names::says_keep(annotation),
+            left: Left::read(annotation),
             released: annotation(names::RELEASED_BY).is_some(),
             created: annotation(names::CREATED).is_some(),
             evidence: if kind.is_built_in() { Evidence::Dated } else { Evidence::of(&judged) },

@@ -22,6 +22,7 @@ mod immutable;
 mod in_flight;
 mod inspect;
 mod installers;
+mod leaving;
 mod lenient;
 mod live;
 mod needs;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::live::Live;
 use super::owners::Installer;
 use super::ownership::Ownership;
+use super::share::Difference;
 use crate::api::ObjectKey;
 use crate::api::names::OWNER_KIND;
 use crate::cluster::{ApiError, redact};
@@ -68,6 +69,7 @@ pub enum Failure {
     Api(ApiError),
     Unserved(Api),
     Conflict(Ownership),
+    Differs(Difference),
     /// It belongs to another tool, which would delete it later.
     Foreign(Box<Installer>),
     Terminating(String),
@@ -112,6 +114,7 @@ impl fmt::Display for Failure {
             Self::Conflict(_) => {
                 f.write_str("it exists and davit did not create it; set spec.adoption to Unowned to take it over")
             }
+            Self::Differs(difference) => write!(f, "{difference}; it changes once both ship the same"),
             Self::Foreign(installer) => f.write_str(&installer.explanation),
             Self::Terminating(cause) => f.write_str(cause),
             Self::Immutable(error, remedy) => write!(f, "{error}; {remedy}"),

@@ -27,8 +27,14 @@ pub trait Owners: Send + Sync {
     /// The copies of a shareable object in the current revisions of the owners that stay.
     fn sharers(&self, asker: &str, key: &ObjectKey) -> Vec<Item>;
 
-    /// An owner that still needs a shareable object, even if only until its own removal gets there. If there is one,
-    /// `asker` lets go in the same step, so that of several that leave at once exactly one is the last.
+    /// The same, and those of the owners that are being removed.
+    fn all_copies(&self, asker: &str, key: &ObjectKey) -> Vec<Item>;
+
+    /// An owner that still needs a shareable object, even if only until its own removal gets there.
+    fn heir(&self, asker: &str, key: &ObjectKey) -> Option<String>;
+
+    /// The heir. If there is one, `asker` lets go in the same step, so that of several that leave at once exactly one
+    /// is the last.
     fn leave(&self, asker: &str, key: &ObjectKey) -> Option<String>;
 
     /// `asker` is done with a shareable object, though its revisions still list it.

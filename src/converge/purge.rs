@@ -11,7 +11,8 @@ use crate::revision::Item;
 
 impl Session {
     pub(super) async fn purge_instances(&self, item: &Item, known_uid: Option<u64>) -> Result<Removed, Failure> {
-        if self.shared.owners.leave(self.owner(), &item.key).is_some() {
+        // With a keep mark it lets go only once it has marked the CRD for the last sharer.
+        if item.keep || self.shared.owners.leave(self.owner(), &item.key).is_some() {
             return Ok(Removed::Absent);
         }
         let Some(reply) = self.client.get(&Resource::crds(), &item.key, View::Full).await? else {
@@ -24,6 +25,7 @@ impl Session {
         let resource =
             Crd::read(reply.parse()?).filter(|crd| crd.is_established() && !is_spared).and_then(|crd| crd.instances());
         let Some(resource) = resource else { return Ok(Removed::Absent) };
+        let reach = self.reach_of_purge(item, &live).await?;
         let (mut list, mut outcome) = (List::new(&resource, View::Metadata, PAGE), Removed::Absent);
         let read = |json: &[u8]| {
             let metadata = cluster::metadata_of(json)?;
@@ -33,6 +35,9 @@ impl Session {
         while let Some(page) = list.page(&self.client, read).await? {
             for instance in page {
                 let (key, instance) = instance?;
+                if !reach.includes(&key.namespace) {
+                    continue;
+                }
                 if instance.terminating && !instance.keep {
                     outcome = Removed::Lingering(format!("its resource {key} remains: {}", instance.lingering()));
                 } else if !self.survives_purge(&key, &instance).await? {

@@ -1,8 +1,9 @@
 //! Deletes one object, or lets go of it.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::data_rule::Keep;
+use super::leaving::Left;
 use super::live::Live;
 use super::outcome::Failure;
 use super::progress::Activity;
@@ -75,7 +76,7 @@ impl Session {
             Err(error) if error.is_forbidden() && item.if_absent && known_uid.is_none_or(|uid| uid == 0) => None,
             outcome => outcome?,
         };
-        let Some(live) = live else { return Ok(Removed::Absent) };
+        let Some(mut live) = live else { return Ok(Removed::Absent) };
         let is_offered = how.policy != DeletionPolicy::Orphan && self.has_offered(&resource, key, &live).await?;
         let taker = owners.owner_of(self.owner(), key).filter(|_| *live.owner != *self.owner());
         if is_offered
@@ -83,6 +84,12 @@ impl Session {
             && let Some(owner) = taker.clone().or_else(|| owners.next_owner(self.owner(), key))
         {
             return Ok(Removed::Offered(owner));
+        }
+        // The last sharer may go ahead as soon as this one has let go.
+        if owners.heir(self.owner(), key).is_some()
+            && let Some(marked) = Box::pin(self.mark_for_heirs(&resource, item, &live, how.policy)).await?
+        {
+            live = marked.into();
         }
         if let Some(heir) = owners.leave(self.owner(), key) {
             if *live.owner != *self.owner() || live.terminating {
@@ -143,8 +150,42 @@ impl Session {
         Ok(())
     }
 
+    /// Notes on a shared object what the last sharer has to spare for this one. `None` if that takes no write.
+    async fn mark_for_heirs(
+        &self,
+        resource: &Resource,
+        item: &Item,
+        live: &Live,
+        policy: DeletionPolicy,
+    ) -> Result<Option<Live>, ApiError> {
+        let (key, left) = (&item.key, Left::by(&item.key, item.keep, policy));
+        // No purge touches a chart's CRD that is nobody's.
+        let is_due = left > live.left && !live.terminating && live.fields != 0;
+        let Some(annotation) = left.annotation().filter(|_| is_due) else { return Ok(None) };
+        if left == Left::Resources {
+            let Some(crd) = self.client.crd(key).await? else { return Ok(None) };
+            match self.has_resources(&crd).await {
+                Ok(false) => return Ok(None),
+                Err(error) if !error.is_forbidden() => return Err(error),
+                _ => {}
+            }
+        }
+        let patch = json!({"metadata": {"uid": live.uid, "annotations": {annotation: self.owner()}}});
+        let how = Apply::write(View::Metadata);
+        match self.client.patch_as(names::SHARING_MANAGER, resource.path(key), &patch, how).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            reply => self.read(&key.kind, &reply?.body).map(Some),
+        }
+    }
+
     /// Makes another sharer the holder, even one that may not write just now.
-    async fn pass_on(&self, resource: &Resource, key: &ObjectKey, live: &Live, heir: &str) -> Result<(), ApiError> {
+    pub(super) async fn pass_on(
+        &self,
+        resource: &Resource,
+        key: &ObjectKey,
+        live: &Live,
+        heir: &str,
+    ) -> Result<(), ApiError> {
         let mut metadata = json!({"resourceVersion": live.resource_version, "labels": {names::OWNER_NAME_LABEL: heir}});
         if key.is(CRD) {
             metadata["annotations"] = json!({names::INHERITED: "true"});
@@ -159,7 +200,11 @@ impl Session {
     async fn release(&self, resource: &Resource, key: &ObjectKey, live: &Live, reason: &Keep) -> Result<(), ApiError> {
         let offered_to = if let Keep::HandedOver(owner) = reason { Some(owner) } else { None };
         let labels = json!({names::OWNER_KIND_LABEL: null, names::OWNER_NAME_LABEL: null});
-        let annotations = json!({names::RELEASED_BY: self.owner(), names::OFFERED_TO: offered_to});
+        let mut annotations = json!({names::RELEASED_BY: self.owner(), names::OFFERED_TO: offered_to});
+        // Whoever takes a released CRD up may purge it, whether it was once shared or not.
+        if key.is(CRD) && offered_to.is_none() {
+            annotations[names::RESOURCES_KEPT_FOR] = Value::Null;
+        }
         let patch = json!({"metadata": {"uid": live.uid, "labels": labels, "annotations": annotations}});
         match self.client.patch(resource.path(key), &patch, Apply::write(View::Metadata)).await {
             Err(error) if !error.is_not_found() => return Err(error),

@@ -36,7 +36,7 @@ impl Failed {
                 (error.is_transient() || matches!(error.code(), Some(403 | 404))) && self.tries() < 4
             }
             // The other half of a swap lets go a moment later, as does an object that is being replaced.
-            Failure::Conflict(Ownership::Other(_)) | Failure::InTheWay(..) => self.tries() < 4,
+            Failure::Conflict(Ownership::Other(_)) | Failure::Differs(_) | Failure::InTheWay(..) => self.tries() < 4,
             Failure::Conflict(_) | Failure::Foreign(_) | Failure::Immutable(..) => false,
         }
     }

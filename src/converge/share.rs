@@ -1,8 +1,13 @@
 //! What a write does to an existing object that other owners may ship too. It does no I/O.
 
+use std::fmt;
+
+use crate::api::names::OWNER_KIND;
+use crate::text;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Share {
-    /// The owner's copy is applied as it is.
+    /// The owner's copy is applied. A CRD keeps the fields of the other copies too.
     Own,
     /// The owner holds a CRD that another has written, which keeps all that it has.
     Extend,
@@ -10,8 +15,33 @@ pub enum Share {
     Join(String),
     /// A chart uses a CRD that is nobody's.
     Leave,
-    /// The named owner ships a copy that differs.
-    Differs(String),
+    Differs(Difference),
+    /// A rollback leaves the object as the other owner ships it, and makes that one the holder.
+    Yield(Difference),
+}
+
+/// Another owner ships a copy that differs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Difference {
+    pub owner: String,
+    /// JSON pointers.
+    pub fields: Vec<String>,
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{OWNER_KIND} {} ships a copy that differs at {}", self.owner, text::some_of(&self.fields, 5, ", "))
+    }
+}
+
+/// For any kind but a CRD. A rollback cannot wait for the others, which have no reason to follow it.
+pub fn of_copies(differences: &[Difference], holder: Option<&str>, is_rollback: bool) -> Share {
+    let of_holder = differences.iter().find(|difference| Some(difference.owner.as_str()) == holder);
+    match of_holder.or(differences.first()).cloned() {
+        Some(difference) if is_rollback => Share::Yield(difference),
+        Some(difference) => Share::Differs(difference),
+        None => holder.map_or(Share::Own, |holder| Share::Join(holder.into())),
+    }
 }
 
 /// How a copy stands to the one that its owner shipped before.
@@ -68,6 +98,18 @@ mod tests {
         assert_eq!(of_crd(CrdFacts { is_covered: false, ..COVERED }), Share::Own);
         assert_eq!(of_crd(CrdFacts { novelty: Novelty::Changed, ..COVERED }), Share::Own);
         assert_eq!(of_crd(CrdFacts { holder: None, is_shared: false, ..COVERED }), Share::Own);
+    }
+
+    #[test]
+    fn a_copy_that_differs_stops_an_upgrade_but_not_a_rollback() {
+        let both = ["blue", "red"].map(|owner| Difference { owner: owner.into(), fields: vec!["/rules/0".into()] });
+        let [blue, red] = both.clone();
+        assert_eq!(blue.to_string(), "BundleDeployment blue ships a copy that differs at /rules/0");
+        assert_eq!(of_copies(&both, None, false), Share::Differs(blue.clone()));
+        assert_eq!(of_copies(&both, None, true), Share::Yield(blue));
+        assert_eq!(of_copies(&both, Some("red"), true), Share::Yield(red));
+        assert_eq!(of_copies(&[], Some("red"), true), Share::Join("red".into()));
+        assert_eq!(of_copies(&[], None, true), Share::Own);
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Gathers what is known of an object that other owners ship too.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::live::Live;
@@ -7,7 +9,7 @@ use super::outcome::Failure;
 use super::ownership::{self, Ownership};
 use super::past::Past;
 use super::session::Session;
-use super::share::{self, CrdFacts, Novelty, Share};
+use super::share::{self, CrdFacts, Difference, Novelty, Share};
 use super::{crd_cover, difference, fields};
 use crate::api::kinds::CRD;
 use crate::api::{ObjectKey, names};
@@ -69,12 +71,12 @@ impl Session {
             return Ok(Share::Own);
         }
         if !key.is(CRD) {
+            let mut differences = Vec::new();
             for copy in sharers.iter().filter(|_| holder.is_some() || !is_repair) {
-                if !self.differences(item, copy).await?.is_empty() {
-                    return Ok(Share::Differs(copy.revision.owner.clone()));
-                }
+                let (owner, fields) = (copy.revision.owner.clone(), self.differences(item, copy).await?);
+                differences.extend((!fields.is_empty()).then_some(Difference { owner, fields }));
             }
-            return Ok(holder.map_or(Share::Own, |holder| Share::Join(holder.into())));
+            return Ok(share::of_copies(&differences, holder, past.is_rollback));
         }
         let is_labelled = *live.owner == *self.owner();
         let is_stripped = live.owner.is_empty() && ownership == Ownership::Ours;
@@ -102,6 +104,25 @@ impl Session {
             is_covered: crd_cover::covers(&object["spec"], &body["spec"]),
             is_same: crd_cover::is_same(&object["spec"], &body["spec"]) && (item.keep || !live.keep),
         }))
+    }
+
+    /// Extends the manifest of a CRD by the others' `copies`, so that writing it takes no field from a sharer.
+    pub async fn extend_by(&self, item: &Item, body: &mut Value, copies: Vec<Item>) -> Result<(), ApiError> {
+        let (mut seen, mut extended) = (HashSet::from([item.content_hash()]), None);
+        for copy in copies {
+            if seen.insert(copy.content_hash()) {
+                let theirs = self.shared.store.body(&copy).await?;
+                crd_cover::extend_common_versions(
+                    extended.get_or_insert_with(|| body["spec"].clone()),
+                    &theirs["spec"],
+                );
+            }
+        }
+        if let Some(spec) = extended.filter(|spec| *spec != body["spec"]) {
+            json::set(body, &["spec"], spec);
+            json::set(body, &["metadata", "annotations", names::INHERITED], "true".into());
+        }
+        Ok(())
     }
 
     /// JSON pointers to where two copies of a shareable object differ.

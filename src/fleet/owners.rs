@@ -5,12 +5,19 @@ use std::time::Instant;
 use serde_json::Value;
 
 use super::shipments::shareable;
-use super::{Fleet, Member};
+use super::{Fleet, Member, Members};
 use crate::api::ObjectKey;
 use crate::api::kinds::NAMESPACE;
 use crate::converge::{Installer, Owners};
 use crate::revision::{Item, LastApplied};
 use crate::task::lock;
+
+impl Members {
+    fn heir(&self, asker: &str, key: &ObjectKey) -> Option<String> {
+        let leaving = || self.others(asker).find(|(_, member)| member.needs(key)).map(|(name, _)| name.clone());
+        self.owner_of(asker, key).or_else(leaving)
+    }
+}
 
 impl Owners for Fleet {
     fn exists(&self, owner: &str) -> bool {
@@ -25,10 +32,17 @@ impl Owners for Fleet {
         lock(&self.0).shipments.of_others(asker, key)
     }
 
+    fn all_copies(&self, asker: &str, key: &ObjectKey) -> Vec<Item> {
+        lock(&self.0).others(asker).filter_map(|(_, member)| member.current.as_ref()?.revision.item(key)).collect()
+    }
+
+    fn heir(&self, asker: &str, key: &ObjectKey) -> Option<String> {
+        key.is_shareable().then(|| lock(&self.0))?.heir(asker, key)
+    }
+
     fn leave(&self, asker: &str, key: &ObjectKey) -> Option<String> {
         let mut members = key.is_shareable().then(|| lock(&self.0))?;
-        let leaving = || members.others(asker).find(|(_, member)| member.needs(key)).map(|(name, _)| name.clone());
-        let heir = members.owner_of(asker, key).or_else(leaving)?;
+        let heir = members.heir(asker, key)?;
         members.by_name.get_mut(asker).map(|member| member.left.insert(LastApplied::key_hash(key)));
         Some(heir)
     }
@@ -84,7 +98,7 @@ impl Owners for Fleet {
 
     fn installers_of(&self, object: &Value) -> Vec<Installer> {
         let mut installers = crate::olm::installers_of(object);
-        installers.retain(|installer| !lock(&self.0).disregarded.contains(&installer.key));
+        installers.retain(|installer| !self.disregards(&installer.key));
         installers
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::release::Release;
 use super::shipments::Copies;
 use super::{Fleet, Prospect};
+use crate::api::ObjectKey;
 use crate::revision::{Api, Revision};
 use crate::task::lock;
 
@@ -32,6 +33,11 @@ impl Fleet {
         lock(&self.0).operators(asker).cloned().collect()
     }
 
+    /// Whether a preview takes another tool's object to be gone.
+    pub fn disregards(&self, installer: &ObjectKey) -> bool {
+        lock(&self.0).disregarded.contains(installer)
+    }
+
     /// Whether a first revision of an operator needs names of its own. One that replaces an install in the same
     /// namespace has that one's names, so that it can take its objects over.
     pub fn is_further_install(&self, revision: &Revision) -> bool {
@@ -55,7 +61,6 @@ mod tests {
 
     use super::super::{Claim, Summary};
     use super::*;
-    use crate::api::ObjectKey;
     use crate::api::kinds::CLUSTER_ROLE;
     use crate::converge::Owners;
     use crate::revision::{Origin, testing};
@@ -77,6 +82,26 @@ mod tests {
         assert!(fleet.claim(&b, &Claim::default()));
         fleet.remove("a");
         assert!(!fleet.claim(&b, &with_a));
+    }
+
+    #[test]
+    fn a_check_that_counted_on_the_fields_of_anothers_crd_is_outdated_once_that_drops_them() {
+        let fleet = Fleet::default();
+        let release = |owner: &str, field: &str| {
+            let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"properties": {field: {}}}}}]);
+            let spec = json!({"group": "example.com", "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"}, "versions": versions});
+            let crd = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "widgets.example.com"}, "spec": spec});
+            let mut revision = testing::revision(field, [crd]);
+            Arc::get_mut(&mut revision).unwrap().owner = owner.into();
+            fleet.describe(owner, Summary::default());
+            Release::new(&revision, &Origin::default())
+        };
+        fleet.set_current("a", Some(release("a", "old")));
+        let next = release("b", "new");
+        let checked = || Claim { copies: fleet.copies(&next.revision), ..Claim::default() };
+        let with_old = checked();
+        fleet.set_current("a", Some(release("a", "new")));
+        assert!(!fleet.claim(&next, &with_old) && fleet.claim(&next, &checked()));
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::api::ObjectKey;
+use crate::api::kinds::CRD;
 use crate::revision::{Entry, Item, LastApplied, Revision};
 
 /// By key hash.
@@ -56,8 +57,12 @@ impl Shipments {
         shareable(revision).all(|own| {
             let (key_hash, now) = (LastApplied::key_hash(&own.key), self.of_others(&revision.owner, &own.key));
             let is_known = |hash| hash == own.content_hash() || seen.0.contains(&(key_hash, hash));
-            let was_shared = seen.0.range((key_hash, 0)..=(key_hash, u64::MAX)).next().is_some();
-            now.iter().all(|copy| is_known(copy.content_hash())) && !(was_shared && now.is_empty())
+            let before = || seen.0.range((key_hash, 0)..=(key_hash, u64::MAX)).map(|(_, hash)| *hash);
+            // A CRD was checked with the fields of the others' copies added.
+            let stays = |hash| hash == own.content_hash() || now.iter().any(|copy| copy.content_hash() == hash);
+            now.iter().all(|copy| is_known(copy.content_hash()))
+                && (before().next().is_none() || !now.is_empty())
+                && (!own.key.is(CRD) || before().all(stays))
         })
     }
 }

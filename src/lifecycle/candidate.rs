@@ -9,7 +9,7 @@ use super::context::ReconcileContext;
 use super::retry::Recheck;
 use super::vacancy::Vacancy;
 use crate::api::kinds::CLUSTER_SERVICE_VERSION;
-use crate::api::{Approval, Hold, HoldReason};
+use crate::api::{Approval, Hold, HoldReason, id_of, names};
 use crate::catalog::Catalog;
 use crate::cluster::{ApiError, Topic};
 use crate::converge::Migration;
@@ -56,8 +56,8 @@ pub struct Candidate {
     pub vacancy: Vacancy,
     work: Work,
     recheck: Recheck,
-    /// The generation and the refresh annotation that the state is for.
-    judged: Option<(i64, String)>,
+    /// The generation, the refresh annotation and the mark of a move that the state is for.
+    judged: Option<(i64, String, Option<Box<str>>)>,
     /// Where its missing providers are looked for.
     catalog: Option<Arc<Catalog>>,
     /// The end of its wait for other BundleDeployments. It is set once, so that later edits cannot starve it.
@@ -116,7 +116,11 @@ impl Candidate {
 
     pub fn observe(&mut self, cx: &ReconcileContext<'_>) {
         self.recheck.observe(cx);
-        if self.judged.as_ref().is_some_and(|judged| (judged.0, &judged.1) != (cx.bd.generation, &cx.bd.refresh)) {
+        if self
+            .judged
+            .as_ref()
+            .is_some_and(|judged| (judged.0, &judged.1, &judged.2) != (cx.bd.generation, &cx.bd.refresh, &cx.bd.moving))
+        {
             self.reconsider();
             (self.state, self.judged, self.waits_until) = (State::Unchecked, None, None);
         }
@@ -174,7 +178,8 @@ impl Candidate {
         if self.needs_no_check(cx) || !self.recheck.is_due(cx) {
             return None;
         }
-        (self.work, self.judged) = (Work::Checking, Some((cx.bd.generation, cx.bd.refresh.clone())));
+        (self.work, self.judged) =
+            (Work::Checking, Some((cx.bd.generation, cx.bd.refresh.clone(), cx.bd.moving.clone())));
         let is_urgent = matches!(self.state, State::Unchecked);
         Some(Action::Spawn(Job::Check {
             revision: self.revision.clone(),
@@ -236,7 +241,7 @@ impl Candidate {
         if !matches!(self.work, Work::Checking) {
             return;
         }
-        let (revision, result) = match outcome {
+        let (revision, mut result) = match outcome {
             Ok(checked) => checked,
             Err(error) => return self.fail(error, took, now),
         };
@@ -244,6 +249,9 @@ impl Candidate {
             (self.release, self.revision) = (Release::new(&revision, &self.origin), revision);
         }
         self.work = Work::Idle;
+        if cx.bd.moving.as_deref().is_some_and(|moved| id_of(moved) != id_of(&self.revision.id)) {
+            hold_for_move(&mut result);
+        }
         let mut topics = result.topics.clone();
         // Without an account, a controller that requires one creates nothing.
         let has_account = cx.spec.service_account_name.is_some() || !cx.requires_service_account;
@@ -315,6 +323,17 @@ impl Candidate {
             self.state = State::Failed(error);
         }
     }
+}
+
+/// OLM's webhook configurations and roles are for the version that is being moved, and stay until the move ends.
+fn hold_for_move(result: &mut PreflightResult) {
+    let message = format!(
+        "no other revision starts until the move from OLM has ended; let `davit migrate olm` finish, or remove the annotation {}",
+        names::MOVING_REVISION
+    );
+    result.holds.retain(|hold| hold.reason != HoldReason::ApprovalRequired);
+    result.holds.push(Hold::new(HoldReason::ApprovalRequired, message));
+    (result.needs_person, result.awaits_sharers) = (true, false);
 }
 
 /// A refusal can quote a port or a time. Keeping the earlier words spares a status write for each check.

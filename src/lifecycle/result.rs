@@ -11,7 +11,7 @@ use super::rollout::Rollout;
 use super::source::Source;
 use super::status::{Next, ReconcileResult};
 use super::storage::Storage;
-use crate::api::{HoldReason, Pending, Spec, id_of, names};
+use crate::api::{Hold, HoldReason, Pending, Spec, id_of, names};
 use crate::converge::Progress;
 use crate::inventory::Inventory;
 use crate::resolve::{Flaw, can_move};
@@ -133,7 +133,10 @@ impl Parts<'_> {
         let held = self.candidate.and_then(|candidate| Some((&candidate.revision, candidate.held()?)));
         let of_bundle = held.map(|(revision, _)| revision).or(self.inventory.current()).map(|it| &it.facts.warnings);
         let recorded = self.inventory.state.current().map(|record| &record.warnings);
-        let of_server = held.map(|(_, result)| &result.warnings).or(recorded);
+        // What a rollback could not put back matters more than the check of the revision that failed.
+        let is_rolled_back = |hold: &Hold| hold.reason == HoldReason::RolledBack;
+        let checked = held.map(|(_, result)| result).filter(|result| !result.holds.iter().any(is_rolled_back));
+        let of_server = checked.map(|result| &result.warnings).or(recorded);
         let mut warnings: Vec<_> = of_bundle.into_iter().chain(of_server).flatten().cloned().collect();
         warnings.extend(self.storage.errors().map(|error| format!("cannot write to the store of revisions: {error}")));
         warnings.extend(self.rollout.preparation.error.iter().map(|error| format!("cannot roll back yet: {error}")));

@@ -76,8 +76,10 @@ pub async fn check(input: &Input, diff: &Diff, found: &mut Findings) -> Result<B
             Err(error) if !error.is_forbidden() => return Err(error),
             _ => continue,
         };
+        let mut body = input.session.shared.store.body(item).await?;
+        input.session.extend_by(item, &mut body, input.session.sharers(&item.key)).await?;
         // The dry run refuses a malformed CRD.
-        let Some(new) = Crd::read(input.session.shared.store.body(item).await?) else { continue };
+        let Some(new) = Crd::read(body) else { continue };
         let change = Change { key: &item.key, old: &old, new: &new };
         let before = found.lines.get(&UNSAFE).map(Vec::len);
         let migration = change.check_storage(input, found);

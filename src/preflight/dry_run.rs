@@ -201,7 +201,7 @@ fn refuse(
             found.in_the_way.push((**blocker).clone());
             HoldReason::Rejected
         }
-        Failure::Conflict(_) | Failure::Foreign(_) => HoldReason::OwnershipConflict,
+        Failure::Conflict(_) | Failure::Differs(_) | Failure::Foreign(_) => HoldReason::OwnershipConflict,
         // Converging waits until its predecessor has gone, and nothing else need wait for that.
         Failure::Terminating(cause) if !key.is(CRD) && !key.is(NAMESPACE) => {
             found.unchecked.insert(format!("{key}: {cause}"));

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::findings::Findings;
 use super::input::Input;
 use crate::api::HoldReason;
-use crate::api::kinds::DEPLOYMENT;
+use crate::api::kinds::CLUSTER_SERVICE_VERSION;
 use crate::cluster::{ApiError, Topic};
+use crate::olm;
 use crate::render::Watch;
 use crate::revision::Revision;
 
@@ -22,32 +23,47 @@ pub fn with_own_names(input: &Input) -> Result<Arc<Revision>, String> {
 
 /// Two operators that reconcile the same resources would fight over them.
 pub async fn check(input: &Input, found: &mut Findings) -> Result<(), ApiError> {
-    let Some(own) = watch_of(input, &input.revision).await? else { return Ok(()) };
+    let store = &input.session.shared.store;
+    let Some(own) = store.watch_of(&input.revision).await?.filter(|own| !own.crds.is_empty()) else { return Ok(()) };
     let has_common_crd = |other: &Arc<Revision>| other.facts.crds.iter().any(|(_, name)| own.crds.contains(name));
     for other in input.fleet.operators(input.session.owner()).into_iter().filter(has_common_crd) {
-        let Some((crd, namespace)) = watch_of(input, &other).await?.and_then(|watch| own.overlap(&watch)) else {
+        let Some((crd, namespace)) = store.watch_of(&other).await?.and_then(|watch| own.overlap(&watch)) else {
             continue;
         };
-        let place = if namespace.is_empty() { "all namespaces".into() } else { format!("namespace {namespace}") };
+        let place = place(&namespace);
         let (name, remedy) = (&other.owner, "give the two different spec.config.watchNamespaces, or delete one");
         let line = format!("the operator of BundleDeployment {name} watches {crd} in {place} too; {remedy}");
         found.hold(HoldReason::OwnershipConflict, line);
         found.topics.extend([Topic::Deployment(name.clone()), Topic::Fleet]);
     }
+    check_olm(input, &own, found).await
+}
+
+/// Finds the operators that OLM runs for the same resources.
+async fn check_olm(input: &Input, own: &Watch, found: &mut Findings) -> Result<(), ApiError> {
+    let watchers = match olm::watchers(&input.session.shared.cluster).await {
+        Err(error) if error.is_forbidden() => {
+            found.unchecked.insert(format!("whether OLM runs an operator for the same resources: {error}"));
+            return Ok(());
+        }
+        // Discovery may still know the kind after OLM has been removed.
+        Err(error) if error.is_not_found() => return Ok(()),
+        watchers => watchers?,
+    };
+    for (csv, watch) in watchers.iter().filter(|(csv, _)| !input.fleet.disregards(csv)) {
+        let Some((crd, namespace)) = own.overlap(watch) else { continue };
+        let line = format!(
+            "OLM's operator {} of namespace {} watches {crd} in {} too; move it with `davit migrate olm`, or choose other spec.config.watchNamespaces",
+            csv.name,
+            csv.namespace,
+            place(&namespace)
+        );
+        found.hold(HoldReason::OwnershipConflict, line);
+        found.topics.insert(Topic::Kind(CLUSTER_SERVICE_VERSION.into()));
+    }
     Ok(())
 }
 
-async fn watch_of(input: &Input, revision: &Arc<Revision>) -> Result<Option<Watch>, ApiError> {
-    let Some(operator) = &revision.facts.operator else { return Ok(None) };
-    if operator.tenancy.watch.is_some() {
-        return Ok(operator.tenancy.watch.clone());
-    }
-    // A revision that an earlier release has stored tells it only to its pods.
-    for item in revision.items().filter(|item| item.key.is(DEPLOYMENT)) {
-        let body = input.session.shared.store.body(&item).await?;
-        if let Some(targets) = body["spec"]["template"]["metadata"]["annotations"]["olm.targetNamespaces"].as_str() {
-            return Ok(Some(Watch::new(revision.facts.crds.iter().map(|(_, name)| name.clone()), targets)));
-        }
-    }
-    Ok(None)
+fn place(namespace: &str) -> String {
+    if namespace.is_empty() { "all namespaces".into() } else { format!("namespace {namespace}") }
 }

@@ -48,7 +48,7 @@ pub struct Tenancy {
 pub struct Watch {
     pub crds: BTreeSet<String>,
     /// Empty for all.
-    namespaces: BTreeSet<String>,
+    pub namespaces: BTreeSet<String>,
 }
 
 impl Watch {

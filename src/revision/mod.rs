@@ -20,6 +20,7 @@ mod state;
 mod store;
 #[cfg(test)]
 pub mod testing;
+mod watch;
 
 pub use entry::{Api, Entry, Facts, Leftover};
 pub use footprint::{WriteRoom, room_for};

@@ -207,6 +207,28 @@ fn a_bundle_deployment_from_git_waits_for_the_move_and_olms_certificate_goes_on_
 }
 
 #[test]
+fn a_bundle_deployment_from_git_is_upgraded_only_once_the_move_has_ended() {
+    let lab = Lab::shared();
+    let [old, new] = ["1.0.0", "1.1.0"].map(|version| lab.operator("op", version).owning(&lab.widgets()));
+    lab.catalog_source(&[&old]);
+    let olms = lab.subscribe(&old, &[&lab.widgets()], json!({}));
+    let spec = json!({"adoption": "Unowned", "config": {"watchNamespaces": [lab.namespace]}});
+    let bd = lab.deploy_with(&lab.push_operator(&old), spec);
+    bd.held("OwnershipConflict");
+
+    let (gateway, leftover) = (lab.second_gateway(), olms.replaced[2].name().to_owned());
+    gateway.refuse(403, move |method, uri| method == "DELETE" && uri.contains(&leftover) && !uri.contains("dryRun"));
+    Run::of(&mut lab.cli_through(&gateway, &["migrate", "olm", &olms.id, "--yes"])).error();
+    assert!(!lab.exists(&olms.subscription));
+    bd.pin(&lab.push_operator(&new));
+    assert_mentions(&bd.held("ApprovalRequired"), &["davit migrate olm"]);
+
+    migrate(&lab, &[&olms.id, "--yes"]).output();
+    bd.ready();
+    assert_eq!(lab.image(&new.deployment()), "operator:1.1.0");
+}
+
+#[test]
 fn a_constraint_holds_until_it_is_met_and_then_protects_what_meets_it() {
     let lab = Lab::shared();
     let package = |name: &str| json!({"package": {"packageName": lab.unique(name), "versionRange": ">=1.0.0"}});

@@ -71,6 +71,85 @@ fn neither_a_prune_nor_a_purge_takes_what_another_ships_even_if_that_is_suspende
 }
 
 #[test]
+fn the_last_purge_spares_the_resources_that_an_earlier_uninstall_kept() {
+    let lab = Lab::shared();
+    let (crd, widget) = (lab.widgets(), lab.widget("mine"));
+    let first = lab.install([&crd]);
+    let last = lab.install_with([&crd], json!({"deletionPolicy": "Purge"}));
+    lab.apply(&widget);
+    first.uninstall();
+    lab.falls_silent();
+    assert!(!lab.davit(&["uninstall", &last.name, "--dry-run"]).output().contains("To be deleted"));
+    last.uninstall();
+    assert!(lab.exists(&widget) && lab.holder(&crd).is_empty());
+
+    lab.install_with([&crd], json!({"deletionPolicy": "Purge"})).uninstall();
+    assert!(!lab.exists(&crd));
+}
+
+#[test]
+fn the_keep_mark_of_a_sharer_that_has_left_outlasts_a_purge() {
+    let lab = Lab::shared();
+    let holder = lab.install_with([&lab.widgets()], json!({"deletionPolicy": "Purge"}));
+    lab.install([&lab.widgets().annotated("helm.sh/resource-policy", "keep")]).uninstall();
+    holder.upgrade([&widgets(&lab, &["size", "weight"])]);
+    lab.apply(&lab.widget("mine"));
+    holder.uninstall();
+    assert!(lab.exists(&lab.widget("mine")) && lab.holder(&lab.widgets()).is_empty());
+}
+
+#[test]
+fn what_an_orphaned_sharer_needs_outlasts_the_last() {
+    let lab = Lab::shared();
+    let objects = equal_copies(&lab);
+    let orphaned = lab.install_with(&objects, json!({"deletionPolicy": "Orphan"}));
+    let last = lab.install(&objects);
+    orphaned.uninstall();
+    lab.falls_silent();
+    last.uninstall();
+    for object in &objects {
+        assert_eq!(lab.field(object, "/metadata/annotations")["davit.dev/kept-for"], orphaned.name);
+        assert_eq!(lab.holder(object), "");
+    }
+}
+
+#[test]
+fn an_heir_is_not_bound_by_the_stricter_schema_of_the_holder_before_it() {
+    let lab = Lab::shared();
+    let strict = lab.install([&lab.widgets_with(json!({"size": {"type": "integer", "maximum": 5}}))]);
+    lab.install([&lab.widgets()]);
+    strict.uninstall();
+    let large = lab.widget("large").with(json!({"spec": {"size": 9}}));
+    eventually("the limit is gone", || lab.dry_run(&large).is_ok());
+    lab.falls_silent();
+}
+
+#[test]
+fn a_rollback_leaves_a_role_that_differs_to_the_other_sharer() {
+    let lab = Lab::shared();
+    let role = lab.cluster_role("app");
+    let wider = role.with(json!({"rules": read_rules("secrets")}));
+    let failing = lab.install([&role, &deployment("app", "app:1")]);
+    let other = lab.install([&role]);
+    failing.change_to([&wider, &deployment("app", "broken:2")]);
+    other.upgrade([&wider]);
+    failing.installed();
+    failing.set_upgrade(json!({"timeout": "1s", "onTimeout": "Rollback"}));
+    failing.held("RolledBack");
+    eventually("the rollback has ended", || {
+        let status = failing.status();
+        status["installed"] == status["current"] && failing.is("Healthy")
+    });
+    lab.falls_silent();
+    assert_eq!(lab.image(&deployment("app", "")), "app:1");
+    assert_eq!((lab.holder(&role), lab.field(&role, "/rules")), (other.name.clone(), wider["rules"].clone()));
+    assert_mentions(&failing.status()["warnings"].to_string(), &[&other.name, "/rules/0/resources/0"]);
+
+    other.uninstall();
+    eventually_eq(|| lab.field(&role, "/rules"), role["rules"].clone());
+}
+
+#[test]
 fn an_object_stays_for_a_sharer_that_has_yet_to_prune_it() {
     let lab = Lab::shared();
     let (shared, app) = (account("app"), deployment("app", "broken:1"));
@@ -97,13 +176,19 @@ fn a_crd_is_written_by_whoever_brings_more_or_changes_its_copy() {
 
     let heavy = lab.widget("heavy").with(json!({"spec": {"weight": 9}}));
     lab.apply(&heavy);
-    third.change_to([&widgets(&lab, &["age", "size"])]);
-    assert_mentions(&third.held("UnsafeCRDChange"), &["heavy", "weight"]);
-    lab.delete(&heavy);
-    third.ready();
+    third.upgrade([&widgets(&lab, &["age", "size"])]);
     lab.falls_silent();
-    assert_eq!((lab.holder(&crd), fields(&lab)), (third.name.clone(), vec!["age".into(), "size".into()]));
-    assert!(first.is("Ready") && second.is("Ready"));
+    assert_eq!(lab.holder(&crd), third.name);
+    assert_eq!(fields(&lab), ["age", "size", "weight"]);
+    assert_eq!(lab.field(&heavy, "/spec/weight"), 9);
+
+    second.change_to([&old]);
+    assert_mentions(&second.held("UnsafeCRDChange"), &["heavy", "weight"]);
+    lab.delete(&heavy);
+    second.ready();
+    lab.falls_silent();
+    assert_eq!((lab.holder(&crd), fields(&lab)), (second.name.clone(), vec!["age".into(), "size".into()]));
+    assert!(first.is("Ready") && third.is("Ready"));
 }
 
 #[test]

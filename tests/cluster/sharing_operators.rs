@@ -82,6 +82,52 @@ fn two_installs_never_watch_one_namespace_for_one_api() {
     first.ready();
 }
 
+/// Two teams' installs of an operator without a webhook, each with a resource in its namespace.
+fn two_teams<'a>(lab: &'a Lab, policies: [&str; 2]) -> [(BundleDeployment<'a>, Value, Value); 2] {
+    let image = lab.push_operator(&lab.operator("op", "1.0.0").owning(&lab.widgets()));
+    [("red", policies[0]), ("blue", policies[1])].map(|(name, policy)| {
+        let home = lab.unique(name);
+        let bd = lab.deploy_with(&image, team(&home).with(json!({"deletionPolicy": policy})));
+        bd.ready();
+        let widget = lab.widget("data").in_namespace(&home);
+        lab.apply(&widget);
+        (bd, namespace(&home), widget)
+    })
+}
+
+#[test]
+fn the_last_team_purges_only_the_namespaces_that_it_watches() {
+    let lab = Lab::shared();
+    let [(red, _, kept), (blue, home, purged)] = two_teams(&lab, ["Delete", "Purge"]);
+    red.uninstall();
+    blue.uninstall();
+    assert!(lab.exists(&kept) && !lab.exists(&purged) && !lab.exists(&home));
+    assert_eq!(lab.holder(&lab.widgets()), "");
+}
+
+#[test]
+fn a_purge_releases_a_namespace_with_resources_of_a_crd_that_is_still_shared() {
+    let lab = Lab::shared();
+    let [(red, home, widget), _] = two_teams(&lab, ["Purge", "Delete"]);
+    lab.patch(&widget, json!({"metadata": {"finalizers": ["example.com/cleanup"]}}));
+    assert_mentions(&lab.davit(&["uninstall", &red.name, "--dry-run"]).output(), &["it holds resources of"]);
+    red.uninstall();
+    assert_eq!(lab.holder(&home), "");
+    assert!([&home, &widget].iter().all(|it| lab.exists(it) && lab.field(it, "/metadata/deletionTimestamp").is_null()));
+}
+
+#[test]
+fn an_install_never_watches_what_one_of_olms_does() {
+    let lab = Lab::shared();
+    let (operator, home) = (lab.operator("op", "1.0.0").owning(&lab.widgets()), lab.unique("red"));
+    let csv = lab.cluster_service_version("olms").with(json!({"spec": operator.csv["spec"]}));
+    lab.apply(&csv.annotated("olm.targetNamespaces", ""));
+    let bd = lab.deploy_with(&lab.push_operator(&operator), team(&home));
+    assert_mentions(&bd.held("OwnershipConflict"), &["olms", lab.widgets().name(), &home]);
+    lab.apply(&csv.annotated("olm.targetNamespaces", &lab.namespace));
+    bd.ready();
+}
+
 #[test]
 fn two_operators_in_one_namespace_share_an_account() {
     let lab = Lab::shared();

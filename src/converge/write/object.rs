@@ -74,6 +74,9 @@ impl Session {
     pub async fn dry_run_write(&self, item: &Item, past: &Past, object: &Value) -> Result<Value, Failure> {
         let (resource, mut body) = self.manifest(item).await?;
         self.keyring.add_to(&mut body, item);
+        if item.key.is(CRD) {
+            self.extend_by(item, &mut body, self.sharers(&item.key)).await?;
+        }
         let write = Write { session: self, client: &self.client, item, resource, purpose: Purpose::Check, body, past };
         let body = write.body_for(object, &self.read(&item.key.kind, object.to_string().as_bytes())?, false).await?;
         Ok(self.client.apply(&write.resource, &item.key, &body, Apply::dry_run(View::Full)).await?.parse()?)

@@ -80,6 +80,8 @@ impl Write<'_> {
             || self.item.key.is(NAMESPACE)
             || (self.item.key.is(CRD) && live.other_manager.is_some())
             || self.session.may_share(self.item, self.past)
+            || (self.item.key.is(CRD)
+                && self.session.shared.owners.heir(self.session.owner(), &self.item.key).is_some())
     }
 
     /// `None` after a preparatory write, which calls for reading the object again.
@@ -114,10 +116,18 @@ impl Write<'_> {
         match &share {
             // The API server is asked all the same, so that sharing gets nobody past a policy.
             _ if self.purpose == Purpose::Check => {}
-            Share::Differs(other) => return Err(Failure::Conflict(Ownership::Other(other.clone()))),
-            Share::Join(_) => {
-                let live = Some(session.insert_reply(&item.key.kind, &reply.body)?);
-                return Ok(Some(Written { live, ..Written::of(Effect::Joined) }));
+            Share::Differs(difference) => return Err(Failure::Differs(difference.clone())),
+            Share::Yield(difference) if *live.owner != *difference.owner && !self.is_dry() => {
+                session.pass_on(&self.resource, &item.key, &live, &difference.owner).await?;
+                return Ok(None);
+            }
+            Share::Join(_) | Share::Yield(_) => {
+                let mut written = Written::of(Effect::Joined);
+                if let Share::Yield(difference) = &share {
+                    written.warnings.push(format!("the rollback left it as it was, since {difference}"));
+                }
+                written.live = Some(session.insert_reply(&item.key.kind, &reply.body)?);
+                return Ok(Some(written));
             }
             Share::Own | Share::Extend | Share::Leave => {}
         }
@@ -146,6 +156,10 @@ impl Write<'_> {
         let mut body = self.body_for(&object, &live, strict).await?;
         if item.key.is(CRD) && matches!(share, Share::Extend | Share::Join(_)) {
             sharing::extend(&mut body, &object, &live);
+        } else if item.key.is(CRD) && !self.is_repair() {
+            // The check may have counted on the fields of a sharer whose removal has begun since.
+            let copies = session.shared.owners.all_copies(session.owner(), &item.key);
+            Box::pin(session.extend_by(item, &mut body, copies)).await?;
         }
         if self.purpose == Purpose::Compare {
             return self.compare(body, &object, live, taken_over.is_some() && strict).await.map(Some);

@@ -143,3 +143,18 @@ fn what_a_poll_finds_ages_even_if_the_edit_of_its_source_never_started() {
     davit.run(61 * MINUTE);
     assert_eq!(davit.starts, ["1"]);
 }
+
+#[test]
+fn no_upgrade_starts_during_a_move_from_olm() {
+    let mut davit = Controller::new(None);
+    davit.touch(|world| world.bd_mut().moving = Some("0".into()));
+    davit.run(MINUTE);
+    publish(&mut davit, 1);
+    davit.restart();
+    davit.run(10 * MINUTE);
+    assert!(davit.starts == ["0"] && davit.is(condition::READY));
+    assert_eq!(davit.reason(condition::HELD), "ApprovalRequired");
+    davit.touch(|world| world.bd_mut().moving = None);
+    davit.run(SECOND);
+    assert_eq!(davit.starts, ["0", "1"]);
+}

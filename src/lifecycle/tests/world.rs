@@ -109,6 +109,7 @@ impl World {
         let mut spec = Spec { source: source(release), ..Spec::default() };
         spec.upgrade.timeout = Some(format!("{}s", TIMEOUT.as_secs()));
         let bd = BundleDeployment {
+            moving: None,
             name: NAME.into(),
             uid: "uid".into(),
             resource_version: String::new(),

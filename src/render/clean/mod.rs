@@ -33,7 +33,13 @@ const SERVER_SET: [&str; 8] = [
 ];
 
 /// Annotations that an export of a live object carries, and that would be false of the object that davit applies.
-const BOOKKEEPING: [&str; 3] = ["kubectl.kubernetes.io/last-applied-configuration", names::RELEASED_BY, names::CREATED];
+const BOOKKEEPING: [&str; 5] = [
+    "kubectl.kubernetes.io/last-applied-configuration",
+    names::RELEASED_BY,
+    names::CREATED,
+    names::KEPT_FOR,
+    names::RESOURCES_KEPT_FOR,
+];
 
 /// `namespace` is that of the objects that name none.
 pub fn clean(objects: &mut [Object], namespace: &str, warnings: &mut Warnings) -> Result<(), Error> {

@@ -63,7 +63,7 @@ impl Lab {
             json!({"metadata": {"labels": {"olm.managed": "true", format!("{GROUP}/{package}.{home}"): ""}}});
         let running =
             json!({"metadata": {"finalizers": ["operators.coreos.com/csv-cleanup"]}, "status": {"phase": "Succeeded"}});
-        let csv = operator.csv.with(labelled.clone()).with(running);
+        let csv = operator.csv.with(labelled.clone()).with(running).annotated("olm.targetNamespaces", home);
         self.create_all("catalog", std::slice::from_ref(&csv));
         let subscription = olm_object("Subscription", package).with(json!({
             "spec": json!({"name": package, "channel": "stable", "source": "lab", "sourceNamespace": home}).with(spec),

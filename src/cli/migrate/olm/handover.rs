@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::plan::{Checked, Plan, Planner, Prospect};
-use crate::api::{HoldReason, condition, reason};
+use crate::api::names::MOVING_REVISION;
+use crate::api::{HoldReason, condition, id_of, reason};
 use crate::cli::cluster::{self, Deployed};
 use crate::cli::console::{Fallible, Outcome, say};
 use crate::cli::output::{Progress, during};
@@ -46,7 +47,7 @@ pub async fn carry_out(planner: &mut Planner<'_>, agreed: &Plan, timeout: Durati
     };
     during(&format!("taking {id} from OLM"), moving.release()).await?;
     let name = moving.record.name().to_owned();
-    until(client, &name, timeout, |found, _| Ok(found.holds(condition::READY).is_some())).await?;
+    until(client, &name, timeout, |found, _| Ok(runs(found, &moving.record.revision))).await?;
     during(&format!("deleting what OLM has left of {id}"), moving.clear_up()).await?;
     if Deployed::get(client, &name).await?.object["metadata"]["annotations"][MOVING].is_string() {
         let upgrade = &moving.record.manifest["spec"]["upgrade"];
@@ -54,6 +55,9 @@ pub async fn carry_out(planner: &mut Planner<'_>, agreed: &Plan, timeout: Durati
         edit(client, &name, json!({"metadata": {"annotations": {MOVING: null}}, "spec": {"upgrade": approval}}))
             .await?;
         until(client, &name, timeout, |found, _| Ok(found.is_observed())).await?;
+    }
+    if Deployed::get(client, &name).await?.object["metadata"]["annotations"][MOVING_REVISION].is_string() {
+        mark(client, &name, None).await?;
     }
     moving.record.is_done = true;
     moving.save().await?;
@@ -77,13 +81,16 @@ async fn announce(client: &Client, checked: &Checked, timeout: Duration) -> Outc
     let (record, resource) = (&checked.record, Resource::bundle_deployments());
     let (name, manifest) = (record.name(), while_moving(record));
     match Deployed::find(client, name).await? {
-        _ if checked.is_given => {}
+        _ if checked.is_given => mark(client, name, Some(id_of(&record.revision))).await?,
         None => drop(client.create(&resource, "", &manifest, false).await?),
         Some(_) => edit(client, name, json!([{"op": "replace", "path": "/spec", "value": manifest["spec"]}])).await?,
     }
     let agreed = until(client, name, timeout, |found, waited| agrees(found, &record.revision, waited)).await;
     if agreed.is_err() && !checked.is_given && Deployed::get(client, name).await?.status.current.is_none() {
         client.delete(&resource, &cluster::key(name), None, "Background").await?;
+    }
+    if agreed.is_err() && checked.is_given {
+        mark(client, name, None).await?;
     }
     agreed.map_err(|error| format!("OLM still has it, since {error}").into())
 }
@@ -111,6 +118,18 @@ fn agrees(found: &Deployed, revision: &str, waited: Duration) -> Fallible<bool> 
         }
         _ => Ok(false),
     }
+}
+
+/// An upgrade that was committed meanwhile is held, and keeps the BundleDeployment from being Ready.
+fn runs(found: &Deployed, revision: &str) -> bool {
+    let is_installed = found.status.installed.as_ref().is_some_and(|installed| installed.revision == id_of(revision));
+    let holds = |kind| found.holds(kind).is_some();
+    holds(condition::READY) || (is_installed && holds(condition::HEALTHY) && holds(condition::HELD))
+}
+
+/// Holds the upgrades of a BundleDeployment whose spec is someone else's to write.
+async fn mark(client: &Client, name: &str, revision: Option<&str>) -> Outcome {
+    edit(client, name, json!({"metadata": {"annotations": {MOVING_REVISION: revision}}})).await
 }
 
 async fn edit(client: &Client, name: &str, patch: Value) -> Outcome {
