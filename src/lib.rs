@@ -20,6 +20,7 @@ mod helm;
 mod inventory;
 mod json;
 mod lifecycle;
+mod limiter;
 mod limits;
 mod local;
 mod memory;

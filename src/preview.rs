@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use serde_json::Value;
 
 use crate::api::kinds::{CRD, NAMESPACE, RBAC};
@@ -339,7 +339,8 @@ impl Preview {
         let revisions = input.plan.revisions.iter().chain([&input.revision]);
         sides.secrets = revisions.flat_map(|revision| revision.facts.secrets.clone()).collect();
         converge::load_certificates(session, &input.plan, self.services.settings.certificate_lifetime).await?;
-        let mut written = stream::iter(diff.items()).map(|item| dry_run(input, session, item)).buffered(16);
+        let mut written =
+            session.client.width().buffered(diff.items().map(|item| Box::pin(dry_run(input, session, item))).collect());
         while let Some(one) = written.try_next().await? {
             sides.extend(one);
         }

@@ -27,8 +27,8 @@ pub struct Args {
     /// Act only while holding the Lease `davit` in the system namespace, so that several replicas can run
     #[arg(long)]
     leader_elect: bool,
-    /// The most requests to the API server at once, watches aside [default: as many as it answers promptly]
-    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(4..))]
+    /// The most requests to the API server at once, apart from watches and the Lease [default: as many as it answers promptly]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(8..))]
     max_requests: Option<u16>,
     /// Hold every BundleDeployment that names no serviceAccountName
     #[arg(long)]

@@ -16,9 +16,9 @@ use serde::de::DeserializeOwned;
 
 use super::error::ApiError;
 use super::term::Term;
-use super::traffic::{Lane, Traffic};
+use super::traffic::{Lane, Share, Traffic};
 use super::unreachable::unreachable;
-use crate::task::Width;
+use crate::limiter::Width;
 
 /// A little over the 30 s that the slowest admission webhook may take.
 pub(super) const DEADLINE: Duration = Duration::from_secs(35);
@@ -32,6 +32,7 @@ pub struct Client {
     impersonated: Option<Arc<str>>,
     traffic: Arc<Traffic>,
     lane: Lane,
+    share: Option<Arc<Share>>,
     term: Option<Term>,
     is_read_only: bool,
 }
@@ -162,7 +163,7 @@ fn nests_at_most(json: &[u8], levels: usize) -> bool {
 impl Client {
     pub(super) fn over(inner: kube::Client) -> Self {
         let (traffic, lane) = (Traffic::new(None).into(), Lane::Rollouts);
-        Self { inner, impersonated: None, traffic, lane, term: None, is_read_only: false }
+        Self { inner, impersonated: None, traffic, lane, share: None, term: None, is_read_only: false }
     }
 
     /// A client with at most so many requests under way, watches aside.
@@ -191,7 +192,12 @@ impl Client {
     }
 
     pub fn in_lane(&self, lane: Lane) -> Self {
-        Self { lane, ..self.clone() }
+        Self { lane, share: None, ..self.clone() }
+    }
+
+    /// A client for one owner, whose requests take turns with those of the others in its lane.
+    pub fn with_own_share(&self) -> Self {
+        Self { share: Some(self.traffic.share(self.lane).into()), ..self.clone() }
     }
 
     pub fn impersonated(&self) -> Option<&str> {
@@ -200,7 +206,7 @@ impl Client {
 
     /// Sends a request and reads its whole reply.
     pub(super) async fn call(&self, request: Request) -> Result<Reply, ApiError> {
-        let _permit = self.traffic.acquire(self.lane).await;
+        let _permit = self.traffic.acquire(self.lane, self.share.as_deref()).await;
         // Boxed: every caller's future would otherwise hold room for this one.
         let exchange = Box::pin(async {
             let (head, body) = self.open(request).await?.into_parts();

@@ -57,6 +57,8 @@ impl Election {
         // A restarted container has the same name, and must not mistake its predecessor's hold for its own.
         let identity = format!("{}_{:016x}", host.as_deref().map_or(NAME, str::trim), fastrand::u64(..));
         let resource = Resource::known(("coordination.k8s.io", "Lease"), "v1", "leases", true);
+        // A renewal must not queue behind requests that hang in a webhook.
+        let client = client.capped(None);
         Self { client, key: resource.key(namespace, NAME), resource, identity, term: Term::default() }
     }
 

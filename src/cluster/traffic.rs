@@ -6,7 +6,8 @@ use std::time::Duration;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::window::{USUAL, Window};
-use crate::task::{Limiter, Permit, Width, lock};
+use crate::limiter::{Limiter, Permit, Width};
+use crate::task::lock;
 
 const REQUEST_LEASE: Duration = Duration::from_secs(1);
 
@@ -22,23 +23,56 @@ pub enum Lane {
 }
 
 pub struct Traffic {
-    /// For each lane: its limiter, whose permits expire, and its share of `--max-requests`, whose permits do not.
-    lanes: [(Limiter, Semaphore); 3],
+    lanes: [Room; 3],
     window: Mutex<Window>,
     pub width: Arc<Width>,
 }
 
+struct Room {
+    /// Its permits expire.
+    limiter: Limiter,
+    /// The lane's part of `--max-requests`, and the permits for it, which do not expire.
+    most: usize,
+    cap: Semaphore,
+}
+
+/// What one owner may take of a lane, so that its hanging requests leave room for others.
+pub struct Share {
+    /// Only one of its requests at a time stands in the lane's queue.
+    turn: tokio::sync::Mutex<()>,
+    cap: Semaphore,
+}
+
 impl Traffic {
     pub fn new(most: Option<usize>) -> Self {
-        let (width, most) = (Width::new(USUAL), most.unwrap_or(Semaphore::MAX_PERMITS));
-        let lane = |width: &Arc<Width>, share| (Limiter::following(width, REQUEST_LEASE), Semaphore::new(share));
-        let lanes = [lane(&width, most - most / 4 * 2), lane(&width, most / 4), lane(&Width::new(2 * USUAL), most / 4)];
-        Self { lanes, window: Mutex::new(Window::new()), width }
+        let most = most.unwrap_or(Semaphore::MAX_PERMITS);
+        let (quarter, half) = (most / 4, most - most / 4 * 2);
+        let window = Window::at_most(half);
+        let width = Width::new(window.size);
+        let room = |width: &Arc<Width>, most| Room {
+            limiter: Limiter::following(width, REQUEST_LEASE),
+            most,
+            cap: Semaphore::new(most),
+        };
+        let lanes = [room(&width, half), room(&width, quarter), room(&Width::new(2 * USUAL), quarter)];
+        Self { lanes, window: Mutex::new(window), width }
     }
 
-    pub async fn acquire(&self, lane: Lane) -> (Permit, Option<SemaphorePermit<'_>>) {
-        let (limiter, cap) = &self.lanes[lane as usize];
-        (limiter.acquire().await, cap.acquire().await.ok())
+    pub fn share(&self, lane: Lane) -> Share {
+        Share { turn: Default::default(), cap: Semaphore::new(self.lanes[lane as usize].most.div_ceil(2)) }
+    }
+
+    pub async fn acquire<'a>(
+        &'a self,
+        lane: Lane,
+        share: Option<&'a Share>,
+    ) -> ([Option<SemaphorePermit<'a>>; 2], Permit) {
+        let (own, _turn) = match share {
+            Some(share) => (share.cap.acquire().await.ok(), Some(share.turn.lock().await)),
+            None => (None, None),
+        };
+        let room = &self.lanes[lane as usize];
+        ([own, room.cap.acquire().await.ok()], room.limiter.acquire().await)
     }
 
     pub fn replied(&self, latency: Duration, is_throttled: bool) {
@@ -59,7 +93,9 @@ mod tests {
 
     fn room(traffic: &Traffic) -> [usize; 3] {
         let fill = |lane| {
-            Vec::from_iter(std::iter::from_fn(|| tokio::task::unconstrained(traffic.acquire(lane)).now_or_never()))
+            Vec::from_iter(std::iter::from_fn(|| {
+                tokio::task::unconstrained(traffic.acquire(lane, None)).now_or_never()
+            }))
         };
         [Lane::Rollouts, Lane::Records, Lane::Urgent].map(fill).each_ref().map(Vec::len)
     }
@@ -75,5 +111,29 @@ mod tests {
     #[tokio::test]
     async fn a_cap_is_shared_among_the_lanes() {
         assert_eq!(room(&Traffic::new(Some(11))), [7, 2, 2]);
+    }
+
+    #[tokio::test]
+    async fn one_owner_takes_half_of_a_capped_lane() {
+        let traffic = Traffic::new(Some(16));
+        let share = traffic.share(Lane::Rollouts);
+        let held = Vec::from_iter(std::iter::from_fn(|| traffic.acquire(Lane::Rollouts, Some(&share)).now_or_never()));
+        assert_eq!((held.len(), room(&traffic)[0]), (4, 4));
+    }
+
+    #[tokio::test]
+    async fn a_newcomer_waits_for_one_request_of_an_owner_with_a_backlog() {
+        let traffic = Traffic::new(None);
+        let [busy, new] = [(); 2].map(|()| traffic.share(Lane::Rollouts));
+        let ask = |share| Box::pin(traffic.acquire(Lane::Rollouts, Some(share)));
+        let mut held = futures::future::join_all((0..USUAL).map(|_| ask(&busy))).await;
+        let mut waiting = [&busy, &busy, &busy, &new].map(ask);
+        for request in &mut waiting {
+            let _ = futures::poll!(request);
+        }
+        held.truncate(USUAL - 2);
+        let [first, _, _, newcomer] = &mut waiting;
+        let served = futures::future::join(first, newcomer);
+        assert!(tokio::time::timeout(Duration::from_secs(60), served).await.is_ok());
     }
 }

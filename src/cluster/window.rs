@@ -11,6 +11,7 @@ const JITTER: Duration = Duration::from_millis(10);
 /// It is judged once for each round, which is as many replies as it is wide.
 pub struct Window {
     pub size: usize,
+    widest: usize,
     latencies: Vec<Duration>,
     /// The median latency without a queue of davit's making.
     unloaded: Duration,
@@ -19,8 +20,14 @@ pub struct Window {
 }
 
 impl Window {
-    pub fn new() -> Self {
-        Self { size: USUAL, latencies: Vec::new(), unloaded: Duration::MAX, was_throttled: false }
+    pub fn at_most(cap: usize) -> Self {
+        Self {
+            size: USUAL.min(cap),
+            widest: WIDEST.min(cap),
+            latencies: Vec::new(),
+            unloaded: Duration::MAX,
+            was_throttled: false,
+        }
     }
 
     /// The server has answered 429.
@@ -45,9 +52,9 @@ impl Window {
         }
         // Past what the server can do, more requests only wait in it, and repairs wait behind them.
         if median > self.unloaded * 3 / 2 + JITTER {
-            self.size = (self.size * 3 / 4).max(USUAL);
+            self.size = (self.size * 3 / 4).max(USUAL).min(self.widest);
         } else if was_filled || self.size < USUAL {
-            self.size = (self.size + self.size.div_ceil(4)).min(WIDEST);
+            self.size = (self.size + self.size.div_ceil(4)).min(self.widest);
         }
     }
 }
@@ -58,7 +65,7 @@ mod tests {
 
     /// The sizes that the window takes, once settled, before a server of that distance and capacity.
     fn settled(distance_ms: u64, per_second: u64, is_filled: bool) -> (usize, usize) {
-        let mut window = Window::new();
+        let mut window = Window::at_most(usize::MAX);
         let sizes = std::iter::repeat_with(|| {
             let queued = window.size as u64 * 1000 / per_second;
             window.replied(Duration::from_millis(distance_ms.max(queued)), || is_filled);
@@ -77,8 +84,17 @@ mod tests {
     }
 
     #[test]
+    fn it_never_passes_a_cap() {
+        for cap in [4, 20] {
+            let mut window = Window::at_most(cap);
+            (0..1000).for_each(|_| window.replied(JITTER, || true));
+            assert_eq!(window.size, cap);
+        }
+    }
+
+    #[test]
     fn a_round_of_refusals_halves_it_once_and_it_recovers() {
-        let mut window = Window::new();
+        let mut window = Window::at_most(usize::MAX);
         let mut round = |is_throttled: bool| {
             for _ in 0..USUAL {
                 is_throttled.then(|| window.throttled());

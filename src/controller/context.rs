@@ -13,9 +13,9 @@ use crate::api::BundleDeployment;
 use crate::api::kinds::{BUNDLE_DEPLOYMENT, CONFIG_MAP};
 use crate::cluster::{Name, Query, Reflector, View};
 use crate::converge::StrayScan;
+use crate::limiter::Limiter;
 use crate::migrate::rukpak::DependentScan;
 use crate::services::Services;
-use crate::task::Limiter;
 
 const PERMIT_LEASE: Duration = Duration::from_secs(2);
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::lifecycle::{Outcome, WantedJobs};
-use crate::task::{Job, Limiter, Panicked, Permit, Wake};
+use crate::limiter::{Limiter, Permit};
+use crate::task::{Job, Panicked, Wake};
 
 /// A job, and the outcome that stands for its panic.
 struct Slot(Option<Job<(Outcome, Option<Permit>)>>, fn(Panicked) -> Outcome);

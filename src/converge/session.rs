@@ -73,8 +73,8 @@ impl Session {
         Self {
             shared: shared.clone(),
             policy,
-            urgent: client.in_lane(Lane::Urgent),
-            client,
+            urgent: client.in_lane(Lane::Urgent).with_own_share(),
+            client: client.with_own_share(),
             room: WriteRoom::default(),
             caches,
             keyring,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
+use futures::StreamExt;
 
 use super::changes::Diff;
 use super::findings::Findings;
@@ -41,9 +41,8 @@ pub async fn check(
         let (diff, absent, dropped) = (&*diff, &found.absent.clone(), &Arc::from(&diff.dropped[..]));
         let asked = diff.items().chain(diff.shared.values().map(|(item, _)| item));
         let asked: Vec<_> = asked.filter(|item| !found.contested.contains(&item.key)).cloned().collect();
-        let mut answers = stream::iter(asked)
-            .map(|item| async move { (Box::pin(ask(input, diff, absent, dropped, &item)).await, item) })
-            .buffered(input.session.client.width().get());
+        let answer = |item: Item| async move { (Box::pin(ask(input, diff, absent, dropped, &item)).await, item) };
+        let mut answers = input.session.client.width().buffered(asked.into_iter().map(answer).collect());
         while let Some((answer, item)) = answers.next().await {
             let key = &item.key;
             match answer {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use serde_json::Value;
 
 use super::changes::Diff;
@@ -17,8 +17,6 @@ use crate::json::string;
 use crate::render::Format;
 use crate::revision::{HelmRelease, Item, LastApplied};
 use crate::text;
-
-const WIDTH: usize = 8;
 
 pub async fn check(input: &Input, diff: &Diff, found: &mut Findings) -> Result<(), ApiError> {
     let taken = taken(input, diff).await?;
@@ -56,7 +54,14 @@ async fn taken(input: &Input, diff: &Diff) -> Result<Taken, ApiError> {
         crate::json::remove(&mut metadata, &["annotations", "kubectl.kubernetes.io/last-applied-configuration"]);
         Ok::<_, ApiError>(Some((item.key.clone(), metadata)))
     };
-    stream::iter(new).map(read).buffered(WIDTH).try_filter_map(async |live| Ok(live)).try_collect().await
+    input
+        .session
+        .client
+        .width()
+        .buffered(new.into_iter().map(read).collect())
+        .try_filter_map(async |live| Ok(live))
+        .try_collect()
+        .await
 }
 
 async fn look(input: &Input, taken: &Taken, found: &mut Findings) -> Result<(), ApiError> {

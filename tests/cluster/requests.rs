@@ -16,6 +16,11 @@ fn caused(lab: &Lab, work: impl FnOnce()) -> Vec<String> {
     all().split_off(before)
 }
 
+/// A slow machine adds reports of progress, so only the rest has an exact budget.
+fn apart_from_reports(requests: &[String]) -> usize {
+    requests.iter().filter(|request| !request.contains("/status") && !request.contains("/events")).count()
+}
+
 #[test]
 fn install_upgrade_and_repair_stay_within_their_budgets() {
     let lab = Lab::private();
@@ -23,16 +28,16 @@ fn install_upgrade_and_repair_stay_within_their_budgets() {
     lab.install(&small_app("first", 1));
     let mut bd = None;
     let install = caused(&lab, || bd = Some(lab.install(&small_app("app", 1))));
-    assert!(install.len() <= 16, "{install:#?}");
+    assert!(apart_from_reports(&install) <= 12 && install.len() <= 16, "{install:#?}");
     let upgrade = caused(&lab, || bd.unwrap().upgrade(&small_app("app", 2)));
-    assert!(upgrade.len() <= 11, "{upgrade:#?}");
+    assert!(apart_from_reports(&upgrade) <= 5 && upgrade.len() <= 11, "{upgrade:#?}");
     let repair = caused(&lab, || lab.assert_repaired(&account("app")));
     // The object, its new UID in the state, and the Event.
     assert!(repair.len() <= 3, "{repair:#?}");
 
     let restart = caused(&lab, || lab.start_controller(&[]));
     let is_per_object = |request: &&String| !request.starts_with("list") && request.contains("/namespaces/");
-    assert_eq!(restart.iter().find(is_per_object), None);
+    assert!(restart.len() <= 30 && !restart.iter().any(|request| is_per_object(&request)), "{restart:#?}");
 }
 
 #[test]
@@ -58,9 +63,7 @@ fn an_operators_install_and_upgrade_stay_within_their_budgets() {
         bd.pin(&release("second", "2.0.0"));
         bd.ready();
     });
-    // A slow machine adds reports of progress.
-    let count = |all: &[String]| all.iter().filter(|it| !it.contains("/status") && !it.contains("/events")).count();
-    assert!(count(&install) <= 33 && count(&upgrade) <= 34, "{install:#?} {upgrade:#?}");
+    assert!(apart_from_reports(&install) <= 33 && apart_from_reports(&upgrade) <= 34, "{install:#?} {upgrade:#?}");
     assert!(install.len() <= 38 && upgrade.len() <= 46, "{install:#?} {upgrade:#?}");
 }
 
@@ -107,4 +110,26 @@ fn repairs_overtake_the_requests_of_other_bundles_and_a_cap_holds() {
     // Half of the cap is for checks, and a request that hangs is given up after 35 s.
     let most = 4 * (1 + began.elapsed().as_secs() as usize / 35);
     assert!(stuck() <= most, "{} checks were sent", stuck());
+}
+
+#[test]
+fn one_hanging_bundle_leaves_room_under_a_cap_and_many_do_not_cost_the_lease() {
+    let lab = Lab::private_behind_gateway(&["--max-requests=8", "--leader-elect"]);
+    lab.discard_cluster_afterwards();
+    lab.gateway().delay(|_, path| path.contains("/stuck-"));
+    let hang = |bundle: u32| {
+        lab.deploy(&lab.push(&Vec::from_iter((0..16).map(|index| marker(&format!("stuck-{bundle}-{index}"))))));
+    };
+    hang(0);
+    eventually("its checks hang", || lab.gateway().disturbed("/stuck-") >= 2);
+    lab.install([&marker("healthy")]);
+
+    (1..4).for_each(hang);
+    eventually("the cap is used up", || lab.gateway().disturbed("/stuck-") >= 4);
+    let lease = object("coordination.k8s.io/v1", "Lease", "davit").in_namespace(&lab.system_namespace);
+    for _ in 0..3 {
+        let renewed = lab.field(&lease, "/spec/renewTime");
+        eventually("the Lease is renewed", || lab.field(&lease, "/spec/renewTime") != renewed);
+    }
+    assert_eq!(lab.controller().metric("davit_leader"), 1.0);
 }

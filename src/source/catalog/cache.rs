@@ -7,11 +7,12 @@ use std::time::Duration;
 use quick_cache::sync::Cache;
 
 use crate::catalog::Catalog;
+use crate::limiter::Limiter;
 use crate::limits::CatalogLimits;
 use crate::source::error::{Error, Retry};
 use crate::source::flights::Flights;
 use crate::source::registry::Access;
-use crate::task::{Limiter, lock};
+use crate::task::lock;
 
 /// A reference and who asks for it, so that nobody reads a catalog through another's login.
 pub type Key = (String, Access);

@@ -18,10 +18,10 @@ use super::failure::Failure;
 use super::login::Login;
 use super::reply::Reply;
 use super::transport::{Request, Transport};
+use crate::limiter::Limiter;
 use crate::net::proxy::is_loopback;
 use crate::source::error::Error;
 use crate::source::reference::ImageRef;
-use crate::task::Limiter;
 
 /// A burst reuses this many connections to a registry instead of opening one for each bundle.
 const PERMITS: usize = 16;
