@@ -30,6 +30,10 @@ impl DeleteHooks {
         Self { note: note.unwrap_or_else(|| Note { uid: bd.uid.clone(), runs: HookRuns::new() }), is_saved: true }
     }
 
+    pub fn runs(&self) -> &HookRuns {
+        &self.note.runs
+    }
+
     pub fn has_begun(&self, event: HookEvent) -> bool {
         self.note.runs.contains_key(&event)
     }

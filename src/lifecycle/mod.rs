@@ -30,6 +30,7 @@ pub use action::{
     Action, Announcement, Applied, Job, Obstacles, Outcome, Scope, StartError, Started, Step, WantedJobs,
 };
 pub use context::{Input, ReconcileContext, Stored, Takeover};
+pub use delete_hooks::DeleteHooks;
 pub use events::{Event, LastOffer, of_status as events_of_status};
 pub use machine::Lifecycle;
 pub use retry::Retry;

@@ -1,30 +1,33 @@
 //! What the controller would do, worked out by its own code through a client that cannot write.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod compare;
+mod renderer;
+mod request;
+mod shapes;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::TryStreamExt;
 use serde_json::Value;
 
-use crate::api::kinds::{CRD, NAMESPACE, RBAC};
+pub use renderer::Renderer;
+use request::{Fallible, content, read, request, resolve};
+pub use shapes::Shape;
+
 use crate::api::{BundleDeployment, DeletionPolicy, Hold, ObjectKey, Spec, id_of};
 use crate::catalog::Catalog;
-use crate::cluster::{self, ApiError, Client, List, Resource, View};
-use crate::converge::{self, Caches, PlannedAction, Policy, Session, Share};
-use crate::diff::{Sides, generated};
+use crate::cluster::{self, Client, List, Resource, View};
+use crate::converge::{Caches, PlannedAction, Policy, Session};
+use crate::diff::Sides;
 use crate::fleet::Summary;
 use crate::inventory::Inventory;
-use crate::json::string;
-use crate::preflight::least::Shipped;
-use crate::preflight::{self, Diff, Input, PreflightResult};
+use crate::preflight::{self, PreflightResult};
 use crate::render::HookEvent;
-use crate::resolve::{Content, Request, Resolver, Target};
-use crate::revision::{Entry, Facts, Item, LastApplied, Origin, RenderedFrom, Revision, SpecHash};
+use crate::resolve::{Request, Resolver, Target};
+use crate::revision::{Entry, RenderedFrom, Revision, SpecHash};
 use crate::services::Services;
 use crate::settings::Settings;
-
-type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 const WATCH_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -54,51 +57,6 @@ pub struct Uninstall {
     pub hooks: Vec<(HookEvent, ObjectKey)>,
     pub actions: BTreeMap<ObjectKey, PlannedAction>,
     pub holds: Vec<Hold>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Shape {
-    Healthy,
-    /// Healthy, and in the words of this also another's.
-    Shared(String),
-    Missing,
-    Troubled(String),
-    /// Neither good nor bad.
-    Aside(String),
-}
-
-/// Renders BundleDeployments as the controller would. Without a client, a source that needs a cluster is refused.
-pub struct Renderer(Resolver);
-
-impl Renderer {
-    pub fn new(settings: Settings, client: Option<&Client>) -> Self {
-        Self(match client {
-            Some(client) => Services::start(settings, client.read_only()).resolver,
-            None => Resolver::new(Arc::new(settings), None),
-        })
-    }
-
-    pub fn resolver(&self) -> &Resolver {
-        &self.0
-    }
-
-    /// The objects of a BundleDeployment's bundle in the order of their phases, and what is known of the bundle.
-    pub async fn render(&self, manifest: &Value, finds_lookups: bool) -> Fallible<(Vec<Shipped>, Facts)> {
-        let (bd, spec) = read(manifest)?;
-        let (revision, origin) =
-            resolve(&self.0, Request { finds_lookups, ..request(&self.0, &bd, &spec).await }).await?;
-        let mut items: Vec<_> = revision.items().chain(revision.hook_items()).collect();
-        items.sort_by_key(|item| item.phase);
-        let mut objects = Vec::new();
-        for item in items {
-            objects.push(Shipped { key: item.key.clone(), body: self.0.body(&item).await?, if_absent: item.if_absent });
-        }
-        let mut facts = Facts { version: Some(origin.version), ..revision.facts.clone() };
-        facts
-            .warnings
-            .extend(revision.observed.get().and_then(|it| it.missing_rights(&spec)).filter(|_| !finds_lookups));
-        Ok((objects, facts))
-    }
 }
 
 impl Preview {
@@ -141,7 +99,8 @@ impl Preview {
             result.warnings.extend(revision.facts.warnings.iter().cloned());
         }
         // With the user's rights, so that the changes show even while the service account lacks its own.
-        let mut sides = self.compare(&input, &self.as_user(&bd, &spec, &input.session.caches)).await?;
+        let session = self.as_user(&bd, &spec, &input.session.caches);
+        let mut sides = compare::compare(&input, &session, self.services.settings.certificate_lifetime).await?;
         if !is_current {
             sides.risks = preflight::risk::of_candidate(&input, result.effects.clone()).await?;
         }
@@ -206,53 +165,6 @@ impl Preview {
         let hooks =
             of(HookEvent::PreDelete).chain(of(HookEvent::PostDelete)).filter(|_| !state.is_taking_over()).collect();
         Ok(Uninstall { actions, hooks, holds: result.holds })
-    }
-
-    /// The objects of the current revision, and those that await pruning.
-    pub async fn objects(&mut self, manifest: &Value) -> Fallible<Vec<(ObjectKey, Shape)>> {
-        let (bd, spec) = read(manifest)?;
-        self.open_store().await?;
-        let Inventory { plan, state, .. } = self.inventory(&bd).await?;
-        if plan.wanted.iter().any(|desired| desired.item.key.is_shareable()) {
-            // Without the right to list the others, the label still names the holder.
-            let _ = self.learn_the_fleet().await;
-        }
-        self.caches = self.watch(plan.all().map(|desired| &*desired.item)).await;
-        let session = self.as_user(&bd, &spec, &self.caches);
-        let shape = |item: &Item| match self.caches.get(&item.key) {
-            Some(live) if live.terminating => Shape::Troubled(live.lingering()),
-            Some(live) => match self.caches.health(&item.key, &live).health.trouble() {
-                Some(trouble) if item.ignore_health => Shape::Aside(format!("{trouble} (ignored)")),
-                Some(trouble) => Shape::Troubled(trouble.into()),
-                None if live.suspended => Shape::Aside("healthy; its repair is suspended".into()),
-                None => sharing(&session, &item.key, &live.owner).map_or(Shape::Healthy, Shape::Shared),
-            },
-            None if session.skips(item) => Shape::Aside("skipped, since the cluster lacks its kind".into()),
-            None if !self.caches.is_complete(&item.key.kind) => {
-                Shape::Aside("unknown, since it cannot be listed".into())
-            }
-            None if item.key.is(NAMESPACE) && self.services.shared.watches.has_namespace(&item.key.name) => {
-                Shape::Aside("shared".into())
-            }
-            None => Shape::Missing,
-        };
-        let wanted = plan.wanted.iter().map(|desired| match shape(&desired.item) {
-            Shape::Missing if state.last_applied.get(desired.key_hash).is_some_and(|entry| entry.finished) => {
-                (desired.item.key.clone(), Shape::Aside("finished and removed".into()))
-            }
-            Shape::Missing
-                if desired.item.if_absent
-                    && desired.item.key.is(CRD)
-                    && state.last_applied.get(desired.key_hash).is_some_and(|entry| entry.uid == 0) =>
-            {
-                (desired.item.key.clone(), Shape::Aside("left as it is, since it is no BundleDeployment's".into()))
-            }
-            shape => (desired.item.key.clone(), shape),
-        });
-        let obsolete = plan.obsolete.iter().filter(|desired| self.caches.get(&desired.item.key).is_some());
-        Ok(wanted
-            .chain(obsolete.map(|desired| (desired.item.key.clone(), Shape::Aside("awaits pruning".into()))))
-            .collect())
     }
 
     /// The fields that a stored revision was rendered from, if it records them, and their hash.
@@ -333,120 +245,4 @@ impl Preview {
     fn as_user(&self, bd: &BundleDeployment, spec: &Spec, caches: &Caches) -> Arc<Session> {
         self.services.session(Policy { user: None, ..self.services.policy(&bd.name, spec) }, caches.clone())
     }
-
-    async fn compare(&self, input: &Input, session: &Session) -> Result<Sides, ApiError> {
-        let (diff, mut sides) = (Diff::new(input), Sides::default());
-        let revisions = input.plan.revisions.iter().chain([&input.revision]);
-        sides.secrets = revisions.flat_map(|revision| revision.facts.secrets.clone()).collect();
-        converge::load_certificates(session, &input.plan, self.services.settings.certificate_lifetime).await?;
-        let mut written =
-            session.client.width().buffered(diff.items().map(|item| Box::pin(dry_run(input, session, item))).collect());
-        while let Some(one) = written.try_next().await? {
-            sides.extend(one);
-        }
-        let actions = session.dry_run_removal(&diff.dropped, &input.last_applied, DeletionPolicy::Delete).await?;
-        for item in &diff.dropped {
-            match actions.get(&item.key) {
-                Some(PlannedAction::Kept(why)) => {
-                    sides.note(&item.key, format!("leaves the bundle and is kept, since {why}"))
-                }
-                Some(_) => _ = sides.old.insert(item.key.clone(), session.shared.store.body(item).await?),
-                None => {}
-            }
-        }
-        // Who gains a right depends on the roles and bindings that do not change, too.
-        for item in input.revision.items().filter(|item| item.key.kind.group == RBAC && !diff.touches(&item.key)) {
-            let body = session.shared.store.body(&item).await?;
-            sides.old.insert(item.key.clone(), body.clone());
-            sides.new.insert(item.key.clone(), body);
-        }
-        Ok(sides)
-    }
-}
-
-/// Who else ships an object, and who holds it.
-fn sharing(session: &Session, key: &ObjectKey, holder: &str) -> Option<String> {
-    let mut others: BTreeSet<_> = session.sharers(key).iter().map(|copy| copy.revision.owner.clone()).collect();
-    others.extend((key.is_shareable() && holder != session.owner()).then(|| holder.to_owned()));
-    (!others.is_empty())
-        .then(|| format!("healthy; shared with {}; held by {holder}", crate::text::some_of(&others, 5, ", ")))
-}
-
-/// One object as it is, and as it would be.
-async fn dry_run(input: &Input, session: &Session, item: &Item) -> Result<Sides, ApiError> {
-    let (key, store, mut sides) = (&item.key, &session.shared.store, Sides::default());
-    let live = match session.shared.cluster.discovery.resolve_any(&key.kind, Some(&item.version)).await? {
-        Some(resource) => match session.client.get_value(&resource, key).await {
-            Err(error) if error.is_conversion_failure() => None,
-            live => live?,
-        },
-        None => None,
-    };
-    let Some(live) = live else {
-        sides.new.insert(key.clone(), generated::mark_at(store.body(item).await?, &item.generated));
-        return Ok(sides);
-    };
-    let owner = string(&live["metadata"]["labels"][crate::api::names::OWNER_NAME_LABEL]);
-    if key.is(NAMESPACE) && owner != session.owner() && (item.if_absent || !owner.is_empty()) {
-        return Ok(sides);
-    }
-    let past = input.past_of(item);
-    let note = match session.share(item, &past, &live).await? {
-        Share::Own | Share::Differs(_) | Share::Yield(_) => None,
-        Share::Join(holder) => Some(format!("is shared with BundleDeployment {holder}, and stays as it is")),
-        Share::Extend => Some("is shared, and keeps what it has".into()),
-        Share::Leave => Some("is used and left as it is, since it is no BundleDeployment's".into()),
-    };
-    if let Some(note) = note {
-        if past.uid.is_none() {
-            sides.note(key, note);
-        }
-        return Ok(sides);
-    }
-    if let Some(copy) = session.sharers(key).first() {
-        sides.note(key, format!("BundleDeployment {} ships it too", copy.revision.owner));
-    }
-    let (old, new) = match session.dry_run_write(item, &past, &live).await {
-        Ok(new) => (live, new),
-        // The live object is full of defaults, which a manifest would seem to remove.
-        Err(_) => {
-            sides.note(key, "the API server does not take this as an update now, so the manifests are compared".into());
-            let applied = input
-                .last_applied
-                .get(LastApplied::key_hash(key))
-                .and_then(|entry| input.plan.applied(key, entry.hash));
-            let old = if let Some(applied) = applied { store.body(&applied).await? } else { live };
-            (generated::mark_at(old, &item.generated), generated::mark_at(store.body(item).await?, &item.generated))
-        }
-    };
-    sides.old.insert(key.clone(), old);
-    sides.new.insert(key.clone(), new);
-    Ok(sides)
-}
-
-/// Resolving reports a Secret of `valuesFrom` that cannot be read.
-async fn request(resolver: &Resolver, bd: &BundleDeployment, spec: &Arc<Spec>) -> Request {
-    let values = resolver.values_digest(spec).await.ok();
-    Request::new(&bd.name, spec, SpecHash::of(spec, values.as_deref()))
-}
-
-async fn resolve(resolver: &Resolver, request: Request) -> Fallible<(Arc<Revision>, Origin)> {
-    content(resolver.resolve(&request).await.result?.content)
-}
-
-fn content(content: Content) -> Fallible<(Arc<Revision>, Origin)> {
-    match content {
-        Content::Revision(revision, origin) => Ok((revision, *origin)),
-        Content::Flawed(flaw) => Err(flaw.into()),
-        Content::Known => Err("the source gave no content".into()),
-    }
-}
-
-fn read(manifest: &Value) -> Fallible<(BundleDeployment, Arc<Spec>)> {
-    let bd = cluster::read_bundle_deployment(manifest.to_string().as_bytes())?;
-    let spec = bd.spec.clone()?;
-    if !spec.is_ours() {
-        return Err(format!("{} has a provisionerClassName that davit leaves alone", bd.name).into());
-    }
-    Ok((bd, spec))
 }
