@@ -24,6 +24,10 @@ pub const SUSPEND: &str = "davit.dev/suspend";
 pub const REFRESH: &str = "davit.dev/refresh";
 pub const MANUAL_STEPS_URL: &str = "davit.dev/manual-steps-url";
 pub const MANUAL_STEPS_FROM: &str = "davit.dev/manual-steps-from";
+/// The copy of a manifest that `kubectl apply` keeps on its object.
+pub const KUBECTL_LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// The most characters in the name of a BundleDeployment.
+pub const LONGEST_OWNER_NAME: usize = 52;
 /// Set by davit on a hook's Job or Pod: the revision that it runs for.
 pub const HOOK_OF: &str = "davit.dev/hook-of";
 /// Set by davit on an object that it has let go of.

@@ -26,11 +26,11 @@ impl Constraint {
 
     fn read(value: &Value) -> Result<Self, String> {
         let parts = |name: &str| items(&value[name]["constraints"]).map(Self::read).collect::<Result<Vec<_>, _>>();
-        if let Some(api) = api(&value["gvk"]) {
+        if let Some(api) = Requirement::api(&value["gvk"]) {
             Ok(Self::Has(api))
-        } else if let Some((name, range)) = package_range(&value["package"]) {
-            Range::declared(range).map_err(|error| error.to_string())?;
-            Ok(Self::Has(Requirement::Package { name: name.into(), range: range.into() }))
+        } else if let Some(Requirement::Package { name, range }) = Requirement::package(&value["package"]) {
+            Range::declared(&range).map_err(|error| error.to_string())?;
+            Ok(Self::Has(Requirement::Package { name, range }))
         } else if value["all"].is_object() {
             parts("all").map(Self::All)
         } else if value["any"].is_object() {
@@ -71,21 +71,11 @@ impl Constraint {
     }
 }
 
-fn api(value: &Value) -> Option<Requirement> {
-    let (version, kind) = (value["version"].as_str()?.into(), value["kind"].as_str()?.into());
-    Some(Requirement::Api { group: string(&value["group"]).into(), version, kind })
-}
-
-fn package_range(value: &Value) -> Option<(&str, &str)> {
-    let either = |one: &str, other: &str| value[one].as_str().or(value[other].as_str());
-    either("packageName", "name").zip(either("versionRange", "version"))
-}
-
 /// Whether the operator with this list of properties is one that the requirement asks for.
 pub fn properties_meet(properties: &Value, requirement: &Requirement) -> bool {
     let mut properties = items(properties).map(|property| (string(&property["type"]), &property["value"]));
     properties.any(|(kind, value)| match (kind, requirement) {
-        ("olm.gvk", Requirement::Api { .. }) => api(value).as_ref() == Some(requirement),
+        ("olm.gvk", Requirement::Api { .. }) => Requirement::api(value).as_ref() == Some(requirement),
         ("olm.label", Requirement::Label(label)) => value["label"] == **label,
         ("olm.package", Requirement::Package { name, range }) if value["packageName"] == **name => {
             let version = Version::parse(string(&value["version"]));

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::text::bounded;
 
@@ -26,6 +27,23 @@ pub enum Requirement {
     Label(String),
     /// The value of an `olm.constraint` with `any`, `not` or `cel`, as JSON; or of a catalog's malformed requirement.
     Constraint(String),
+}
+
+impl Requirement {
+    /// From the value of an `olm.gvk` property, or of a constraint's `gvk`.
+    pub(super) fn api(value: &Value) -> Option<Self> {
+        let group = first(value, &["group"]).filter(|group| group != "core").unwrap_or_default();
+        Some(Self::Api { group, version: first(value, &["version"])?, kind: first(value, &["kind"])? })
+    }
+
+    pub(super) fn package(value: &Value) -> Option<Self> {
+        let (name, range) = (first(value, &["packageName", "name"])?, first(value, &["versionRange", "version"])?);
+        Some(Self::Package { name, range })
+    }
+}
+
+fn first(value: &Value, keys: &[&str]) -> Option<String> {
+    keys.iter().filter_map(|key| value[key].as_str()).find(|text| !text.is_empty()).map(String::from)
 }
 
 impl fmt::Display for Requirement {

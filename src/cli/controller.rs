@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::console::Outcome;
+use super::duration::duration;
 use crate::cluster::Timing;
 use crate::controller::{self, Address, Options};
 use crate::converge::MANUAL_MANAGERS;
@@ -68,13 +69,6 @@ pub struct Args {
 enum LogFormat {
     Text,
     Json,
-}
-
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse::<kube::core::Duration>().ok().filter(|parsed| !parsed.is_negative()).map(Duration::from);
-    parsed
-        .filter(|parsed| (1..=86_400 * 3650).contains(&parsed.as_secs()))
-        .ok_or("expected a duration from 1s to ten years, such as 90s or 1h")
 }
 
 fn start_logging(level: tracing::Level, format: LogFormat) {

@@ -8,6 +8,7 @@ mod controller;
 mod crds;
 mod describe;
 mod diff;
+mod duration;
 mod history;
 mod install;
 mod manifest;

@@ -18,7 +18,7 @@ pub struct Wait {
     #[arg(long, conflicts_with = "timeout")]
     pub no_wait: bool,
     /// How long to wait; the controller goes on regardless
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = super::controller::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = super::duration::duration)]
     timeout: Duration,
 }
 

@@ -2,13 +2,16 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use tokio::task::JoinSet;
 use tokio::time::timeout_at;
 
 use crate::task::{Panicked, Wake, lock};
+
+/// A run hands back after this long, so that repairs, edits and status are not kept waiting.
+pub const SLICE: Duration = Duration::from_millis(200);
 
 /// An object's key hash, and the result of the work on it.
 type Finished<T> = (u64, Result<T, Panicked>);

@@ -10,12 +10,10 @@ use serde_json::Value;
 use super::health::{Health, Judged, Reliance};
 use super::live::Live;
 use super::wakes::Wakes;
-use crate::api::kinds::{Kind, POD, SERVICE};
+use crate::api::kinds::{Kind, POD, SERVICE, STORAGE_CLASS};
 use crate::cluster::{ApiError, EventHandler, Name, Query, Reflector, View, WatchState, Watcher, parse};
 use crate::json::{items, string};
 use crate::task::lock;
-
-const CLASS: Kind = ("storage.k8s.io", "StorageClass");
 
 type Watch = Arc<Reflector<Subjects>>;
 type KindInNamespace = (Kind, String);
@@ -42,7 +40,7 @@ impl EventHandler for Subjects {
         let object: Value = parse(json)?;
         let named = |name: &Value| Name::new(string(&object["metadata"]["namespace"]), string(name));
         Ok(match self.kind {
-            CLASS if object["volumeBindingMode"] != "WaitForFirstConsumer" => [].into(),
+            STORAGE_CLASS if object["volumeBindingMode"] != "WaitForFirstConsumer" => [].into(),
             POD if matches!(string(&object["status"]["phase"]), "Succeeded" | "Failed") => [].into(),
             POD => {
                 let claims = items(&object["spec"]["volumes"]).map(|it| &it["persistentVolumeClaim"]["claimName"]);
@@ -87,7 +85,7 @@ impl Neighbours {
         };
         Some(match live.relies_on.as_deref()? {
             Reliance::Class(class) => Surroundings::Claim {
-                class: ask(CLASS, "", Name::new("", class)),
+                class: ask(STORAGE_CLASS, "", Name::new("", class)),
                 consumer: ask(POD, name.parts().0, name.clone()),
             },
             Reliance::Conversion(service) => Surroundings::Crd { service: ask(SERVICE, "", Name::of(service)) },

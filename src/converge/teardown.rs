@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::causes::topics_of;
 use super::conversion::Conversion;
 use super::data_rule::Keep;
-use super::in_flight::InFlight;
+use super::in_flight::{InFlight, SLICE};
 use super::outcome::Failure;
 use super::ownership::Ownership;
 use super::plan::Desired;
@@ -23,7 +23,6 @@ use crate::cluster::Topic;
 use crate::revision::{Item, LastApplied};
 use crate::task::Wake;
 
-const SLICE: Duration = Duration::from_millis(200);
 /// How long to wait, at most, to learn whether another owner wants one of the objects.
 pub const HANDOVER_WAIT: Duration = Duration::from_secs(3);
 

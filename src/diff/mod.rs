@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use crate::api::ObjectKey;
 use crate::api::kinds::SECRET;
+use crate::api::names::KUBECTL_LAST_APPLIED;
 use crate::json::{self, members};
 use crate::preflight::risk::{self, Objects, Risk};
 use crate::render::{Hidden, to_yaml};
@@ -26,7 +27,7 @@ const BOOKKEEPING: [&[&str]; 7] = [
     &["metadata", "generation"],
     &["metadata", "uid"],
     &["metadata", "creationTimestamp"],
-    &["metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"],
+    &["metadata", "annotations", KUBECTL_LAST_APPLIED],
 ];
 
 #[derive(Default)]

@@ -141,9 +141,9 @@ pub fn of_status(old: &Status, new: &Status, last_offer: &mut LastOffer) -> Vec<
         installed.map(|installed| {
             Event::normal("Installed", format!("revision {} ({}) is applied", installed.revision, installed.version))
         }),
-        began(condition::UNPACKED, &|found| !found.is_true()).map(|note| Event::warning("UnpackFailed", note)),
+        began(condition::UNPACKED, &|found| !found.is_true()).map(|note| Event::warning(reason::UNPACK_FAILED, note)),
         began(condition::INSTALLED, &|found| found.reason == reason::INSTALL_FAILED)
-            .map(|note| Event::warning("InstallFailed", note)),
+            .map(|note| Event::warning(reason::INSTALL_FAILED, note)),
         of_offer(old, new, last_offer),
         began(condition::HELD, &|found| found.is_true()).map(|note| {
             let only_waits = new.pending.as_ref().is_some_and(|it| it.holds.iter().all(|hold| hold.until.is_some()));

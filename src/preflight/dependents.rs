@@ -9,7 +9,7 @@ use crate::cluster::{ApiError, Topic};
 use crate::converge::Session;
 use crate::fleet::{Fleet, Release};
 
-const WAIVER: &str = "list RequiredByOthers in spec.upgrade.waive";
+pub const WAIVER: &str = "list RequiredByOthers in spec.upgrade.waive";
 
 pub fn check(input: &Input, found: &mut Findings) {
     let (name, fleet) = (input.session.owner(), &input.fleet);

@@ -5,6 +5,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::changes::Diff;
+use super::dependents::WAIVER;
 use super::findings::Findings;
 use super::input::Input;
 use crate::api::kinds::CRD;
@@ -15,8 +16,6 @@ use crate::fleet::Release;
 use crate::json::string;
 use crate::revision::{Api, Item};
 use crate::text;
-
-const WAIVER: &str = "list RequiredByOthers in spec.upgrade.waive";
 
 /// Moves the objects that stay as they are to `diff.shared`, so that no later check takes them for written.
 pub async fn check(input: &Input, diff: &mut Diff, found: &mut Findings) -> Result<(), ApiError> {

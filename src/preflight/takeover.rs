@@ -9,6 +9,7 @@ use super::changes::Diff;
 use super::findings::Findings;
 use super::input::Input;
 use crate::api::kinds::{CLAIM, CLUSTER_ROLE, CLUSTER_ROLE_BINDING, NAMESPACE, ROLE, ROLE_BINDING, STATEFUL_SET};
+use crate::api::names::KUBECTL_LAST_APPLIED;
 use crate::api::{HoldReason, ObjectKey};
 use crate::cluster::{ApiError, Apply, Topic, View};
 use crate::helm::drivers::{self, Taken};
@@ -51,7 +52,7 @@ async fn taken(input: &Input, diff: &Diff) -> Result<Taken, ApiError> {
         let Some(reply) = reply else { return Ok(None) };
         let mut metadata = reply.parse::<Value>()?["metadata"].take();
         crate::json::remove(&mut metadata, &["managedFields"]);
-        crate::json::remove(&mut metadata, &["annotations", "kubectl.kubernetes.io/last-applied-configuration"]);
+        crate::json::remove(&mut metadata, &["annotations", KUBECTL_LAST_APPLIED]);
         Ok::<_, ApiError>(Some((item.key.clone(), metadata)))
     };
     input

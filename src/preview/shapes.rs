@@ -81,15 +81,12 @@ fn hooks_under_way(bd: &BundleDeployment, inventory: &Inventory) -> Vec<(ObjectK
     let runs = record.hooks.iter().chain(of_deletion.runs());
     runs.filter_map(|(event, run)| {
         let hooks = revision.hooks_of(*event);
-        match run.step(&hooks) {
-            HookStep::Run(at) => {
-                Some((hooks[at].key.clone(), Shape::Troubled(format!("this {event} hook has not completed"))))
-            }
-            HookStep::Failed(at) => {
-                Some((hooks[at].key.clone(), Shape::Troubled(format!("this {event} hook has failed"))))
-            }
-            _ => None,
-        }
+        let (at, trouble) = match run.step(&hooks) {
+            HookStep::Run(at) => (at, "has not completed"),
+            HookStep::Failed(at) => (at, "has failed"),
+            _ => return None,
+        };
+        Some((hooks[at].key.clone(), Shape::Troubled(format!("this {} hook {trouble}", event.name()))))
     })
     .collect()
 }

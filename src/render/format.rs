@@ -1,7 +1,6 @@
 //! Tells the format of a bundle from its content.
 
-use super::kustomize::FILE_NAMES;
-use crate::source::Files;
+use crate::source::{Files, KUSTOMIZATIONS};
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug, clap::ValueEnum)]
 pub enum Format {
@@ -63,5 +62,5 @@ fn has_chart(files: &Files) -> bool {
 }
 
 fn has_kustomization(files: &Files) -> bool {
-    FILE_NAMES.iter().any(|name| files.get(name).or(files.get(&format!("manifests/{name}"))).is_some())
+    KUSTOMIZATIONS.iter().any(|name| files.get(name).or(files.get(&format!("manifests/{name}"))).is_some())
 }

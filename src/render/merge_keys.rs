@@ -1,5 +1,7 @@
 //! The keyed lists of built-in kinds: what identifies an item, and whether a strategic merge patch merges them.
 
+use serde_json::Value;
+
 use super::paths::{join, pod_spec, templates};
 use crate::api::kinds::ADMISSION;
 
@@ -83,4 +85,8 @@ pub fn of(kind: (&str, &str)) -> Vec<KeyedList> {
         }
     }
     lists
+}
+
+pub fn protocol(port: &Value) -> &str {
+    port["protocol"].as_str().filter(|protocol| !protocol.is_empty()).unwrap_or("TCP")
 }

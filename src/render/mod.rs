@@ -40,7 +40,7 @@ mod validate;
 mod yaml;
 
 use crate::limits::Limits;
-use crate::source::Files;
+use crate::source::{Files, KUSTOMIZATIONS};
 use complete::complete;
 
 pub use crate::catalog::Requirement;
@@ -163,7 +163,7 @@ pub fn check(files: &Files, format: Option<Format>, limits: &Limits) -> Result<V
         render(files, &Options { namespace: "default".into(), format, watch_namespaces, ..Options::default() }, limits)
     };
     let is_nested = |(path, _): (&str, _)| {
-        path.rsplit_once('/').is_some_and(|(_, name)| name == "Chart.yaml" || kustomize::FILE_NAMES.contains(&name))
+        path.rsplit_once('/').is_some_and(|(_, name)| name == "Chart.yaml" || KUSTOMIZATIONS.contains(&name))
     };
     match (watching(&[]), format.unwrap_or_else(|| Format::detect(files))) {
         (Ok(rendered), _) => Ok(rendered.warnings),

@@ -33,6 +33,7 @@ pub use files::{Files, folder_prefix};
 pub use folder::read_folder;
 pub use git::{Remote, Wanted};
 pub use helm::{ChartRequest, ChartVersion};
+pub use image::KUSTOMIZATIONS;
 pub use reference::{ImageRef, is_pinned, reference_parts};
 pub use registry::{Access, Login};
 pub use shared::Sources;

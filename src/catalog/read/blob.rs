@@ -104,8 +104,8 @@ fn bundle(document: &Value, package: &str, apis: &mut HashSet<Arc<Api>>) -> Resu
             "olm.package" => identities.push(value),
             "olm.gvk" => provides.extend(api(value).map(|api| intern(apis, api))),
             "olm.label" => labels.extend(text(value, "label")),
-            "olm.gvk.required" => requires.push(or_opaque(required_api(value), value)),
-            "olm.package.required" => requires.push(or_opaque(package_range(value), value)),
+            "olm.gvk.required" => requires.push(or_opaque(Requirement::api(value), value)),
+            "olm.package.required" => requires.push(or_opaque(Requirement::package(value), value)),
             "olm.label.required" => requires.push(or_opaque(text(value, "label").map(Requirement::Label), value)),
             "olm.constraint" => constraint(value, &mut requires),
             _ => {}
@@ -144,15 +144,6 @@ fn api(value: &Value) -> Option<Api> {
     Some(Api { group, version: text(value, "version")?, kind: text(value, "kind")? })
 }
 
-fn required_api(value: &Value) -> Option<Requirement> {
-    api(value).map(|Api { group, version, kind }| Requirement::Api { group, version, kind })
-}
-
-fn package_range(value: &Value) -> Option<Requirement> {
-    let name = text(value, "packageName").or_else(|| text(value, "name"))?;
-    Some(Requirement::Package { name, range: text(value, "versionRange")? })
-}
-
 /// Keeps a requirement that is not understood as a constraint, so that it is still reported.
 fn or_opaque(understood: Option<Requirement>, value: &Value) -> Requirement {
     understood.unwrap_or_else(|| Requirement::Constraint(value.to_string()))
@@ -163,7 +154,7 @@ fn constraint(value: &Value, requires: &mut Vec<Requirement>) {
     match value["all"]["constraints"].as_array() {
         Some(parts) => parts.iter().for_each(|part| constraint(part, requires)),
         None => {
-            let plain = required_api(&value["gvk"]).or_else(|| package_range(&value["package"]));
+            let plain = Requirement::api(&value["gvk"]).or_else(|| Requirement::package(&value["package"]));
             requires.push(or_opaque(plain, value));
         }
     }

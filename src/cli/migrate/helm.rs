@@ -8,6 +8,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
+use crate::api::names::LONGEST_OWNER_NAME;
 use crate::api::{HELM_CLASS, Spec};
 use crate::cli::cluster::{self, ClusterArgs, Deployed};
 use crate::cli::console::{Fallible, Outcome, confirm, print, report, say, warn};
@@ -28,7 +29,6 @@ use crate::revision::render_options;
 use crate::text;
 
 const VALUES_KEY: &str = "values.yaml";
-const LONGEST_NAME: usize = 52;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -193,7 +193,7 @@ async fn free_name(args: &Args, client: &Client) -> Fallible<String> {
         )
         .into());
     }
-    let is_free = |name: &&String| name.len() <= LONGEST_NAME && all.iter().all(|other| other.name != **name);
+    let is_free = |name: &&String| name.len() <= LONGEST_OWNER_NAME && all.iter().all(|other| other.name != **name);
     let taken =
         || format!("the name {} is taken or too long; choose one with --name", text::some_of(&names, 2, " or ")).into();
     names.iter().find(is_free).cloned().ok_or_else(taken)

@@ -1,13 +1,13 @@
 //! Sends the requests that a survey finds due, and records how they ended.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::survey::{Comparison, Findings, Goal, History, Request, Survey};
 use crate::api::kinds::{JOB, OPERATOR_CONDITION};
 use crate::converge::exemptions::Exemptions;
 use crate::converge::health::{Evidence, Health};
-use crate::converge::in_flight::InFlight;
+use crate::converge::in_flight::{InFlight, SLICE};
 use crate::converge::live::Live;
 use crate::converge::needs::Needs;
 use crate::converge::outcome::{Effect, Failure, Purpose, Written};
@@ -20,9 +20,6 @@ use crate::render::Hidden;
 use crate::revision::{AppliedEntry, Item, LastApplied, Trust};
 use crate::task::Wake;
 use crate::text;
-
-/// A run hands back after this long, so that repairs, edits and status are not kept waiting.
-const SLICE: Duration = Duration::from_millis(200);
 
 struct Done {
     session: Arc<Session>,

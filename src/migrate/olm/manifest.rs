@@ -3,12 +3,12 @@
 use serde_json::{Map, Value, json};
 
 use super::objects::{Install, name, namespace};
+use crate::api::names::LONGEST_OWNER_NAME;
 use crate::hash;
 use crate::json::{self, items, members, string, strings};
 
 /// Annotates a BundleDeployment with the Subscription that it is taking over, until the move has ended.
 pub const MOVING: &str = "davit.dev/moving-from";
-const LONGEST_NAME: usize = 52;
 /// On OpenShift, OLM adds the cluster's proxy to each operator.
 const PROXY_VARIABLES: [&str; 3] = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
 
@@ -16,10 +16,10 @@ const PROXY_VARIABLES: [&str; 3] = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
 pub fn free_name(package: &str, namespace: &str, is_taken: impl Fn(&str) -> bool) -> Option<String> {
     let valid = |wanted: &str| {
         let name = wanted.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
-        if name.len() <= LONGEST_NAME {
+        if name.len() <= LONGEST_OWNER_NAME {
             return name.trim_matches(['-', '.']).to_owned();
         }
-        format!("{}-{:08x}", name[..LONGEST_NAME - 9].trim_matches(['-', '.']), hash::short([wanted]) >> 32)
+        format!("{}-{:08x}", name[..LONGEST_OWNER_NAME - 9].trim_matches(['-', '.']), hash::short([wanted]) >> 32)
     };
     [valid(package), valid(&format!("{package}-{namespace}"))].into_iter().find(|name| !is_taken(name))
 }

@@ -18,6 +18,7 @@ use super::paths::{Fields, templates, visit};
 use super::report::{Error, Warnings};
 use super::yaml::decode_base64;
 use crate::api::kinds::{API_SERVICE, CLUSTER_ROLE, CRD, MUTATING_WEBHOOKS, SECRET, SERVICE, VALIDATING_WEBHOOKS};
+use crate::api::names::KUBECTL_LAST_APPLIED;
 use crate::api::{GroupKind, names};
 use crate::json::string;
 
@@ -33,13 +34,8 @@ const SERVER_SET: [&str; 8] = [
 ];
 
 /// Annotations that an export of a live object carries, and that would be false of the object that davit applies.
-const BOOKKEEPING: [&str; 5] = [
-    "kubectl.kubernetes.io/last-applied-configuration",
-    names::RELEASED_BY,
-    names::CREATED,
-    names::KEPT_FOR,
-    names::RESOURCES_KEPT_FOR,
-];
+const BOOKKEEPING: [&str; 5] =
+    [KUBECTL_LAST_APPLIED, names::RELEASED_BY, names::CREATED, names::KEPT_FOR, names::RESOURCES_KEPT_FOR];
 
 /// `namespace` is that of the objects that name none.
 pub fn clean(objects: &mut [Object], namespace: &str, warnings: &mut Warnings) -> Result<(), Error> {

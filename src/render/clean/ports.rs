@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::api::kinds::SERVICE;
 use crate::json::{items, members, string};
+use crate::render::merge_keys::protocol;
 use crate::render::object::Object;
 use crate::render::paths::{join, pod_spec, visit};
 use crate::render::report::{Error, Warnings, quoted};
@@ -74,10 +75,6 @@ pub fn keep_one_name(objects: &mut [Object], namespace: &str, warnings: &mut War
         }
     }
     Ok(())
-}
-
-fn protocol(port: &Value) -> &str {
-    port["protocol"].as_str().filter(|protocol| !protocol.is_empty()).unwrap_or("TCP")
 }
 
 fn pointer(path: &str) -> String {

@@ -13,13 +13,13 @@ use serde_json::{Value, json};
 
 use super::values::StandIn;
 use crate::api::ObjectKey;
+use crate::api::names::KUBECTL_LAST_APPLIED;
 use crate::json::{members, string};
 use crate::render::lookup::{Cluster, Lookup, Reader, ServedKind};
 use crate::render::yaml::decode_base64;
 
 const JSON: &str = "application/json";
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const MOST_LOOKUPS: usize = 2000;
 
 pub struct View {
@@ -213,7 +213,9 @@ pub fn disguised_data(value: &Value, stand_in: StandIn) -> Value {
 fn disguised(mut secret: Value, stand_in: StandIn) -> Value {
     let data = Value::from_iter(members(&secret["data"]).map(|(key, it)| (key.clone(), disguised_data(it, stand_in))));
     secret.get_mut("data").into_iter().zip([data]).for_each(|(own, data)| *own = data);
-    if let Some(copy) = secret.pointer_mut("/metadata/annotations").and_then(|notes| notes.get_mut(LAST_APPLIED)) {
+    if let Some(copy) =
+        secret.pointer_mut("/metadata/annotations").and_then(|notes| notes.get_mut(KUBECTL_LAST_APPLIED))
+    {
         *copy = stand_in.of_text(string(copy)).into();
     }
     secret

@@ -10,7 +10,7 @@ use super::report::{Error, Warnings};
 use crate::limits::Limits;
 use crate::source::Files;
 
-pub use reach::{FILE_NAMES, join, reached};
+pub use reach::{join, reached};
 
 /// The digest of the files that the kustomization reaches, so that a change elsewhere in the source makes no new revision.
 pub fn digest(files: &Files, limits: &Limits) -> Result<String, Error> {

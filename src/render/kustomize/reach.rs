@@ -11,9 +11,8 @@ use crate::json::{items, members, string};
 use crate::limits::Limits;
 use crate::render::report::{Error, Warnings, quoted};
 use crate::render::yaml::{Reader, to_yaml};
-use crate::source::Files;
+use crate::source::{Files, KUSTOMIZATIONS};
 
-pub const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 const DEEPEST: usize = 100;
 
 pub struct Reach {
@@ -53,7 +52,7 @@ struct Walk<'a> {
 }
 
 pub fn of(files: &Files, limits: &Limits) -> Result<Reach, Error> {
-    let is_root = |folder: &&str| FILE_NAMES.iter().any(|name| files.get(&format!("{folder}{name}")).is_some());
+    let is_root = |folder: &&str| KUSTOMIZATIONS.iter().any(|name| files.get(&format!("{folder}{name}")).is_some());
     let root = ["", "manifests/"].into_iter().find(is_root).and_then(|folder| join(files.directory(), folder));
     let root = root.ok_or_else(|| Error::new("kustomization.yaml is missing from the bundle's root"))?;
     let mut walk = Walk::new(files, limits);
@@ -138,7 +137,7 @@ impl<'a> Walk<'a> {
     }
 
     fn kustomization_in(&self, folder: &str) -> Option<String> {
-        FILE_NAMES.iter().filter_map(|name| join(folder, name)).find(|path| self.source.contains_key(path.as_str()))
+        KUSTOMIZATIONS.iter().filter_map(|name| join(folder, name)).find(|path| self.source.contains_key(path.as_str()))
     }
 
     fn documents(&mut self, place: &str, data: &[u8]) -> Result<Vec<Value>, Error> {

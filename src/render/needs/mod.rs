@@ -14,7 +14,7 @@ use super::format::Format;
 use super::yaml::read_documents;
 use super::{kustomize, plain};
 use crate::limits::Limits;
-use crate::source::Files;
+use crate::source::{Files, KUSTOMIZATIONS};
 use crate::text;
 
 pub use candidates::{Candidates, Exclusion, Need};
@@ -36,11 +36,11 @@ pub fn needs(all: &Candidates, format: Option<Format>, limits: &Limits) -> BTree
         });
         Vec::from_iter(found)
     };
-    let (charts, kustomizations) = (folders_with(&["Chart.yaml"]), folders_with(&kustomize::FILE_NAMES));
+    let (charts, kustomizations) = (folders_with(&["Chart.yaml"]), folders_with(&KUSTOMIZATIONS));
 
     let mut found = Vec::from_iter(charts.iter().flat_map(|folder| chart::needs(all, folder, 0, limits)));
     found.extend(of_kustomizations(all, &kustomizations, limits).into_iter().map(|path| (path, Need::Certain)));
-    let markers = [(&charts, "Chart.yaml"), (&kustomizations, kustomize::FILE_NAMES[0])];
+    let markers = [(&charts, "Chart.yaml"), (&kustomizations, KUSTOMIZATIONS[0])];
     let markers =
         markers.iter().flat_map(|(folders, name)| folders.iter().map(move |folder| format!("{folder}{name}")));
     let manifests = all.under(plain::FOLDER).map(|(path, ..)| path.to_owned()).take(1);

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::order::{self, Item};
 use crate::api::GroupKind;
 use crate::json::{items, members, strings};
-use crate::render::merge_keys::{self, KeyedList, Strategy};
+use crate::render::merge_keys::{self, KeyedList, Strategy, protocol};
 use crate::render::paths::join;
 use crate::render::report::quoted;
 
@@ -142,10 +142,6 @@ fn checked<'a>(keys: &[&str], order: &'a Value, changes: &[&Value]) -> Option<Ve
 fn names(keys: &[&str], change: &Value, item: &Value) -> bool {
     let Some(key) = keys.first() else { return change == item };
     item[key] == change[key] && (change["protocol"].is_null() || protocol(item) == protocol(change))
-}
-
-fn protocol(port: &Value) -> &str {
-    port["protocol"].as_str().unwrap_or("TCP")
 }
 
 /// The first item that `change` names or, if the list repeats that item, its last copy, which is the one to be applied.

@@ -10,3 +10,4 @@ mod tags;
 #[cfg(test)]
 pub use layers::unpack;
 pub use manifest::{Descriptor, find_image};
+pub use selection::KUSTOMIZATIONS;

@@ -29,12 +29,6 @@ impl Sources {
         self.registries.in_time(digest).await.map_err(|error| error.context(format!("cannot resolve {reference}")))
     }
 
-    /// The bundle at the image's root.
-    #[cfg(test)]
-    pub async fn pull_image(&self, pinned: &str, access: &Access) -> Result<Files, Error> {
-        self.pull_directory(pinned, "", access).await
-    }
-
     /// The files that a bundle in `directory` may read, by their path from the image's root. They hold their part of
     /// the shared memory budget until they are dropped.
     pub async fn pull_directory(&self, pinned: &str, directory: &str, access: &Access) -> Result<Files, Error> {

@@ -2,7 +2,7 @@
 
 use crate::source::archive::Treatment;
 
-const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+pub const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 /// The top folders of a Linux distribution.
 const SYSTEM_FOLDERS: [&str; 23] = [
     "afs",

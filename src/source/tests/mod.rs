@@ -28,6 +28,13 @@ fn sources() -> Sources {
     Sources::new(Limits::default())
 }
 
+impl Sources {
+    /// The bundle at the image's root.
+    async fn pull_image(&self, pinned: &str, access: &Access) -> Result<Files, Error> {
+        self.pull_directory(pinned, "", access).await
+    }
+}
+
 /// An anonymous pull by a new process.
 async fn pull(pinned: &str) -> Result<Files, Error> {
     sources().pull_image(pinned, &Access::default()).await

@@ -41,7 +41,7 @@ pub struct Args {
     #[arg(long, short)]
     yes: bool,
     /// How long to wait for the controller, at each step that needs it
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = crate::cli::controller::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = crate::cli::duration::duration)]
     timeout: Duration,
     #[command(flatten)]
     registry: RegistryArgs,
