@@ -53,6 +53,8 @@ pub struct Limiter(Arc<Permits>);
 
 struct Permits {
     width: Arc<Width>,
+    /// How much of the width each permit stands for.
+    weight: usize,
     lease: Duration,
     /// Each held permit's number and the end of its lease, oldest first.
     held: Mutex<VecDeque<(u64, Instant)>>,
@@ -70,12 +72,12 @@ pub struct Permit {
 
 impl Limiter {
     pub fn new(most: usize, lease: Duration) -> Self {
-        Self::following(&Width::new(most), lease)
+        Self::following(&Width::new(most), 1, lease)
     }
 
-    pub fn following(width: &Arc<Width>, lease: Duration) -> Self {
+    pub fn following(width: &Arc<Width>, weight: usize, lease: Duration) -> Self {
         let (held, queue, released, waiters) = Default::default();
-        Self(Arc::new(Permits { width: width.clone(), lease, held, queue, released, waiters }))
+        Self(Arc::new(Permits { width: width.clone(), weight, lease, held, queue, released, waiters }))
     }
 
     pub fn waiting(&self) -> usize {
@@ -83,14 +85,20 @@ impl Limiter {
     }
 
     pub async fn acquire(&self) -> Permit {
-        let Permits { width, lease, held, queue, released, waiters } = &*self.0;
+        self.acquire_after(async {}).await
+    }
+
+    /// Awaits `gate` at the head of the queue, so one waiter at a time passes it.
+    pub async fn acquire_after(&self, gate: impl Future<Output = ()>) -> Permit {
+        let Permits { width, weight, lease, held, queue, released, waiters } = &*self.0;
         let _waiting = Arc::downgrade(waiters);
         let mut number = queue.lock().await;
+        gate.await;
         loop {
             let expiry = {
                 let (mut held, now) = (lock(held), Instant::now());
                 held.retain(|(_, expiry)| now < *expiry);
-                let most = width.get();
+                let most = width.get().div_ceil(*weight);
                 width.was_filled.fetch_or(held.len() + 1 >= most, Relaxed);
                 match held.front().filter(|_| held.len() >= most) {
                     Some((_, expiry)) => *expiry,

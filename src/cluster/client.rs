@@ -176,6 +176,13 @@ impl Client {
         &self.traffic.width
     }
 
+    /// Waits until the requests that are queued for rollouts and records now have been sent.
+    pub async fn take_turn(&self) {
+        for lane in [Lane::Rollouts, Lane::Records] {
+            drop(self.traffic.acquire(lane, None).await);
+        }
+    }
+
     /// A client that sends only reads and dry runs.
     pub fn read_only(&self) -> Self {
         Self { is_read_only: true, ..self.clone() }

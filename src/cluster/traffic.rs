@@ -50,7 +50,7 @@ impl Traffic {
         let window = Window::at_most(half);
         let width = Width::new(window.size);
         let room = |width: &Arc<Width>, most| Room {
-            limiter: Limiter::following(width, REQUEST_LEASE),
+            limiter: Limiter::following(width, 1, REQUEST_LEASE),
             most,
             cap: Semaphore::new(most),
         };

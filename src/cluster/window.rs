@@ -13,7 +13,7 @@ pub struct Window {
     pub size: usize,
     widest: usize,
     latencies: Vec<Duration>,
-    /// The median latency without a queue of davit's making.
+    /// The mean latency without a queue of davit's making.
     unloaded: Duration,
     /// The requests of one round are refused together, and count as one refusal.
     was_throttled: bool,
@@ -43,15 +43,17 @@ impl Window {
         if self.latencies.len() < self.size.max(USUAL) {
             return;
         }
-        let mut round = std::mem::take(&mut self.latencies);
-        round.sort_unstable();
-        let (median, was_filled) = (round[round.len() / 2], was_filled());
-        self.unloaded = if self.size <= USUAL { median } else { self.unloaded.min(median) };
+        // The mean grows with the server's queue. The median need not, as a busy server answers some requests first.
+        let round = std::mem::take(&mut self.latencies);
+        let (mean, was_filled) = (round.iter().sum::<Duration>().div_f64(round.len() as f64), was_filled());
+        // It rises only step by step, or one slow round would make any queue look short.
+        let rise = if self.size <= USUAL { self.unloaded / 4 + JITTER / 10 } else { Duration::ZERO };
+        self.unloaded = self.unloaded.saturating_add(rise).min(mean);
         if std::mem::take(&mut self.was_throttled) {
             return;
         }
         // Past what the server can do, more requests only wait in it, and repairs wait behind them.
-        if median > self.unloaded * 3 / 2 + JITTER {
+        if mean > self.unloaded * 3 / 2 + JITTER {
             self.size = (self.size * 3 / 4).max(USUAL).min(self.widest);
         } else if was_filled || self.size < USUAL {
             self.size = (self.size + self.size.div_ceil(4)).min(self.widest);
@@ -81,6 +83,21 @@ mod tests {
         assert!(least >= 50 && most <= 110, "{least} to {most}");
         assert!(settled(1, 100, true).1 <= 2 * USUAL);
         assert_eq!(settled(50, 10_000, false), (USUAL, USUAL));
+    }
+
+    #[test]
+    fn one_slow_round_does_not_open_it_and_a_lasting_delay_does() {
+        let mut window = Window::at_most(usize::MAX);
+        let mut round = |milliseconds: fn(usize) -> usize| {
+            let latency = Duration::from_millis(milliseconds(window.size) as u64);
+            (0..window.size).for_each(|_| window.replied(latency, || true));
+            window.size
+        };
+        round(|_| 3);
+        round(|_| 2000);
+        assert!((0..20).all(|_| round(|size| 10 * size) <= 2 * USUAL));
+        round(|_| 3);
+        assert_eq!((0..40).map(|_| round(|_| 50)).max(), Some(WIDEST));
     }
 
     #[test]

@@ -40,6 +40,10 @@ impl Applier {
         Self { wake: wake.clone(), session, keyring, certificates, rollout, restarts, hooks, teardown, leftover }
     }
 
+    pub fn is_writing(&self) -> bool {
+        !self.rollout.is_idle()
+    }
+
     /// The session for the present plan and policy.
     pub async fn session(&mut self, services: &Services, policy: Policy, inventory: &Inventory) -> Arc<Session> {
         let (plan, stray_kinds) = (&inventory.plan, &inventory.state.stray_kinds);

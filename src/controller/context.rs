@@ -8,16 +8,14 @@ use tokio::sync::mpsc;
 
 use super::admin::metrics::Metrics;
 use super::admin::recorder::Recorder;
+use super::admission::Admission;
 use super::handlers::{BundleDeployments, ConfigMaps};
 use crate::api::BundleDeployment;
 use crate::api::kinds::{BUNDLE_DEPLOYMENT, CONFIG_MAP};
 use crate::cluster::{Name, Query, Reflector, View};
 use crate::converge::StrayScan;
-use crate::limiter::Limiter;
 use crate::migrate::rukpak::DependentScan;
 use crate::services::Services;
-
-const PERMIT_LEASE: Duration = Duration::from_secs(2);
 
 pub struct Context {
     services: Services,
@@ -29,9 +27,9 @@ pub struct Context {
     pub strays: StrayScan,
     pub rukpak: Arc<DependentScan>,
     /// For what a user has just asked for.
-    pub first_tries: Limiter,
+    pub first_tries: Admission,
     /// For polls and retries, so that they never delay a first try.
-    pub retries: Limiter,
+    pub retries: Admission,
     /// Workers ignore any timer that is further away.
     pub longest_timer: Duration,
 }
@@ -46,16 +44,14 @@ impl Context {
         let (cluster, (changed, changes)) = (&services.shared.cluster, mpsc::unbounded_channel());
         let handler = BundleDeployments { fleet: services.fleet.clone(), signals: cluster.signals.clone(), changed };
         let query = Query::all(BUNDLE_DEPLOYMENT, Some("v1alpha2"), View::Full);
-        // More revisions at once than the server takes requests would only hold more of them in memory.
-        let revisions = || Limiter::following(cluster.client.width(), PERMIT_LEASE);
         let context = Self {
             deployments: Reflector::start(&cluster.watcher, query, handler),
             config_maps: OnceLock::new(),
             events: Recorder::start(cluster.client.clone()),
             strays: StrayScan::default(),
             rukpak: Arc::default(),
-            first_tries: revisions(),
-            retries: revisions(),
+            first_tries: Admission::new(&cluster.client),
+            retries: Admission::new(&cluster.client),
             services,
             metrics,
             longest_timer,

@@ -61,9 +61,16 @@ impl Executor {
     /// Lets go of what the lifecycle no longer needs.
     pub fn rest(&mut self, lifecycle: &Lifecycle) {
         self.jobs.cancel_all_but(lifecycle.wanted_jobs());
-        self.jobs.release_permit();
+        self.make_way();
         if !lifecycle.has_candidate() {
             self.candidate_caches = Caches::default();
+        }
+    }
+
+    /// Admitting the next revision while this one's requests are queued would only slow both, and hold both in memory.
+    fn make_way(&mut self) {
+        if !self.applier.is_writing() {
+            self.jobs.release_permit();
         }
     }
 
@@ -157,7 +164,7 @@ impl Executor {
             }
             Step::Apply { is_cause_gone, paused } => {
                 let applied = self.applier.apply(context, policy(), lifecycle, is_cause_gone, &paused).await;
-                self.jobs.release_permit();
+                self.make_way();
                 context.metrics.count(&applied.progress.activities);
                 Outcome::Applied(Box::new(applied))
             }

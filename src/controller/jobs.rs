@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::admission::Admission;
 use crate::lifecycle::{Outcome, WantedJobs};
-use crate::limiter::{Limiter, Permit};
+use crate::limiter::Permit;
 use crate::task::{Job, Panicked, Wake};
 
 /// A job, and the outcome that stands for its panic.
@@ -16,7 +17,7 @@ pub struct Jobs {
     candidate: Option<Slot>,
     scan: Option<Slot>,
     is_fetch_queued: Arc<AtomicBool>,
-    /// A finished job's permit. It passes from a fetch to its check and on to the first apply, so that a revision which
+    /// A finished job's permit. It passes from a fetch to its check and on to its writes, so that a revision which
     /// has been fetched is finished before the next is begun.
     permit: Option<Permit>,
 }
@@ -24,15 +25,15 @@ pub struct Jobs {
 impl Jobs {
     pub fn fetch(
         &mut self,
-        (limiter, wake): (&Limiter, &Wake),
+        (admission, wake): (&Admission, &Wake),
         work: impl Future<Output = Outcome> + Send + 'static,
         on_panic: fn(Panicked) -> Outcome,
     ) {
         self.is_fetch_queued = Arc::new(AtomicBool::new(true));
-        let (limiter, is_queued, turn) = (limiter.clone(), self.is_fetch_queued.clone(), wake.clone());
+        let (admission, is_queued, turn) = (admission.clone(), self.is_fetch_queued.clone(), wake.clone());
         let work = Box::pin(work);
         let job = Job::spawn(wake, async move {
-            let permit = limiter.acquire().await;
+            let permit = admission.acquire().await;
             is_queued.store(false, Ordering::Release);
             turn.notify_one();
             (work.await, Some(permit))
@@ -42,15 +43,15 @@ impl Jobs {
 
     pub fn for_candidate(
         &mut self,
-        (limiter, wake): (&Limiter, &Wake),
+        (admission, wake): (&Admission, &Wake),
         work: impl Future<Output = Outcome> + Send + 'static,
         on_panic: fn(Panicked) -> Outcome,
     ) {
-        let (limiter, passed_on, work) = (limiter.clone(), self.permit.take(), Box::pin(work));
+        let (admission, passed_on, work) = (admission.clone(), self.permit.take(), Box::pin(work));
         let job = Job::spawn(wake, async move {
             let permit = match passed_on {
                 Some(permit) => permit,
-                None => limiter.acquire().await,
+                None => admission.acquire().await,
             };
             (work.await, Some(permit))
         });

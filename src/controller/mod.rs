@@ -1,6 +1,7 @@
 //! Carries out what `lifecycle` decides: one worker for each BundleDeployment. Start reading at `reconcile.rs`.
 
 mod admin;
+mod admission;
 mod applier;
 mod check;
 mod context;

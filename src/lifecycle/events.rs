@@ -133,10 +133,8 @@ pub fn of_status(old: &Status, new: &Status, last_offer: &mut LastOffer) -> Vec<
         (!is_same || old.condition(kind).is_none_or(|before| before.reason != found.reason))
             .then(|| found.message.clone())
     };
-    let installed = new
-        .installed
-        .as_ref()
-        .filter(|installed| old.installed.as_ref().is_none_or(|before| before.revision != installed.revision));
+    // Later revisions are announced once they are healthy, by `of_finish`.
+    let installed = new.installed.as_ref().filter(|_| old.installed.is_none());
     let events = [
         installed.map(|installed| {
             Event::normal("Installed", format!("revision {} ({}) is applied", installed.revision, installed.version))

@@ -20,6 +20,7 @@ fn install_repair_prune_release_and_uninstall_are_announced() {
     bd.upgrade([&marker("other")]);
     assert_event(&bd, "Pruned", "Normal", &["goes"]);
     assert_event(&bd, "Released", "Normal", &["precious"]);
+    assert_event(&bd, "Upgraded", "Normal", &[]);
     bd.uninstall();
     assert_event(&bd, "Uninstalled", "Normal", &[]);
 }

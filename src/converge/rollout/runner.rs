@@ -57,6 +57,10 @@ impl Rollout {
         self.history.failures.forget_unserved();
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.in_flight.is_idle()
+    }
+
     pub fn is_idle_on(&self, objects: &[Desired]) -> bool {
         !objects.iter().any(|desired| self.in_flight.is_busy(desired.key_hash))
     }
