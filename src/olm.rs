@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::api::ObjectKey;
 use crate::api::kinds::{CLUSTER_SERVICE_VERSION, OPERATOR_CONDITION};
-use crate::cluster::{ApiError, Cluster, List, View};
+use crate::cluster::{self, ApiError, Cluster, List, View};
 use crate::converge::Installer;
 use crate::json::{items, members, string};
 use crate::render::Watch;
@@ -14,6 +14,14 @@ pub const OPERATOR_LABEL: &str = "operators.coreos.com/";
 /// Followed by a hash, it annotates a CRD with the `<namespace>/<name>` of a ClusterServiceVersion that ships it.
 pub const ALONGSIDE: &str = "operatorframework.io/installed-alongside-";
 pub const COPIED_FROM: &str = "olm.copiedFrom";
+
+/// What OLM has on the cluster.
+#[derive(Default)]
+pub struct Operators {
+    pub installs: Vec<OlmInstall>,
+    /// The ClusterServiceVersions that OLM runs, each with the resources that it reconciles.
+    pub watchers: Vec<(ObjectKey, Watch)>,
+}
 
 pub struct OlmInstall {
     pub package: String,
@@ -85,25 +93,17 @@ fn watcher_of(csv: &Value) -> Option<(ObjectKey, Watch)> {
     Some((key, Watch::new(owned, targets)))
 }
 
-pub async fn installs(cluster: &Cluster) -> Result<Vec<OlmInstall>, ApiError> {
-    read_all(cluster, installs_of).await
-}
-
-/// The ClusterServiceVersions that OLM runs, each with the resources that it reconciles.
-pub async fn watchers(cluster: &Cluster) -> Result<Vec<(ObjectKey, Watch)>, ApiError> {
-    read_all(cluster, |csv| Vec::from_iter(watcher_of(csv))).await
-}
-
-async fn read_all<T: Send>(cluster: &Cluster, of: fn(&Value) -> Vec<T>) -> Result<Vec<T>, ApiError> {
-    let Some(resource) = cluster.discovery.resolve_any(&CLUSTER_SERVICE_VERSION.into(), None).await? else {
-        return Ok(Vec::new());
-    };
-    let read = |json: &[u8]| of(&crate::cluster::parse(json).unwrap_or_default());
-    let (mut list, mut found) = (List::new(&resource, View::Full, 20).labelled("!olm.copiedFrom"), Vec::new());
-    while let Some(page) = list.page(&cluster.client, read).await? {
-        found.extend(page.into_iter().flatten());
+impl Operators {
+    pub async fn read(cluster: &Cluster) -> Result<Self, ApiError> {
+        let Some(resource) = cluster.discovery.resolve_any(&CLUSTER_SERVICE_VERSION.into(), None).await? else {
+            return Ok(Self::default());
+        };
+        let read = |json: &[u8]| cluster::parse(json).map(|csv| (installs_of(&csv), watcher_of(&csv)));
+        let list = List::new(&resource, View::Full, 20).labelled("!olm.copiedFrom");
+        let (installs, watchers): (Vec<_>, Vec<_>) = list.all(&cluster.client, read).await?.into_iter().unzip();
+        let (installs, watchers) = (installs.into_iter().flatten(), watchers.into_iter().flatten());
+        Ok(Self { installs: installs.collect(), watchers: watchers.collect() })
     }
-    Ok(found)
 }
 
 /// The ClusterServiceVersions that ship a CRD. They do not own it, and may be gone.

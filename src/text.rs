@@ -36,6 +36,11 @@ pub fn bounded(text: &str, bytes: usize) -> String {
     safe
 }
 
+/// Foreign text in quotes, short enough to leave room for the rest of a message.
+pub fn quoted(foreign: &str) -> String {
+    format!("\"{}\"", bounded(foreign, 200))
+}
+
 /// Joins the first `most` items and counts the rest.
 pub fn some_of(items: impl IntoIterator<Item = impl Display>, most: usize, separator: &str) -> String {
     let mut items = items.into_iter();

@@ -244,6 +244,11 @@ impl HoldReason {
 }
 
 impl Status {
+    /// A condition that is true of this generation of the spec.
+    pub fn true_of(&self, generation: i64, kind: &str) -> Option<&Condition> {
+        self.condition(kind).filter(|found| found.is_true() && self.observed_generation == generation)
+    }
+
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }

@@ -26,9 +26,13 @@ pub struct BundleDeployment {
     /// The only revision that may start, while `davit migrate olm` is at work.
     pub moving: Option<Box<str>>,
     /// A newer CRD may have admitted what this release cannot read.
-    pub spec: Result<Arc<Spec>, String>,
+    pub spec: Result<Arc<Spec>, UnreadableSpec>,
     pub status: Status,
 }
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("davit cannot read the spec: {0}")]
+pub struct UnreadableSpec(Arc<serde_json::Error>);
 
 #[derive(Deserialize)]
 struct Object<'a> {
@@ -68,7 +72,7 @@ impl BundleDeployment {
             generation: metadata.generation,
             deleting: metadata.deletion_timestamp.is_some(),
             finalizers: metadata.finalizers,
-            spec: spec.map_err(|error| format!("davit cannot read the spec: {error}")),
+            spec: spec.map_err(|error| UnreadableSpec(error.into())),
             status,
         })
     }
@@ -93,7 +97,7 @@ impl BundleDeployment {
 
     /// Whether a condition is true of the present generation.
     pub fn is(&self, kind: &str) -> bool {
-        self.is_observed() && self.status.condition(kind).is_some_and(|found| found.is_true())
+        self.status.true_of(self.generation, kind).is_some()
     }
 
     pub fn was_held_for_an_object(&self) -> bool {

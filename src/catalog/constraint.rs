@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::range::Range;
+use super::range::{InvalidRange, Range};
 use super::requirement::Requirement;
 use super::version::Version;
-use crate::cel::{Expression, Variables};
+use crate::cel::{Expression, Flaw, Variables};
 use crate::json::{items, string};
 
 pub enum Constraint {
@@ -19,17 +19,29 @@ pub enum Constraint {
     Cel(Expression),
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidConstraint {
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error(transparent)]
+    Range(#[from] InvalidRange),
+    #[error("its rule is refused: {0}")]
+    Rule(Flaw),
+    #[error("it has no complete gvk, package, all, any, not or cel")]
+    Empty,
+}
+
 impl Constraint {
-    pub fn parse(json: &str) -> Result<Self, String> {
-        Self::read(&serde_json::from_str(json).map_err(|error| error.to_string())?)
+    pub fn parse(json: &str) -> Result<Self, InvalidConstraint> {
+        Self::read(&serde_json::from_str(json)?)
     }
 
-    fn read(value: &Value) -> Result<Self, String> {
+    fn read(value: &Value) -> Result<Self, InvalidConstraint> {
         let parts = |name: &str| items(&value[name]["constraints"]).map(Self::read).collect::<Result<Vec<_>, _>>();
         if let Some(api) = Requirement::api(&value["gvk"]) {
             Ok(Self::Has(api))
         } else if let Some(Requirement::Package { name, range }) = Requirement::package(&value["package"]) {
-            Range::declared(&range).map_err(|error| error.to_string())?;
+            Range::declared(&range)?;
             Ok(Self::Has(Requirement::Package { name, range }))
         } else if value["all"].is_object() {
             parts("all").map(Self::All)
@@ -38,9 +50,9 @@ impl Constraint {
         } else if value["not"].is_object() {
             parts("not").map(Self::Not)
         } else if let Some(rule) = value["cel"]["rule"].as_str() {
-            Expression::compile(rule).map(Self::Cel).map_err(|flaw| format!("its rule is refused: {flaw}"))
+            Expression::compile(rule).map(Self::Cel).map_err(InvalidConstraint::Rule)
         } else {
-            Err("it has no complete gvk, package, all, any, not or cel".into())
+            Err(InvalidConstraint::Empty)
         }
     }
 

@@ -14,7 +14,17 @@ const OPERATORS: [&str; 11] = [">=", "<=", "==", "!=", "~>", ">", "<", "=", "!",
 #[error("\"{}\" is not a version range: {why}", bounded(.text, 200))]
 pub struct InvalidRange {
     text: String,
-    why: String,
+    why: Fault,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+enum Fault {
+    #[error("it is longer than {LONGEST} bytes")]
+    TooLong,
+    #[error("a comparison such as >=1.2.0 is missing")]
+    Empty,
+    #[error("\"{}\" is not a comparison such as >=1.2.0", bounded(.0, 100))]
+    Word(String),
 }
 
 /// Alternatives, each of which is a list of terms that must all hold.
@@ -30,7 +40,7 @@ impl Range {
     pub fn blang(text: &str) -> Result<Self, InvalidRange> {
         Self::parse(text, |alternative| {
             let words = words(alternative).into_iter().filter(|word| word.len() > 1);
-            words.map(|word| blang_term(&word).ok_or(word)).collect()
+            words.map(|word| blang_term(&word).ok_or(Fault::Word(word))).collect()
         })
     }
 
@@ -43,7 +53,7 @@ impl Range {
             {
                 words = vec![format!(">={low}"), format!("<={high}")];
             }
-            words.into_iter().map(|word| user_term(&word).ok_or(word)).collect()
+            words.into_iter().map(|word| user_term(&word).ok_or(Fault::Word(word))).collect()
         })
     }
 
@@ -62,16 +72,14 @@ impl Range {
         (names_prerelease || !version.is_prerelease()) && self.contains(version)
     }
 
-    /// `terms` fails with the word that it cannot read.
-    fn parse(text: &str, terms: impl Fn(&str) -> Result<Box<[Term]>, String>) -> Result<Self, InvalidRange> {
+    fn parse(text: &str, terms: impl Fn(&str) -> Result<Box<[Term]>, Fault>) -> Result<Self, InvalidRange> {
         let invalid = |why| InvalidRange { text: text.into(), why };
         if text.len() > LONGEST {
-            return Err(invalid(format!("it is longer than {LONGEST} bytes")));
+            return Err(invalid(Fault::TooLong));
         }
         let alternatives = text.split("||").map(|alternative| match terms(alternative) {
-            Ok(terms) if terms.is_empty() => Err(invalid("a comparison such as >=1.2.0 is missing".into())),
-            Ok(terms) => Ok(terms),
-            Err(word) => Err(invalid(format!("\"{}\" is not a comparison such as >=1.2.0", bounded(&word, 100)))),
+            Ok(terms) if terms.is_empty() => Err(invalid(Fault::Empty)),
+            terms => terms.map_err(invalid),
         });
         Ok(Self { text: text.trim().into(), alternatives: alternatives.collect::<Result<_, _>>()? })
     }

@@ -32,18 +32,29 @@ pub enum Requirement {
 impl Requirement {
     /// From the value of an `olm.gvk` property, or of a constraint's `gvk`.
     pub(super) fn api(value: &Value) -> Option<Self> {
-        let group = first(value, &["group"]).filter(|group| group != "core").unwrap_or_default();
-        Some(Self::Api { group, version: first(value, &["version"])?, kind: first(value, &["kind"])? })
+        Self::api_from(|key| text(value, key))
     }
 
     pub(super) fn package(value: &Value) -> Option<Self> {
-        let (name, range) = (first(value, &["packageName", "name"])?, first(value, &["versionRange", "version"])?);
-        Some(Self::Package { name, range })
+        Self::package_from(|key| text(value, key))
+    }
+
+    /// `field` reads a key. A CRD's entry in a ClusterServiceVersion has its group in its name.
+    pub fn api_from(field: impl Fn(&str) -> Option<String>) -> Option<Self> {
+        let in_name = || Some(field("name")?.split_once('.')?.1.to_owned());
+        let group = field("group").or_else(in_name).filter(|group| group != "core").unwrap_or_default();
+        Some(Self::Api { group, version: field("version")?, kind: field("kind")? })
+    }
+
+    pub fn package_from(field: impl Fn(&str) -> Option<String>) -> Option<Self> {
+        let name = field("packageName").or_else(|| field("name"))?;
+        Some(Self::Package { name, range: field("versionRange").or_else(|| field("version"))? })
     }
 }
 
-fn first(value: &Value, keys: &[&str]) -> Option<String> {
-    keys.iter().filter_map(|key| value[key].as_str()).find(|text| !text.is_empty()).map(String::from)
+/// A string that is not empty.
+pub(super) fn text(value: &Value, key: &str) -> Option<String> {
+    value[key].as_str().filter(|text| !text.is_empty()).map(String::from)
 }
 
 impl fmt::Display for Requirement {
@@ -62,7 +73,21 @@ impl fmt::Display for Requirement {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+
+    #[test]
+    fn each_spelling_of_an_api_and_a_package_is_read() {
+        let api = |value| Requirement::api(&value).map(|it| it.to_string());
+        assert_eq!(api(json!({"group": "core", "version": "v1", "kind": "Pod"})).unwrap(), "API v1 Pod");
+        assert_eq!(api(json!({"name": "as.b.io", "version": "v1", "kind": "A"})).unwrap(), "API b.io/v1 A");
+        assert_eq!(api(json!({"group": "b.io", "version": "", "kind": "A"})), None);
+        for value in [json!({"packageName": "p", "versionRange": ">1.0.0"}), json!({"name": "p", "version": ">1.0.0"})]
+        {
+            assert_eq!(Requirement::package(&value).unwrap().to_string(), "package p >1.0.0");
+        }
+    }
 
     #[test]
     fn the_stored_form_is_frozen() {

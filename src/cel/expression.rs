@@ -45,6 +45,15 @@ pub enum Undecided {
     NoResult,
 }
 
+/// Why a rule gives no verdict.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum NoVerdict {
+    #[error(transparent)]
+    Flawed(#[from] Flaw),
+    #[error(transparent)]
+    Undecided(#[from] Undecided),
+}
+
 impl Expression {
     pub fn compile(source: &str) -> Result<Self, Flaw> {
         if source.len() > MOST_BYTES {

@@ -12,6 +12,7 @@ mod rewrite;
 mod tests;
 mod values;
 
-pub use expression::{Expression, Undecided};
+pub use expression::{Expression, NoVerdict, Undecided};
 pub use pattern::go_regex;
+pub use rewrite::Flaw;
 pub use values::Variables;

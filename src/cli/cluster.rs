@@ -156,7 +156,11 @@ impl Deployed {
     }
 
     pub fn is_observed(&self) -> bool {
-        self.object["metadata"]["generation"] == self.status.observed_generation
+        self.generation() == self.status.observed_generation
+    }
+
+    fn generation(&self) -> i64 {
+        self.object["metadata"]["generation"].as_i64().unwrap_or(1)
     }
 
     pub fn is_deleting(&self) -> bool {
@@ -165,7 +169,7 @@ impl Deployed {
 
     /// A condition that is true of the present spec.
     pub fn holds(&self, kind: &str) -> Option<&Condition> {
-        self.status.condition(kind).filter(|found| found.is_true() && self.is_observed())
+        self.status.true_of(self.generation(), kind)
     }
 
     pub fn warn_of_gitops(&self) {

@@ -40,11 +40,11 @@ impl RegistryArgs {
     }
 }
 
-fn read_ca_file(path: &Path) -> Result<String, String> {
+fn read_ca_file(path: &Path) -> Fallible<String> {
     let fault = match crate::source::read_certificates(path) {
         Ok(pem) if pem.is_empty() => "it is empty".to_owned(),
         Ok(pem) => return Ok(pem),
-        Err(cause) => cause,
+        Err(cause) => cause.to_string(),
     };
-    Err(format!("cannot read --ca-file {}: {fault}", path.display()))
+    Err(format!("cannot read --ca-file {}: {fault}", path.display()).into())
 }

@@ -291,7 +291,7 @@ pub async fn with_dependencies(files: Files, bundle: &str, format: Option<Format
         spec.source = Source::of_image(ImageSource { reference: source::image(bundle), ..ImageSource::default() });
     }
     let root = path.join(files.directory());
-    let read = |folder: &str| local::read(&root.join(folder), limits).map_err(|error| error.to_string());
+    let read = |folder: &str| Ok(local::read(&root.join(folder), limits)?);
     let parent = Parent { spec: &spec, format, read_folder: if path.is_dir() { Some(&read) } else { None } };
     let settings = Settings { limits: *limits, docker_login: true, ..super::controller::defaults()? };
     let renderer = Renderer::new(settings, None);

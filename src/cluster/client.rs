@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 
 use super::error::ApiError;
 use super::term::Term;
-use super::traffic::{Lane, Share, Traffic};
+use super::traffic::{Lane, Quota, Traffic};
 use super::unreachable::unreachable;
 use crate::limiter::Width;
 
@@ -32,7 +32,7 @@ pub struct Client {
     impersonated: Option<Arc<str>>,
     traffic: Arc<Traffic>,
     lane: Lane,
-    share: Option<Arc<Share>>,
+    quota: Option<Arc<Quota>>,
     term: Option<Term>,
     is_read_only: bool,
 }
@@ -163,7 +163,7 @@ fn nests_at_most(json: &[u8], levels: usize) -> bool {
 impl Client {
     pub(super) fn over(inner: kube::Client) -> Self {
         let (traffic, lane) = (Traffic::new(None).into(), Lane::Rollouts);
-        Self { inner, impersonated: None, traffic, lane, share: None, term: None, is_read_only: false }
+        Self { inner, impersonated: None, traffic, lane, quota: None, term: None, is_read_only: false }
     }
 
     /// A client with at most so many requests under way, watches aside.
@@ -199,12 +199,12 @@ impl Client {
     }
 
     pub fn in_lane(&self, lane: Lane) -> Self {
-        Self { lane, share: None, ..self.clone() }
+        Self { lane, quota: None, ..self.clone() }
     }
 
     /// A client for one owner, whose requests take turns with those of the others in its lane.
-    pub fn with_own_share(&self) -> Self {
-        Self { share: Some(self.traffic.share(self.lane).into()), ..self.clone() }
+    pub fn with_own_quota(&self) -> Self {
+        Self { quota: Some(self.traffic.quota(self.lane).into()), ..self.clone() }
     }
 
     pub fn impersonated(&self) -> Option<&str> {
@@ -213,7 +213,7 @@ impl Client {
 
     /// Sends a request and reads its whole reply.
     pub(super) async fn call(&self, request: Request) -> Result<Reply, ApiError> {
-        let _permit = self.traffic.acquire(self.lane, self.share.as_deref()).await;
+        let _permit = self.traffic.acquire(self.lane, self.quota.as_deref()).await;
         // Boxed: every caller's future would otherwise hold room for this one.
         let exchange = Box::pin(async {
             let (head, body) = self.open(request).await?.into_parts();

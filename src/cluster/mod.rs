@@ -7,6 +7,7 @@ mod crd;
 mod discovery;
 mod election;
 mod error;
+mod list;
 mod name;
 mod reflector;
 mod resource;
@@ -29,13 +30,13 @@ pub use crd::Crd;
 pub use discovery::Discovery;
 pub use election::Election;
 pub use error::{ApiError, Cause, redact};
+pub use list::List;
 pub use name::Name;
 pub use reflector::{EventHandler, Reflector, WatchState};
 pub use resource::Resource;
 pub use signals::{Signals, Subscription, Topic};
 pub use traffic::Lane;
-
-pub use verbs::{Apply, List, Precondition};
+pub use verbs::{Apply, Precondition};
 pub use watch::{Query, Timing, Watcher};
 
 /// What everything that talks to one cluster shares.

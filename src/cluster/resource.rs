@@ -1,7 +1,7 @@
 //! Where the API server serves a kind.
 
 use super::client::escape;
-use crate::api::kinds::Kind;
+use crate::api::kinds::{CRD, Kind};
 use crate::api::{GroupKind, ObjectKey};
 
 /// One version of one kind.
@@ -38,7 +38,7 @@ impl Resource {
     }
 
     pub fn crds() -> Self {
-        Self::known(crate::api::kinds::CRD, "v1", "customresourcedefinitions", false)
+        Self::known(CRD, "v1", "customresourcedefinitions", false)
     }
 
     pub fn namespaces() -> Self {
@@ -61,6 +61,11 @@ impl Resource {
 
     pub fn path(&self, key: &ObjectKey) -> String {
         format!("{}/{}", self.collection(&key.namespace), escape(&key.name))
+    }
+
+    /// The key of the CRD that would define it.
+    pub fn crd_key(&self) -> ObjectKey {
+        ObjectKey::new(CRD, "", &format!("{}.{}", self.plural, self.kind.group))
     }
 
     pub fn key(&self, namespace: &str, name: &str) -> ObjectKey {

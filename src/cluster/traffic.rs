@@ -37,7 +37,7 @@ struct Room {
 }
 
 /// What one owner may take of a lane, so that its hanging requests leave room for others.
-pub struct Share {
+pub struct Quota {
     /// Only one of its requests at a time stands in the lane's queue.
     turn: tokio::sync::Mutex<()>,
     cap: Semaphore,
@@ -58,17 +58,17 @@ impl Traffic {
         Self { lanes, window: Mutex::new(window), width }
     }
 
-    pub fn share(&self, lane: Lane) -> Share {
-        Share { turn: Default::default(), cap: Semaphore::new(self.lanes[lane as usize].most.div_ceil(2)) }
+    pub fn quota(&self, lane: Lane) -> Quota {
+        Quota { turn: Default::default(), cap: Semaphore::new(self.lanes[lane as usize].most.div_ceil(2)) }
     }
 
     pub async fn acquire<'a>(
         &'a self,
         lane: Lane,
-        share: Option<&'a Share>,
+        quota: Option<&'a Quota>,
     ) -> ([Option<SemaphorePermit<'a>>; 2], Permit) {
-        let (own, _turn) = match share {
-            Some(share) => (share.cap.acquire().await.ok(), Some(share.turn.lock().await)),
+        let (own, _turn) = match quota {
+            Some(quota) => (quota.cap.acquire().await.ok(), Some(quota.turn.lock().await)),
             None => (None, None),
         };
         let room = &self.lanes[lane as usize];
@@ -116,16 +116,16 @@ mod tests {
     #[tokio::test]
     async fn one_owner_takes_half_of_a_capped_lane() {
         let traffic = Traffic::new(Some(16));
-        let share = traffic.share(Lane::Rollouts);
-        let held = Vec::from_iter(std::iter::from_fn(|| traffic.acquire(Lane::Rollouts, Some(&share)).now_or_never()));
+        let quota = traffic.quota(Lane::Rollouts);
+        let held = Vec::from_iter(std::iter::from_fn(|| traffic.acquire(Lane::Rollouts, Some(&quota)).now_or_never()));
         assert_eq!((held.len(), room(&traffic)[0]), (4, 4));
     }
 
     #[tokio::test]
     async fn a_newcomer_waits_for_one_request_of_an_owner_with_a_backlog() {
         let traffic = Traffic::new(None);
-        let [busy, new] = [(); 2].map(|()| traffic.share(Lane::Rollouts));
-        let ask = |share| Box::pin(traffic.acquire(Lane::Rollouts, Some(share)));
+        let [busy, new] = [(); 2].map(|()| traffic.quota(Lane::Rollouts));
+        let ask = |quota| Box::pin(traffic.acquire(Lane::Rollouts, Some(quota)));
         let mut held = futures::future::join_all((0..USUAL).map(|_| ask(&busy))).await;
         let mut waiting = [&busy, &busy, &busy, &new].map(ask);
         for request in &mut waiting {

@@ -1,12 +1,10 @@
-//! Get, list, apply, patch and delete.
+//! Get, apply, patch and delete.
 
 use http::Method;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::client::{Reply, Request, parse};
+use super::client::{Reply, Request};
 use super::error::redact;
 use super::{ApiError, Client, Resource, View};
 use crate::api::ObjectKey;
@@ -25,82 +23,6 @@ pub struct Apply {
 pub struct Precondition<'a> {
     pub uid: &'a str,
     pub resource_version: Option<&'a str>,
-}
-
-/// A list that is read one page at a time.
-pub struct List<'a> {
-    resource: &'a Resource,
-    namespace: &'a str,
-    selector: &'a str,
-    fields: &'a str,
-    view: View,
-    page_size: usize,
-    /// `None` once the last page has been read.
-    next: Option<String>,
-    /// Where a watch can take over.
-    pub resource_version: String,
-}
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: PageMetadata,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PageMetadata {
-    resource_version: String,
-    r#continue: String,
-}
-
-impl<'a> List<'a> {
-    pub fn new(resource: &'a Resource, view: View, page_size: usize) -> Self {
-        Self {
-            resource,
-            namespace: "",
-            selector: "",
-            fields: "",
-            view,
-            page_size,
-            next: Some(String::new()),
-            resource_version: String::new(),
-        }
-    }
-
-    pub fn within(self, namespace: &'a str) -> Self {
-        Self { namespace, ..self }
-    }
-
-    pub fn labelled(self, selector: &'a str) -> Self {
-        Self { selector, ..self }
-    }
-
-    pub fn with_fields(self, fields: &'a str) -> Self {
-        Self { fields, ..self }
-    }
-
-    /// The next page, with each item's JSON reduced by `read`; `None` after the last.
-    pub async fn page<T>(&mut self, client: &Client, read: impl FnMut(&[u8]) -> T) -> Result<Option<Vec<T>>, ApiError> {
-        let Some(token) = &self.next else { return Ok(None) };
-        let request = Request::new(Method::GET, self.resource.collection(self.namespace))
-            .param("labelSelector", self.selector)
-            .param("fieldSelector", self.fields)
-            .param("limit", &self.page_size.to_string())
-            .param("continue", token)
-            .list_view(self.view);
-        let reply = client.call(request).await?;
-        let page: Page = parse(&reply.body)?;
-        // An aggregated API could hand out the same token for ever.
-        self.next = Some(page.metadata.r#continue).filter(|next| !next.is_empty() && next != token);
-        self.resource_version = page.metadata.resource_version;
-        Ok(Some(page.items.into_iter().flatten().map(|item| item.get().as_bytes()).map(read).collect()))
-    }
-
-    pub async fn values(&mut self, client: &Client) -> Result<Option<Vec<Value>>, ApiError> {
-        self.page(client, |json| parse(json)).await?.map(|items| items.into_iter().collect()).transpose()
-    }
 }
 
 impl Client {

@@ -24,8 +24,8 @@ pub async fn install(
     let Some(source) = spec.source.catalog.as_ref().filter(|it| it.install_dependencies && !missing.is_empty()) else {
         return Obstacles::default();
     };
-    let olms: BTreeSet<_> = match olm::installs(&session.shared.cluster).await {
-        Ok(installs) => installs.into_iter().map(|install| install.package).collect(),
+    let olms: BTreeSet<_> = match olm::Operators::read(&session.shared.cluster).await {
+        Ok(operators) => operators.installs.into_iter().map(|install| install.package).collect(),
         Err(error) => {
             let of_olm = [format!("cannot tell which providers OLM has: {error}")].into();
             return Obstacles { of_olm, ..Obstacles::default() };

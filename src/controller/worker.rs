@@ -63,7 +63,7 @@ impl Worker {
         }
         let cause = match (&mut self.reconciler, &bd.spec, &self.opening.error) {
             (Some(reconciler), Ok(spec), _) => return reconciler.reconcile(bd, spec).await,
-            (_, Err(cause), _) => cause.clone(),
+            (_, Err(cause), _) => cause.to_string(),
             (None, _, Some(error)) => format!("cannot read the stored revisions: {error}"),
             (None, _, None) => return Requeue::default(),
         };

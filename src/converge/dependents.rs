@@ -157,7 +157,7 @@ async fn scan(cluster: &Cluster, namespace: &str) -> Result<Dependents, ApiError
     while let Some((kind, version)) = open.pop() {
         let found = match list(cluster, &kind, &version, namespace).await {
             Err(error) if !kind.is_built_in() && !error.is_unanswered() => {
-                dependents.unlisted.extend((!error.is_not_found()).then_some((kind, error)));
+                dependents.unlisted.push((kind, error));
                 continue;
             }
             found => found?,
@@ -185,11 +185,7 @@ async fn list(cluster: &Cluster, kind: &GroupKind, version: &str, namespace: &st
             metadata,
         )
     };
-    let (mut list, mut found) = (List::new(&resource, View::Metadata, PAGE).within(namespace), Vec::new());
-    while let Some(page) = list.page(&cluster.client, read).await? {
-        found.extend(page.into_iter().flatten());
-    }
-    Ok(found)
+    List::new(&resource, View::Metadata, PAGE).within(namespace).all(&cluster.client, read).await
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::health::{self, Health};
 use crate::api::{GroupKind, HealthRule, ObjectKey};
-use crate::cel::{Expression, Undecided, Variables};
+use crate::cel::{Expression, NoVerdict, Undecided, Variables};
 use crate::json::{items, members};
 use crate::limits::Limits;
 use crate::{hash, render, text};
@@ -22,13 +22,30 @@ pub struct Rule {
     config_map: Option<String>,
     written: HealthRule,
     /// Compiled on first use, so that a rule for a kind that nobody ships costs nothing.
-    tests: OnceLock<Result<Tests, String>>,
+    tests: OnceLock<Result<Tests, Unusable>>,
 }
 
 #[derive(Debug)]
 struct Tests {
     healthy: Option<Expression>,
     failed: Option<Expression>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{field} is not a usable rule: {cause}")]
+pub struct Unusable {
+    field: String,
+    cause: NoVerdict,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Unreadable {
+    #[error("{}", text::bounded(&.0.to_string(), 200))]
+    Shape(#[from] serde_json::Error),
+    #[error("the field {} is unknown", text::bounded(.0, 60))]
+    UnknownField(String),
+    #[error("set healthy or failed")]
+    NoTest,
 }
 
 impl PartialEq for Rule {
@@ -54,17 +71,17 @@ impl Rule {
     }
 
     /// Why it can judge no object at all.
-    pub fn flaw(&self) -> Option<&str> {
-        self.tests().as_ref().err().map(String::as_str)
+    pub fn flaw(&self) -> Option<&Unusable> {
+        self.tests().as_ref().err()
     }
 
-    fn tests(&self) -> &Result<Tests, String> {
+    fn tests(&self) -> &Result<Tests, Unusable> {
         let compile = |field: &str, source: &Option<String>| {
-            let bad = |cause: String| format!("{}.{field} is not a usable rule: {cause}", self.place);
+            let bad = |cause: NoVerdict| Unusable { field: format!("{}.{field}", self.place), cause };
             let Some(source) = source else { return Ok(None) };
-            let expression = Expression::compile(source).map_err(|flaw| bad(flaw.to_string()))?;
+            let expression = Expression::compile(source).map_err(|flaw| bad(flaw.into()))?;
             match test(&expression, &Value::Null) {
-                Err(why @ (Undecided::TooCostly | Undecided::NotBoolean)) => Err(bad(why.to_string())),
+                Err(why @ (Undecided::TooCostly | Undecided::NotBoolean)) => Err(bad(why.into())),
                 _ => Ok(Some(expression)),
             }
         };
@@ -77,7 +94,7 @@ impl Rule {
     pub fn judge(&self, object: &Value) -> Option<Health> {
         let Tests { healthy, failed } = match self.tests() {
             Ok(tests) => tests,
-            Err(flaw) => return Some(Health::InProgress(flaw.as_str().into())),
+            Err(flaw) => return Some(Health::InProgress(flaw.to_string().into())),
         };
         let HealthRule { healthy: healthy_source, failed: failed_source, .. } = &self.written;
         let say = |field: &str, source: &Option<String>, outcome: &str| -> Box<str> {
@@ -157,16 +174,16 @@ impl RuleSet {
 }
 
 /// No schema guards a ConfigMap, and a misspelt target would cover every object.
-fn read_rule(written: &Value) -> Result<HealthRule, String> {
-    let rule: HealthRule = serde_json::from_value(written.clone()).map_err(|it| text::bounded(&it.to_string(), 200))?;
+fn read_rule(written: &Value) -> Result<HealthRule, Unreadable> {
+    let rule: HealthRule = serde_json::from_value(written.clone())?;
     let known: [(&Value, &[&str]); 2] =
         [(written, &["target", "healthy", "failed"]), (&written["target"], &["group", "kind", "name", "namespace"])];
     for (fields, known) in known {
         if let Some((name, _)) = members(fields).find(|(name, _)| !known.contains(&name.as_str())) {
-            return Err(format!("the field {} is unknown", text::bounded(name, 60)));
+            return Err(Unreadable::UnknownField(name.clone()));
         }
     }
-    if rule.healthy.is_none() && rule.failed.is_none() { Err("set healthy or failed".into()) } else { Ok(rule) }
+    if rule.healthy.is_none() && rule.failed.is_none() { Err(Unreadable::NoTest) } else { Ok(rule) }
 }
 
 /// The rules for one owner's objects: its own, then the cluster's.
@@ -200,7 +217,7 @@ impl Rules {
     /// What is wrong with the rules of an owner that has these objects.
     pub fn warnings<'a>(&self, keys: impl Iterator<Item = &'a ObjectKey> + Clone) -> Vec<String> {
         let of_own = self.own().filter_map(|rule| match rule.flaw() {
-            Some(flaw) => Some(flaw.to_owned()),
+            Some(flaw) => Some(flaw.to_string()),
             None if keys.clone().any(|key| rule.written.target.matches(key)) => None,
             None => Some(format!("{} matches no object of the bundle", rule.place)),
         });
@@ -233,7 +250,7 @@ mod tests {
     #[test]
     fn a_rule_that_can_never_be_true_is_flawed() {
         for source in ["status.stage = 'Serving'", "ready(status)", "'Serving'", "status"] {
-            assert!(rule(json!({"healthy": source})).flaw().is_some_and(|it| it.contains("rule.healthy")), "{source}");
+            assert!(rule(json!({"healthy": source})).flaw().is_some_and(|it| it.field == "rule.healthy"), "{source}");
         }
     }
 

@@ -242,19 +242,21 @@ impl Session {
         }
         for resource in resources.iter().filter(|resource| resource.namespaced && resource.kind.kind != "Event") {
             let spared = self.spared_crd(item, &resource.kind).await?;
-            let mut list = List::new(resource, View::Metadata, PAGE).within(name);
-            // With the controller's rights: an account cannot be asked to list every kind, and nothing is shown.
-            while let Some(page) =
-                list.page(&self.shared.cluster.client, |json| self.read(&resource.kind, json)).await?
-            {
-                if page.iter().flatten().any(|object| object.keep || object.left == Left::Object) {
-                    return Ok(Some(Keep::HoldsMarked));
-                }
+            let (mut holds_marked, mut holds_users) = (false, false);
+            let note = |json: &[u8]| {
+                let object = self.read(&resource.kind, json).ok()?;
+                holds_marked |= object.keep || object.left == Left::Object;
                 // A dry run still finds the bundle's own resources.
-                let is_users = |object: &Live| *object.owner != *self.owner() || object.fields == 0;
-                if spared.is_some() && page.iter().flatten().any(is_users) {
-                    return Ok(spared.map(Keep::HoldsResources));
-                }
+                holds_users |= *object.owner != *self.owner() || object.fields == 0;
+                Some(())
+            };
+            // With the controller's rights: an account cannot be asked to list every kind, and nothing is shown.
+            List::new(resource, View::Metadata, PAGE).within(name).all(&self.shared.cluster.client, note).await?;
+            if holds_marked {
+                return Ok(Some(Keep::HoldsMarked));
+            }
+            if let Some(crd) = spared.filter(|_| holds_users) {
+                return Ok(Some(Keep::HoldsResources(crd)));
             }
         }
         Ok(None)

@@ -73,8 +73,8 @@ impl Session {
         Self {
             shared: shared.clone(),
             policy,
-            urgent: client.in_lane(Lane::Urgent).with_own_share(),
-            client: client.with_own_share(),
+            urgent: client.in_lane(Lane::Urgent).with_own_quota(),
+            client: client.with_own_quota(),
             room: WriteRoom::default(),
             caches,
             keyring,

@@ -43,14 +43,14 @@ impl StrayScan {
 async fn scan(shared: &Shared) -> Result<(Instant, KindsByOwner, bool), ApiError> {
     let (mut found, (resources, mut errors)) = (KindsByOwner::new(), shared.cluster.discovery.everything().await?);
     for resource in resources {
-        let mut list = List::new(&resource, View::Metadata, 250).labelled(OWNED);
-        let read = |json: &[u8]| Live::read(&resource.kind, json, shared.watches.managers());
+        let note = |json: &[u8]| {
+            let live = Live::read(&resource.kind, json, shared.watches.managers()).ok().filter(|it| it.fields != 0)?;
+            found.entry(live.owner).or_default().insert(resource.kind.clone());
+            Some(())
+        };
         // A kind that cannot be listed must not hide the strays of the others.
-        while let Ok(Some(page)) = list.page(&shared.cluster.client, read).await.map_err(|error| errors.push(error)) {
-            for live in page.into_iter().flatten().filter(|live| live.fields != 0) {
-                found.entry(live.owner).or_default().insert(resource.kind.clone());
-            }
-        }
+        let list = List::new(&resource, View::Metadata, 250).labelled(OWNED);
+        errors.extend(list.all(&shared.cluster.client, note).await.err());
     }
     Ok((Instant::now(), found, errors.is_empty()))
 }

@@ -11,6 +11,7 @@ use super::schema::Schema;
 use super::validations::{Occasion, Report, Validations, not_evaluated};
 use crate::api::kinds::CRD;
 use crate::api::{HoldReason, ObjectKey, StorageMigration, names};
+use crate::cel::NoVerdict;
 use crate::cluster::{ApiError, Crd, List, Resource, Topic, View, parse};
 use crate::converge::Migration;
 use crate::json::{items, members, string};
@@ -62,7 +63,7 @@ struct Tally {
 #[derive(Default)]
 struct Harm {
     /// The CEL rules that could not be evaluated, each with the reason.
-    unchecked: BTreeMap<String, String>,
+    unchecked: BTreeMap<String, NoVerdict>,
     losing: Tally,
     failing: Tally,
 }

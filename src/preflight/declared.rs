@@ -4,30 +4,30 @@ use serde_json::Value;
 
 use super::findings::Findings;
 use super::input::Input;
+use super::olm::Olm;
 use crate::api::kinds::CLUSTER_SERVICE_VERSION;
 use crate::api::{GroupKind, HoldReason};
 use crate::catalog::{Constraint, Range, Version, properties_meet};
 use crate::cluster::{ApiError, Topic};
 use crate::fleet::Provider;
 use crate::json::string;
-use crate::olm;
 use crate::render::Requirement;
 use crate::text;
 
-pub async fn check(input: &Input, found: &mut Findings) -> Result<(), ApiError> {
+pub async fn check(input: &Input, olm: &Olm<'_>, found: &mut Findings) -> Result<(), ApiError> {
     for requirement in &input.release.requirements {
         let lack = match requirement {
             Requirement::KubeVersion(lowest) => kubernetes(input, lowest).await?,
             Requirement::Api { group, version, kind } => {
                 api(input, GroupKind::new(group, kind), version, found).await?
             }
-            Requirement::Package { name, range } => package(input, name, range, found).await?,
+            Requirement::Package { name, range } => package(input, olm, name, range, found).await?,
             Requirement::Label(label) => {
                 let is_met = input.fleet.meets(requirement)
-                    || run_by_olm(input, found).await?.iter().any(|other| properties_meet(other, requirement));
+                    || run_by_olm(olm, found).await?.iter().any(|other| properties_meet(other, requirement));
                 (!is_met).then(|| format!("it requires an operator with the label {label}"))
             }
-            Requirement::Constraint(json) => constraint(input, json, found).await?,
+            Requirement::Constraint(json) => constraint(input, olm, json, found).await?,
         };
         if let Some(line) = lack {
             found.missing.push(requirement.clone());
@@ -58,13 +58,18 @@ pub async fn check(input: &Input, found: &mut Findings) -> Result<(), ApiError> 
 }
 
 /// The properties of each operator that OLM runs.
-async fn run_by_olm(input: &Input, found: &mut Findings) -> Result<Vec<Value>, ApiError> {
+async fn run_by_olm(olm: &Olm<'_>, found: &mut Findings) -> Result<Vec<Value>, ApiError> {
     found.topics.extend([Topic::Fleet, Topic::Kind(CLUSTER_SERVICE_VERSION.into())]);
-    let installs = olm::installs(&input.session.shared.cluster).await?.into_iter();
-    Ok(installs.filter(|install| install.phase == "Succeeded").map(|install| install.properties).collect())
+    let installs = olm.operators().await?.installs.iter();
+    Ok(installs.filter(|install| install.phase == "Succeeded").map(|install| install.properties.clone()).collect())
 }
 
-async fn constraint(input: &Input, json: &str, found: &mut Findings) -> Result<Option<String>, ApiError> {
+async fn constraint(
+    input: &Input,
+    olm: &Olm<'_>,
+    json: &str,
+    found: &mut Findings,
+) -> Result<Option<String>, ApiError> {
     let shown = text::bounded(json, 400);
     let constraint = match Constraint::parse(json) {
         Ok(constraint) => constraint,
@@ -81,7 +86,7 @@ async fn constraint(input: &Input, json: &str, found: &mut Findings) -> Result<O
             served.extend(api(input, GroupKind::new(group, kind), version, found).await?.is_none().then_some(named));
         }
     }
-    let mut operators = run_by_olm(input, found).await?;
+    let mut operators = run_by_olm(olm, found).await?;
     operators.extend(input.fleet.properties(input.session.owner()));
     operators.push(input.release.properties());
     let message = serde_json::from_str::<Value>(json).unwrap_or_default()["failureMessage"].take();
@@ -111,7 +116,13 @@ async fn api(input: &Input, kind: GroupKind, version: &str, found: &mut Findings
     Ok(Some(format!("it requires {api}, which {lack}")))
 }
 
-async fn package(input: &Input, name: &str, range: &str, found: &mut Findings) -> Result<Option<String>, ApiError> {
+async fn package(
+    input: &Input,
+    olm: &Olm<'_>,
+    name: &str,
+    range: &str,
+    found: &mut Findings,
+) -> Result<Option<String>, ApiError> {
     let accepted = match Range::declared(range) {
         Ok(accepted) => accepted,
         Err(error) => {
@@ -126,8 +137,7 @@ async fn package(input: &Input, name: &str, range: &str, found: &mut Findings) -
     if installed.any(|version| accepted.contains(&version)) {
         return Ok(None);
     }
-    let mut by_olm = olm::installs(&input.session.shared.cluster).await?;
-    by_olm.retain(|install| install.package == name);
+    let by_olm = Vec::from_iter(olm.operators().await?.installs.iter().filter(|install| install.package == name));
     let is_accepted = |version: &str| Version::parse(version).is_ok_and(|version| accepted.contains(&version));
     if by_olm.iter().any(|install| install.phase == "Succeeded" && is_accepted(&install.version)) {
         return Ok(None);

@@ -69,8 +69,8 @@ async fn ask(input: &Input, diff: &Diff, absent: &BTreeSet<String>, dropped: &Ar
         return Answer::Failed(Failure::Conflict(Ownership::Other(owner)));
     }
     let new_crd = match against_new_crd(input, diff, item).await {
-        Ok(Some(Err(why))) => return Answer::Invalid(why),
-        Ok(result) => result.is_some(),
+        Ok(NewCrd::Refuses(why)) => return Answer::Invalid(why),
+        Ok(verdict) => matches!(verdict, NewCrd::Accepts),
         Err(error) => return Answer::Failed(error.into()),
     };
     if absent.contains(&key.namespace) {
@@ -134,24 +134,32 @@ async fn named_sibling<'a>(input: &Input, diff: &'a Diff, item: &Item, error: &A
     new.find(|key| error.mentions(&key.name) || named.contains(key.name.as_str()))
 }
 
+enum NewCrd {
+    Absent,
+    Accepts,
+    Refuses(String),
+}
+
 /// Validates a resource against its CRD, if this revision changes that.
-async fn against_new_crd(input: &Input, diff: &Diff, item: &Item) -> Result<Option<Result<(), String>>, ApiError> {
+async fn against_new_crd(input: &Input, diff: &Diff, item: &Item) -> Result<NewCrd, ApiError> {
     if item.key.kind.is_built_in() || !input.revision.provides(&item.api()) {
-        return Ok(None);
+        return Ok(NewCrd::Absent);
     }
     let store = &input.session.shared.store;
-    let Some(crd) = input.revision.facts.crds.iter().find(|(kind, _)| *kind == item.key.kind) else { return Ok(None) };
-    let Some((crd, _)) = diff.written.get(&ObjectKey::new(CRD, "", &crd.1)) else { return Ok(None) };
+    let Some(crd) = input.revision.facts.crds.iter().find(|(kind, _)| *kind == item.key.kind) else {
+        return Ok(NewCrd::Absent);
+    };
+    let Some((crd, _)) = diff.written.get(&ObjectKey::new(CRD, "", &crd.1)) else { return Ok(NewCrd::Absent) };
     let (crd, body) = (store.body(crd).await?, store.body(item).await?);
     let version = items(&crd["spec"]["versions"]).find(|version| string(&version["name"]) == item.version);
     let Some(schema) = version.map(|version| schema::Schema::new(&version["schema"]["openAPIV3Schema"])) else {
-        return Ok(None);
+        return Ok(NewCrd::Absent);
     };
     let unknown = schema.losses(&body, None).into_iter().map(|path| format!("{path} is not declared in its CRD"));
     // A mutating webhook may yet supply what is missing.
     let faults =
         if item.awaits.is_empty() { super::shipped::faults(input, item, &schema, &body).await } else { Vec::new() };
-    Ok(Some(unknown.chain(faults).next().map_or(Ok(()), Err)))
+    Ok(unknown.chain(faults).next().map_or(NewCrd::Accepts, NewCrd::Refuses))
 }
 
 /// Another namespace has other policies, so there only a fault of the object itself counts.

@@ -10,7 +10,7 @@ pub fn check(input: &Input, found: &mut Findings) {
     let judged = input.revision.entries.iter().filter(|entry| !entry.ignore_health);
     for rule in rules.own().chain(judged.filter_map(|entry| rules.rule_for(&entry.key))) {
         if let Some(flaw) = rule.flaw() {
-            found.hold(HoldReason::Rejected, flaw.into());
+            found.hold(HoldReason::Rejected, flaw.to_string());
             found.topics.extend(rule.config_map().map(|name| Topic::SystemConfigMap(name.into())));
         }
     }

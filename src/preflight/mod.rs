@@ -10,6 +10,7 @@ mod findings;
 mod health_rules;
 mod input;
 pub mod least;
+mod olm;
 mod operator;
 mod requirements;
 mod rights;

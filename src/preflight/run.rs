@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::changes::Diff;
 use super::findings::{Findings, PreflightResult};
 use super::input::Input;
+use super::olm::Olm;
 use super::{
     approval, crd_safety, declared, dependents, dry_run, health_rules, operator, requirements, rights, risk, sharing,
     shipped, takeover, tenancy, timing,
@@ -25,7 +26,7 @@ pub async fn check(input: &mut Input) -> Result<PreflightResult, ApiError> {
     match scoped {
         Ok(revision) => input.revision = revision,
         Err(cause) => {
-            found.hold(HoldReason::Rejected, cause);
+            found.hold(HoldReason::Rejected, cause.to_string());
             return Ok(found.into_result(Changes::default()));
         }
     }
@@ -36,8 +37,11 @@ pub async fn check(input: &mut Input) -> Result<PreflightResult, ApiError> {
     dependents::check(input, &mut found);
     health_rules::check(input, &mut found);
     requirements::check(input, &diff, &mut found).await?;
-    declared::check(input, &mut found).await?;
-    tenancy::check(input, &mut found).await?;
+    {
+        let olm = Olm::of(&input.session.shared.cluster);
+        declared::check(input, &olm, &mut found).await?;
+        tenancy::check(input, &olm, &mut found).await?;
+    }
     sharing::check(input, &mut diff, &mut found).await?;
     let may_read = rights::check(input, &diff, &mut found).await?;
     let mut explained = BTreeSet::new();

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use super::findings::Findings;
 use super::input::Input;
+use super::olm::Olm;
 use crate::api::HoldReason;
 use crate::api::kinds::CLUSTER_SERVICE_VERSION;
 use crate::cluster::{ApiError, Topic};
-use crate::olm;
 use crate::render::Watch;
-use crate::revision::Revision;
+use crate::revision::{PackError, Revision};
 
 /// The revision under the names that this install is to have.
-pub fn with_own_names(input: &Input) -> Result<Arc<Revision>, String> {
+pub fn with_own_names(input: &Input) -> Result<Arc<Revision>, PackError> {
     let revision = &input.revision;
     let so_far = input.plan.revisions.iter().find_map(|running| revision.is_further_after(running));
     if so_far.unwrap_or_else(|| input.fleet.is_further_install(revision)) {
@@ -22,7 +22,7 @@ pub fn with_own_names(input: &Input) -> Result<Arc<Revision>, String> {
 }
 
 /// Two operators that reconcile the same resources would fight over them.
-pub async fn check(input: &Input, found: &mut Findings) -> Result<(), ApiError> {
+pub async fn check(input: &Input, olm: &Olm<'_>, found: &mut Findings) -> Result<(), ApiError> {
     let store = &input.session.shared.store;
     let Some(own) = store.watch_of(&input.revision).await?.filter(|own| !own.crds.is_empty()) else { return Ok(()) };
     let has_common_crd = |other: &Arc<Revision>| other.facts.crds.iter().any(|(_, name)| own.crds.contains(name));
@@ -36,19 +36,17 @@ pub async fn check(input: &Input, found: &mut Findings) -> Result<(), ApiError> 
         found.hold(HoldReason::OwnershipConflict, line);
         found.topics.extend([Topic::Deployment(name.clone()), Topic::Fleet]);
     }
-    check_olm(input, &own, found).await
+    check_olm(input, olm, &own, found).await
 }
 
 /// Finds the operators that OLM runs for the same resources.
-async fn check_olm(input: &Input, own: &Watch, found: &mut Findings) -> Result<(), ApiError> {
-    let watchers = match olm::watchers(&input.session.shared.cluster).await {
+async fn check_olm(input: &Input, olm: &Olm<'_>, own: &Watch, found: &mut Findings) -> Result<(), ApiError> {
+    let watchers = match olm.operators().await {
         Err(error) if error.is_forbidden() => {
             found.unchecked.insert(format!("whether OLM runs an operator for the same resources: {error}"));
             return Ok(());
         }
-        // Discovery may still know the kind after OLM has been removed.
-        Err(error) if error.is_not_found() => return Ok(()),
-        watchers => watchers?,
+        operators => &operators?.watchers,
     };
     for (csv, watch) in watchers.iter().filter(|(csv, _)| !input.fleet.disregards(csv)) {
         let Some((crd, namespace)) = own.overlap(watch) else { continue };

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::Value;
 
 use super::schema::{field, with_their_past};
-use crate::cel::{Expression, Undecided, Variables};
+use crate::cel::{Expression, NoVerdict, Undecided, Variables};
 use crate::json::{items, members, string};
 use crate::task::lock;
 use crate::text;
@@ -16,7 +16,7 @@ const MOST_FAULTS: usize = 50;
 /// The rules of one version of a CRD, each compiled when a resource first meets it.
 pub struct Validations<'a> {
     root: &'a Value,
-    compiled: Mutex<HashMap<&'a str, Result<Arc<Expression>, String>>>,
+    compiled: Mutex<HashMap<&'a str, Result<Arc<Expression>, NoVerdict>>>,
 }
 
 #[derive(Clone, Copy)]
@@ -33,7 +33,7 @@ pub struct Report<'a> {
     /// They name fields and rules, and never a value.
     pub faults: Vec<String>,
     /// The rules that could not be evaluated, each with the reason.
-    pub unchecked: BTreeMap<&'a str, String>,
+    pub unchecked: BTreeMap<&'a str, NoVerdict>,
 }
 
 #[derive(Clone, Copy)]
@@ -117,11 +117,11 @@ impl<'a> Validations<'a> {
     }
 
     /// True also for a rule that does not apply.
-    fn holds(&self, rule: &'a Value, node: Node) -> Result<bool, String> {
+    fn holds(&self, rule: &'a Value, node: Node) -> Result<bool, NoVerdict> {
         let source = string(&rule["rule"]);
         let known = lock(&self.compiled).get(source).cloned();
         let expression = known.unwrap_or_else(|| {
-            let compiled = Expression::compile(source).map(Arc::new).map_err(|flaw| flaw.to_string());
+            let compiled = Expression::compile(source).map(Arc::new).map_err(NoVerdict::from);
             lock(&self.compiled).insert(source, compiled.clone());
             compiled
         });
@@ -141,7 +141,7 @@ impl<'a> Validations<'a> {
             [("self", node.value)].into_iter().chain(node.old.filter(|_| is_transition).map(|it| ("oldSelf", it)));
         for (name, value) in values {
             if !variables.set_typed(name, value, node.schema) {
-                return Err(Undecided::NoResult.to_string());
+                return Err(Undecided::NoResult.into());
             }
         }
         if is_optional {
@@ -152,10 +152,10 @@ impl<'a> Validations<'a> {
             Err(Undecided::NoField(_)) => Ok(false),
             // It would cost as much again for every other resource.
             Err(why @ Undecided::TooCostly) => {
-                lock(&self.compiled).insert(source, Err(why.to_string()));
-                Err(why.to_string())
+                lock(&self.compiled).insert(source, Err(why.clone().into()));
+                Err(why.into())
             }
-            result => result.map_err(|why| why.to_string()),
+            result => Ok(result?),
         }
     }
 }
@@ -170,7 +170,7 @@ fn as_seen(object: &Value) -> Value {
 }
 
 /// The line for `status.pending.unchecked`.
-pub fn not_evaluated(subject: impl std::fmt::Display, rule: &str, why: &str) -> String {
+pub fn not_evaluated(subject: impl std::fmt::Display, rule: &str, why: &NoVerdict) -> String {
     format!("{subject}: the CEL rule {} is not evaluated, since {why}", text::bounded(rule.trim(), 200))
 }
 

@@ -3,11 +3,12 @@
 use serde_json::Value;
 
 use super::object::Object;
-use super::report::{Error, quoted};
+use super::report::Error;
 use crate::api::ImageRule;
 use crate::api::kinds::CRD;
 use crate::json::string;
 use crate::source::reference_parts;
+use crate::text::quoted;
 
 pub fn apply(objects: &mut [Object], rules: &[ImageRule]) -> Result<(), Error> {
     if rules.is_empty() {

@@ -46,9 +46,19 @@ pub struct Lookup {
     pub name: String,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum LookupError {
+    #[error("cannot {0}: {1}")]
+    Failed(Box<Lookup>, Box<dyn std::error::Error + Send + Sync>),
+    #[error("it makes more than {0} different lookups")]
+    TooMany(usize),
+    #[error("davit is shutting down")]
+    Stopped,
+}
+
 pub trait Reader: Send + Sync {
     /// The objects that were found, which may be none. It blocks.
-    fn read(&self, lookup: &Lookup) -> Result<Vec<Value>, String>;
+    fn read(&self, lookup: &Lookup) -> Result<Vec<Value>, LookupError>;
 }
 
 #[derive(Clone)]

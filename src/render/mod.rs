@@ -51,7 +51,7 @@ pub use format::Format;
 pub use helm::{dependencies, merge_values};
 pub use hidden::{HIDDEN, Hidden};
 pub use hook::{Event as HookEvent, Hook};
-pub use lookup::{Cluster, Lookup, Reader, Release, ServedKind};
+pub use lookup::{Cluster, Lookup, LookupError, Reader, Release, ServedKind};
 pub use needs::{Candidates, Exclusion, Need, needs};
 pub use object::{Object, Order};
 pub use operator::{Certificate, Operator, Watch};

@@ -11,9 +11,10 @@ use std::{fs, thread};
 use tempfile::TempDir;
 
 use super::process::{self, Usage};
-use super::report::{Error, quoted};
+use super::report::Error;
 use crate::limits::Limits;
 use crate::memory::{self, allowance};
+use crate::text::quoted;
 
 const COMPLAINT_BYTES: u64 = 64 << 10;
 const BASE_MEMORY: u64 = 512 << 20;

@@ -6,7 +6,6 @@ use crate::text;
 
 const PLACE_BYTES: usize = 300;
 const MESSAGE_BYTES: usize = 1500;
-const NAME_BYTES: usize = 100;
 const MOST_WARNINGS: usize = 100;
 
 /// Why a bundle cannot be rendered. It never holds a value from a manifest, which might be a Secret's.
@@ -81,9 +80,4 @@ fn placed(place: &str, cause: impl Display) -> String {
 
 pub fn place(path: &str, line: usize) -> String {
     format!("{}:{line}", text::bounded(path, PLACE_BYTES - 50))
-}
-
-/// A name or key from a manifest, short enough to leave room for the rest of a message.
-pub fn quoted(name: &str) -> String {
-    format!("\"{}\"", text::bounded(name, NAME_BYTES))
 }

@@ -4,10 +4,11 @@ use serde_json::{Map, Value};
 
 use super::manifest::Manifest;
 use super::object::Object;
-use super::report::{Error, Warnings, quoted};
+use super::report::{Error, Warnings};
 use super::yaml::type_name;
 use crate::api::kinds::SECRET;
 use crate::api::{ObjectKey, names};
+use crate::text::quoted;
 
 pub const PREFIX: &str = "davit.dev/";
 const KNOWN_ANNOTATIONS: [&str; 9] = [
@@ -25,6 +26,41 @@ const KNOWN_ANNOTATIONS: [&str; 9] = [
 const LONGEST_NAME: usize = 1024;
 
 type Fields = Map<String, Value>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Invalid {
+    #[error("the object has no kind")]
+    NoKind,
+    #[error("{} is no valid kind", quoted(.0))]
+    Kind(String),
+    #[error("the {0} has no apiVersion")]
+    NoApiVersion(String),
+    #[error("{} is no valid apiVersion; it should look like v1 or apps/v1", quoted(.0))]
+    ApiVersion(String),
+    #[error("the {0} has no metadata.name")]
+    NoName(String),
+    #[error("the {0} has no metadata.name; generateName gives nothing to converge on")]
+    GeneratedName(String),
+    #[error(
+        "{} is no valid name: it must be at most {LONGEST_NAME} bytes, not be . or .., and have no /, % or control character",
+        quoted(.0)
+    )]
+    Name(String),
+    #[error("{} is no valid namespace: use up to 63 lower-case letters, digits and inner hyphens", quoted(.0))]
+    Namespace(String),
+    #[error("{} cannot label objects as their owner: use up to 63 lower-case letters, digits, dots and hyphens", quoted(.0))]
+    OwnerName(String),
+    #[error("{field} must be a string, not {found}; put it in quotes")]
+    NotText { field: String, found: &'static str },
+    #[error("{field} must be a mapping, not {found}")]
+    NotMapping { field: String, found: &'static str },
+    #[error("the annotation {} must be an integer from {} to {}", names::PHASE, i32::MIN, i32::MAX)]
+    Phase,
+    #[error("types that start with {} belong to davit's own store; choose another", names::STORE_TYPE_PREFIX)]
+    StoreType,
+    #[error("names that start with {0} belong to davit's own store; choose another")]
+    StoreName(&'static str),
+}
 
 /// The key's namespace is the one written in the manifest; scope is settled later.
 pub fn identify(Manifest { mut fields, origin }: Manifest, warnings: &mut Warnings) -> Result<Object, Error> {
@@ -46,38 +82,35 @@ pub fn identify(Manifest { mut fields, origin }: Manifest, warnings: &mut Warnin
     Ok(Object::new(key, version, Value::Object(fields), origin))
 }
 
-fn identity(fields: &Fields) -> Result<(ObjectKey, String), String> {
-    let kind = text(fields.get("kind"), "kind")?.ok_or("the object has no kind")?;
+fn identity(fields: &Fields) -> Result<(ObjectKey, String), Invalid> {
+    let kind = text(fields.get("kind"), "kind")?.ok_or(Invalid::NoKind)?;
     if !is_word(kind, 63, |b| b.is_ascii_alphanumeric() || b == b'-') {
-        return Err(format!("{} is no valid kind", quoted(kind)));
+        return Err(Invalid::Kind(kind.into()));
     }
     let api_version =
-        text(fields.get("apiVersion"), "apiVersion")?.ok_or_else(|| format!("the {kind} has no apiVersion"))?;
+        text(fields.get("apiVersion"), "apiVersion")?.ok_or_else(|| Invalid::NoApiVersion(kind.into()))?;
     let (group, version) = match api_version.split_once('/') {
         None if is_dns_label(api_version) => ("", api_version),
         Some((group, version)) if is_group(group) && is_dns_label(version) => (group, version),
-        _ => return Err(format!("{} is no valid apiVersion; it should look like v1 or apps/v1", quoted(api_version))),
+        _ => return Err(Invalid::ApiVersion(api_version.into())),
     };
     let metadata = fields.get("metadata").unwrap_or(&Value::Null);
     if !metadata.is_object() && !metadata.is_null() {
-        return Err(format!("metadata must be a mapping, not {}", type_name(metadata)));
+        return Err(Invalid::NotMapping { field: "metadata".into(), found: type_name(metadata) });
     }
     let Some(name) = text(metadata.get("name"), "metadata.name")? else {
-        let why = if metadata["generateName"].is_null() { "" } else { "; generateName gives nothing to converge on" };
-        return Err(format!("the {kind} has no metadata.name{why}"));
+        let why = if metadata["generateName"].is_null() { Invalid::NoName } else { Invalid::GeneratedName };
+        return Err(why(kind.into()));
     };
     if !is_path_segment(name) {
-        return Err(format!(
-            "{} is no valid name: it must be at most {LONGEST_NAME} bytes, not be . or .., and have no /, % or control character",
-            quoted(name)
-        ));
+        return Err(Invalid::Name(name.into()));
     }
     let namespace = text(metadata.get("namespace"), "metadata.namespace")?.unwrap_or_default();
     Ok((ObjectKey::new((group, kind), namespace, name), version.into()))
 }
 
 /// A string field, where null and empty mean absent.
-fn text<'a>(value: Option<&'a Value>, field: &str) -> Result<Option<&'a str>, String> {
+fn text<'a>(value: Option<&'a Value>, field: &str) -> Result<Option<&'a str>, Invalid> {
     match value {
         None | Some(Value::Null) => Ok(None),
         Some(Value::String(text)) => Ok(Some(text.as_str()).filter(|text| !text.is_empty())),
@@ -85,8 +118,8 @@ fn text<'a>(value: Option<&'a Value>, field: &str) -> Result<Option<&'a str>, St
     }
 }
 
-fn not_a_string(field: &str, value: &Value) -> String {
-    format!("{field} must be a string, not {}; put it in quotes", type_name(value))
+fn not_a_string(field: &str, value: &Value) -> Invalid {
+    Invalid::NotText { field: field.into(), found: type_name(value) }
 }
 
 fn is_word(text: &str, longest: usize, allowed: impl Fn(u8) -> bool) -> bool {
@@ -115,29 +148,20 @@ pub fn is_annotation_key(key: &str) -> bool {
         && name.trim_matches(is_inner) == name
 }
 
-pub fn namespace(name: &str) -> Result<(), String> {
-    if is_dns_label(name) {
-        return Ok(());
-    }
-    Err(format!("{} is no valid namespace: use up to 63 lower-case letters, digits and inner hyphens", quoted(name)))
+pub fn namespace(name: &str) -> Result<(), Invalid> {
+    if is_dns_label(name) { Ok(()) } else { Err(Invalid::Namespace(name.into())) }
 }
 
-pub fn owner_name(name: &str) -> Result<(), String> {
-    if name.len() <= 63 && is_group(name) {
-        return Ok(());
-    }
-    Err(format!(
-        "{} cannot label objects as their owner: use up to 63 lower-case letters, digits, dots and hyphens",
-        quoted(name)
-    ))
+pub fn owner_name(name: &str) -> Result<(), Invalid> {
+    if name.len() <= 63 && is_group(name) { Ok(()) } else { Err(Invalid::OwnerName(name.into())) }
 }
 
 /// As for the API server, a null value is an empty string.
-fn string_map(map: Option<&mut Value>, field: &str) -> Result<(), String> {
+fn string_map(map: Option<&mut Value>, field: &str) -> Result<(), Invalid> {
     let entries = match map {
         None | Some(Value::Null) => return Ok(()),
         Some(Value::Object(entries)) => entries,
-        Some(other) => return Err(format!("{field} must be a mapping, not {}", type_name(other))),
+        Some(other) => return Err(Invalid::NotMapping { field: field.into(), found: type_name(other) }),
     };
     for (key, value) in entries {
         match value {
@@ -150,14 +174,14 @@ fn string_map(map: Option<&mut Value>, field: &str) -> Result<(), String> {
 }
 
 /// Checks davit's annotations, which need no quotes, and returns the unknown ones.
-fn own_annotations(annotations: &mut Fields) -> Result<Vec<String>, String> {
+fn own_annotations(annotations: &mut Fields) -> Result<Vec<String>, Invalid> {
     let mut unknown = Vec::new();
     for (key, value) in annotations.iter_mut().filter(|(key, _)| key.starts_with(PREFIX)) {
         if value.is_boolean() || value.is_i64() {
             *value = value.to_string().into();
         }
         if key == names::PHASE && value.as_str().is_none_or(|phase| phase.parse::<i32>().is_err()) {
-            return Err(format!("the annotation {key} must be an integer from {} to {}", i32::MIN, i32::MAX));
+            return Err(Invalid::Phase);
         }
         if !KNOWN_ANNOTATIONS.contains(&key.as_str()) {
             unknown.push(quoted(key));
@@ -166,15 +190,12 @@ fn own_annotations(annotations: &mut Fields) -> Result<Vec<String>, String> {
     Ok(unknown)
 }
 
-fn secret(name: &str, fields: &mut Fields) -> Result<(), String> {
+fn secret(name: &str, fields: &mut Fields) -> Result<(), Invalid> {
     if text(fields.get("type"), "type")?.is_some_and(|found| found.starts_with(names::STORE_TYPE_PREFIX)) {
-        return Err(format!(
-            "types that start with {} belong to davit's own store; choose another",
-            names::STORE_TYPE_PREFIX
-        ));
+        return Err(Invalid::StoreType);
     }
     if let Some(prefix) = names::STORE_NAME_PREFIXES.iter().find(|prefix| name.starts_with(**prefix)) {
-        return Err(format!("names that start with {prefix} belong to davit's own store; choose another"));
+        return Err(Invalid::StoreName(prefix));
     }
     // The API server's refusal of a mistyped value would quote it.
     ["data", "stringData"].into_iter().try_for_each(|field| string_map(fields.get_mut(field), field))

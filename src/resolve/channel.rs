@@ -1,7 +1,9 @@
 //! Chooses the bundle image that a catalog's follower should run next, without I/O.
 
 use crate::api::{CatalogSource, Spec};
-use crate::catalog::{Bundle, Catalog, Follow, Installed, Range, Requirement, Step, Version};
+use crate::catalog::{
+    self, Bundle, Catalog, Follow, Installed, InvalidRange, InvalidVersion, Range, Requirement, Step, Version,
+};
 use crate::inventory::Inventory;
 use crate::revision::{Listing, Record, SpecHash};
 
@@ -26,6 +28,19 @@ pub struct Choice {
     /// The catalog's record of what runs.
     pub running: Option<Listing>,
     pub notes: Vec<String>,
+}
+
+/// Why nothing can be installed.
+#[derive(Debug, thiserror::Error)]
+pub enum NoChoice {
+    #[error("source.catalog.version: {0}")]
+    Range(#[from] InvalidRange),
+    #[error("source.catalog.startingVersion: {0}")]
+    Start(#[from] InvalidVersion),
+    #[error(transparent)]
+    Catalog(#[from] catalog::Error),
+    #[error("{0}")]
+    NoPath(String),
 }
 
 impl Place {
@@ -81,22 +96,15 @@ pub fn sought(requirement: &Requirement) -> Option<Requirement> {
 }
 
 /// `demands` are the requirements of the other BundleDeployments, and `coming` those of their candidates.
-/// An error means that nothing can be installed.
 pub fn choose(
     catalog: &Catalog,
     source: &CatalogSource,
     position: &Position,
     demands: &[Requirement],
     coming: &[Requirement],
-) -> Result<Choice, String> {
-    let range = source
-        .version
-        .as_deref()
-        .map(Range::user)
-        .transpose()
-        .map_err(|error| format!("source.catalog.version: {error}"))?;
-    let start = source.starting_version.as_deref().map(Version::parse).transpose();
-    let start = start.map_err(|error| format!("source.catalog.startingVersion: {error}"))?;
+) -> Result<Choice, NoChoice> {
+    let range = source.version.as_deref().map(Range::user).transpose()?;
+    let start = source.starting_version.as_deref().map(Version::parse).transpose()?;
     let follow = Follow {
         package: &source.package,
         channel: source.channel.as_deref(),
@@ -104,7 +112,7 @@ pub fn choose(
         starting_version: start.as_ref(),
     };
     let from = |place: Option<&Place>, accepts: &dyn Fn(&Bundle) -> bool| {
-        catalog.choose(&follow, place.map(Place::installed), accepts).map_err(|error| error.to_string())
+        catalog.choose(&follow, place.map(Place::installed), accepts)
     };
 
     let running = from(position.current.as_ref(), &|_| true)?.installed;
@@ -132,7 +140,7 @@ pub fn choose(
     let mut next = match (&choice.step, &position.current) {
         // A bundle that others do not accept is offered all the same: its hold says why, and can be waived.
         (Step::To(bundle) | Step::Excluded(bundle), _) => Some(*bundle),
-        (Step::NoPath(why), None) => return Err(why.clone()),
+        (Step::NoPath(why), None) => return Err(NoChoice::NoPath(why.clone())),
         (Step::NoPath(why), Some(_)) => {
             notes.push(format!("there is no upgrade path: {why}"));
             None

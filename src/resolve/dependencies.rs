@@ -17,7 +17,7 @@ use crate::source::{self, ChartRequest, Download, Error, Files, ImageRef, Retry}
 /// A package up to this size waits in memory for the others.
 const SMALL_PACKAGE: usize = 32 << 10;
 
-type ReadFolder<'a> = dyn Fn(&str) -> Result<Files, String> + Sync + 'a;
+type ReadFolder<'a> = dyn Fn(&str) -> Result<Files, Box<dyn std::error::Error + Send + Sync>> + Sync + 'a;
 
 /// Where the chart came from.
 pub struct Parent<'a> {
@@ -126,7 +126,7 @@ fn bytes_in(files: &Files) -> u64 {
 
 fn in_folder(files: &Files, path: &str, parent: &Parent<'_>) -> Result<Files, Error> {
     if let Some(read) = parent.read_folder {
-        return read(path).map_err(|cause| failure(cause, Retry::Never));
+        return read(path).map_err(|cause| failure(cause.to_string(), Retry::Never));
     }
     let prefix = source::folder_prefix(&format!("{}/{path}", files.directory()))?;
     files.check_complete(&prefix)?;

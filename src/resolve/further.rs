@@ -28,7 +28,9 @@ impl Resolver {
         if !is_further {
             return Ok(Ok(revision));
         }
-        Ok(blocking(move || revision.of_further_install().map_err(Flaw::Invalid)).await.flatten())
+        Ok(blocking(move || revision.of_further_install().map_err(|error| Flaw::Invalid(error.to_string())))
+            .await
+            .flatten())
     }
 
     /// Once the current revision is lost, only the cluster tells.

@@ -11,7 +11,7 @@ use crate::api::{GroupKind, Spec, names};
 use crate::cluster::{self, ApiError, Client, List, Resource, View};
 use crate::hash;
 use crate::json::string;
-use crate::render::{self, Lookup, Reader, ServedKind};
+use crate::render::{self, Lookup, LookupError, Reader, ServedKind};
 use crate::revision::{Observed, Seen};
 use crate::task::lock;
 
@@ -86,12 +86,12 @@ impl Lookups {
 }
 
 impl Reader for Lookups {
-    fn read(&self, lookup: &Lookup) -> Result<Vec<Value>, String> {
+    fn read(&self, lookup: &Lookup) -> Result<Vec<Value>, LookupError> {
         let (this, asked) = (self.clone(), lookup.clone());
         let (sender, receiver) = std::sync::mpsc::channel();
         self.runtime.spawn(async move { sender.send(this.fetch(&asked).await).is_ok() });
-        let found = receiver.recv().map_err(|_| "davit is shutting down".to_owned())?;
-        found.map_err(|error| format!("cannot {lookup}: {error}"))
+        let found = receiver.recv().map_err(|_| LookupError::Stopped)?;
+        found.map_err(|error| LookupError::Failed(lookup.clone().into(), error.into()))
     }
 }
 

@@ -243,7 +243,7 @@ async fn in_catalog(
     *read = Some(catalog.clone());
     let [demands, coming] = &request.demands;
     let choice = channel::choose(&catalog, source, &request.position, demands, coming)
-        .map_err(|cause| failure(cause, Retry::Never))?;
+        .map_err(|cause| failure(cause.to_string(), Retry::Never))?;
     let target = match choice.next {
         None => {
             let running = request.running.clone().unwrap_or_default();

@@ -192,7 +192,8 @@ impl Resolver {
                 return Ok(revision.clone());
             }
             let owner = options.name.as_deref().unwrap_or_default();
-            spilled(Revision::new(owner, id.clone(), rendered, Some(from.clone())).map_err(Flaw::Invalid)?.into())
+            let revision = Revision::new(owner, id.clone(), rendered, Some(from.clone()));
+            spilled(revision.map_err(|error| Flaw::Invalid(error.to_string()))?.into())
         };
         let built = self.queue.run(input, Some(id_of(&key)), bytes, render).await;
         match (built, cluster) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::index::Revision;
-use super::payload::{self, Writer};
+use super::payload::{self, PackError, Writer};
 use crate::hash;
 use crate::render::essence_hash;
 use crate::task::lock;
@@ -16,7 +16,7 @@ impl Revision {
     }
 
     /// The same revision, with the names that keep it apart from the first install. A stored one keeps its names.
-    pub fn of_further_install(self: &Arc<Self>) -> Result<Arc<Self>, String> {
+    pub fn of_further_install(self: &Arc<Self>) -> Result<Arc<Self>, PackError> {
         let (mut facts, mut entries, payload) =
             (self.facts.clone(), self.entries.clone(), lock(&self.unstored).clone());
         let Some((operator, payload)) = facts.operator.as_mut().filter(|it| !it.tenancy.is_further).zip(payload) else {
@@ -30,7 +30,7 @@ impl Revision {
         let mut writer = Writer::after(&self.layout.blocks, &payload.slice(self.layout.header.index_size..))?;
         for entry in entries.iter_mut().filter(|entry| renaming.may_change(&entry.key)) {
             let body = self.item(&entry.key).and_then(|item| item.unstored_body());
-            let mut body = body.ok_or_else(|| format!("cannot read {}", entry.key))?;
+            let mut body = body.ok_or_else(|| PackError::Unreadable(entry.key.clone()))?;
             renaming.apply(&mut entry.key, &mut body);
             let json = body.to_string();
             (entry.hash, entry.essence) = (hash::short([&json]), essence_hash(&entry.key, &body));

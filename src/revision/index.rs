@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::entry::{Api, Entry, Facts, Leftover};
 use super::observed::Observed;
-use super::payload::{self, Packed};
+use super::payload::{self, PackError, Packed};
 use super::phase;
 use super::rendered_from::RenderedFrom;
 use crate::api::kinds::{API_SERVICE, CRD};
@@ -59,7 +59,7 @@ impl Revision {
         id: String,
         rendered: Rendered,
         rendered_from: Option<RenderedFrom>,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, PackError> {
         let Rendered {
             format,
             objects,
@@ -144,7 +144,7 @@ impl Revision {
 
     /// The revision with its objects in the scope that the cluster gives their kinds, which rendering can only guess.
     /// A kind that cannot be looked up keeps its guess.
-    pub async fn in_cluster_scope(self: &Arc<Self>, discovery: &Discovery) -> Result<Arc<Self>, String> {
+    pub async fn in_cluster_scope(self: &Arc<Self>, discovery: &Discovery) -> Result<Arc<Self>, PackError> {
         let namespaced =
             self.entries.iter().chain(&self.hooks).filter(|entry| !entry.key.namespace.is_empty()).map(Entry::api);
         let mut kinds = BTreeSet::new();
@@ -163,7 +163,7 @@ impl Revision {
     }
 
     /// The same objects, with those of `kinds` taken out of their namespaces.
-    fn rescoped(&self, kinds: &BTreeSet<GroupKind>, payload: Bytes) -> Result<Self, String> {
+    fn rescoped(&self, kinds: &BTreeSet<GroupKind>, payload: Bytes) -> Result<Self, PackError> {
         let mut entries = [&self.entries[..], &self.hooks].concat();
         entries
             .iter_mut()
@@ -212,7 +212,7 @@ impl Revision {
     }
 
     /// Stands in for the revisions, long gone, whose hooks have made these objects. It is never stored.
-    pub fn of_leftovers(owner: &str, leftovers: &[Leftover]) -> Result<Self, String> {
+    pub fn of_leftovers(owner: &str, leftovers: &[Leftover]) -> Result<Self, PackError> {
         let object = |Leftover { key, version }: &Leftover| {
             Object::new(key.clone(), version.clone(), serde_json::json!({}), String::new()).with_hook(Hook::default())
         };

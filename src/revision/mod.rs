@@ -30,6 +30,7 @@ pub use index::{Item, Revision};
 pub use last_applied::{AppliedEntry, Carried, Generated, LastApplied, Trust};
 pub use observed::{Observed, Seen};
 pub use occasion::Occasion;
+pub use payload::PackError;
 pub use rendered_from::RenderedFrom;
 pub use sightings::{Sighting, Sightings};
 pub use spec_hash::{SpecHash, render_options};

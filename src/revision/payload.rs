@@ -2,12 +2,14 @@
 //!
 //! A restart needs only the index, and a repair only one block.
 
+use std::io;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::entry::{Entry, Facts, Place};
+use crate::api::ObjectKey;
 use crate::memory::allowance;
 use crate::{cluster, hash};
 
@@ -48,59 +50,67 @@ pub struct Writer {
     content: Vec<u8>,
 }
 
-fn unpackable(error: impl std::fmt::Display) -> String {
-    format!("cannot compress the revision: {error}")
+#[derive(Debug, thiserror::Error)]
+pub enum PackError {
+    #[error("cannot compress the revision: {0}")]
+    Compression(#[from] io::Error),
+    #[error(transparent)]
+    Memory(#[from] allowance::Stop),
+    #[error("{0} is defined twice, since its kind has no namespaces; remove one")]
+    DefinedTwice(ObjectKey),
+    #[error("cannot read {0}")]
+    Unreadable(ObjectKey),
 }
 
 impl Writer {
-    pub fn new() -> Result<Self, String> {
-        let compressor = zstd::bulk::Compressor::new(LEVEL).map_err(unpackable)?;
+    pub fn new() -> Result<Self, PackError> {
+        let compressor = zstd::bulk::Compressor::new(LEVEL)?;
         Ok(Self { compressor, open: Vec::new(), blocks: Vec::new(), content: Vec::new() })
     }
 
     /// Goes on where a finished writer has stopped.
-    pub fn after(blocks: &[usize], content: &[u8]) -> Result<Self, String> {
+    pub fn after(blocks: &[usize], content: &[u8]) -> Result<Self, PackError> {
         Ok(Self { blocks: blocks.into(), content: content.into(), ..Self::new()? })
     }
 
-    pub fn add(&mut self, json: &[u8]) -> Result<Place, String> {
+    pub fn add(&mut self, json: &[u8]) -> Result<Place, PackError> {
         if self.open.len() + json.len() > BLOCK_BYTES {
             self.close_block()?;
         }
-        let small = |number: usize| u32::try_from(number).map_err(unpackable);
+        let small = |number: usize| u32::try_from(number).map_err(io::Error::other);
         let place = Place(small(self.blocks.len())?, small(self.open.len())?, small(json.len())?);
         self.open.extend_from_slice(json);
         Ok(place)
     }
 
-    pub fn finish(mut self) -> Result<(Vec<usize>, Vec<u8>), String> {
+    pub fn finish(mut self) -> Result<(Vec<usize>, Vec<u8>), PackError> {
         self.close_block()?;
         self.content.shrink_to_fit();
         // The payload is a copy.
-        allowance::check_with(self.content.len() as u64).map_err(|stop| stop.to_string())?;
+        allowance::check_with(self.content.len() as u64)?;
         Ok((self.blocks, self.content))
     }
 
-    fn close_block(&mut self) -> Result<(), String> {
+    fn close_block(&mut self) -> Result<(), PackError> {
         if !self.open.is_empty() {
-            self.content.extend(self.compressor.compress(&self.open).map_err(unpackable)?);
+            self.content.extend(self.compressor.compress(&self.open)?);
             self.blocks.push(self.content.len());
             self.open.clear();
-            allowance::check().map_err(|stop| stop.to_string())?;
+            allowance::check()?;
         }
         Ok(())
     }
 }
 
 /// The hooks among `all` keep their order.
-pub fn assemble(facts: Facts, all: Vec<Entry>, blocks: Vec<usize>, content: &[u8]) -> Result<Packed, String> {
+pub fn assemble(facts: Facts, all: Vec<Entry>, blocks: Vec<usize>, content: &[u8]) -> Result<Packed, PackError> {
     let (hooks, mut entries): (Vec<_>, Vec<_>) = all.into_iter().partition(|entry| entry.hook.is_some());
     entries.sort_by(|a, b| a.key.cmp(&b.key));
     if let Some([twice, _]) = entries.windows(2).find(|pair| pair[0].key == pair[1].key) {
-        return Err(format!("{} is defined twice, since its kind has no namespaces; remove one", twice.key));
+        return Err(PackError::DefinedTwice(twice.key.clone()));
     }
     let index = Index { facts, entries, hooks, blocks };
-    let packed = zstd::bulk::compress(&serde_json::to_vec(&index).map_err(unpackable)?, LEVEL).map_err(unpackable)?;
+    let packed = zstd::bulk::compress(&serde_json::to_vec(&index).map_err(io::Error::from)?, LEVEL)?;
     let header = Header {
         format: FORMAT,
         size: packed.len() + content.len(),

@@ -1,7 +1,7 @@
 //! Settings that hold for every source.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -69,7 +69,7 @@ impl Defaults {
         let mut pem = own.to_owned();
         if let Some(path) = &self.ca_file {
             let unusable = |cause: &str| Error::transient(format!("cannot use --ca-file {}: {cause}", path.display()));
-            let shared = read_certificates(path).map_err(|cause| unusable(&cause))?;
+            let shared = read_certificates(path).map_err(|cause| unusable(&cause.to_string()))?;
             // The TLS setup would report a bad file without its name.
             if !shared.trim().is_empty() && CertificateDer::from_pem_slice(shared.as_bytes()).is_err() {
                 return Err(unusable("it holds no PEM certificate"));
@@ -80,11 +80,11 @@ impl Defaults {
     }
 }
 
-pub fn read_certificates(path: &Path) -> Result<String, String> {
+pub fn read_certificates(path: &Path) -> io::Result<String> {
     let mut pem = String::new();
     let read = File::open(path).and_then(|file| file.take(CA_FILE_BYTES + 1).read_to_string(&mut pem));
-    if read.map_err(|error| error.to_string())? as u64 > CA_FILE_BYTES {
-        return Err(format!("it is larger than {} MiB", CA_FILE_BYTES >> 20));
+    if read? as u64 > CA_FILE_BYTES {
+        return Err(io::Error::other(format!("it is larger than {} MiB", CA_FILE_BYTES >> 20)));
     }
     Ok(pem)
 }

@@ -5,8 +5,9 @@ use std::io::BufRead;
 
 use sha2::{Digest as _, Sha256, Sha384, Sha512};
 
-use super::error::{Error, quoted};
+use super::error::Error;
 use super::spool::disk_error;
+use crate::text::quoted;
 
 /// A well-formed digest, and so safe in a URL.
 #[derive(Clone, Debug, PartialEq, Eq)]

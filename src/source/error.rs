@@ -44,8 +44,3 @@ impl Error {
         Self::new(format!("{attempt}: {}", self.message), self.retry)
     }
 }
-
-/// Foreign text in quotes, short enough to leave room for the cause.
-pub(super) fn quoted(foreign: &str) -> String {
-    format!("\"{}\"", text::bounded(foreign, 200))
-}

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::budget::Lease;
-use super::error::{Error, quoted};
+use super::error::Error;
 use crate::hash;
+use crate::text::quoted;
 
 /// Regular files by their clean, relative, slash-separated path.
 #[derive(Clone, Debug, Default)]

@@ -4,10 +4,11 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::archive::{ENTRY_BYTES, Entry, Kind, Quota, Tree};
-use super::error::{Error, quoted};
+use super::archive::{self, ENTRY_BYTES, Entry, Kind, Quota, Tree};
+use super::error::Error;
 use super::files::Files;
 use crate::limits::Limits;
+use crate::text::quoted;
 
 /// Reads `paths`, which start at the folder. A link to a file in the folder becomes a copy of it.
 ///
@@ -67,10 +68,7 @@ fn link_target(root: &Path, target: &Path) -> Result<String, Error> {
 }
 
 fn utf8(path: &Path) -> Result<String, Error> {
-    let text = path.to_str().map(str::to_owned);
-    text.ok_or_else(|| {
-        Error::permanent(format!("the name {} is not UTF-8; rename it", quoted(&path.to_string_lossy())))
-    })
+    archive::utf8(path.as_os_str().as_encoded_bytes())
 }
 
 fn unreadable(error: std::io::Error) -> Error {

@@ -6,7 +6,8 @@
 use std::net::Ipv6Addr;
 
 use super::digest::Digest;
-use super::error::{Error, quoted};
+use super::error::Error;
+use crate::text::quoted;
 
 pub const DOCKER_HUB: &str = "docker.io";
 

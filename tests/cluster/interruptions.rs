@@ -18,11 +18,6 @@ fn assert_spared_meanwhile(lab: &Lab, record: &str, object: &Value) {
     });
 }
 
-/// Keeps an object from going, and so a prune or an uninstall from ending.
-fn set_finalizer(lab: &Lab, object: &Value, present: bool) {
-    lab.patch(object, json!({"metadata": {"finalizers": present.then_some(["example.com/slow"])}}));
-}
-
 #[track_caller]
 fn wait_until_terminating(lab: &Lab, object: &Value) {
     eventually("it is being deleted", || !lab.field(object, "/metadata/deletionTimestamp").is_null());
@@ -42,7 +37,7 @@ fn what_a_timeout_pruned_is_not_created_again_after_a_restart() {
     let lab = Lab::private();
     let (pruned, slow) = (marker("pruned"), account("slow"));
     let bd = lab.install([&settings("1"), &pruned, &slow]);
-    set_finalizer(&lab, &slow, true);
+    lab.patch(&slow, finalizers(true));
     bd.set_upgrade(json!({"onTimeout": "Prune", "timeout": "1s"}));
     bd.change_to([&settings("2"), &deployment("app", "broken:2")]);
     lab.wait_gone(&pruned);
@@ -58,7 +53,7 @@ fn what_a_timeout_pruned_is_not_created_again_after_a_restart() {
     lab.falls_silent();
     assert_only_deleted(&lab, &pruned, before);
 
-    set_finalizer(&lab, &slow, false);
+    lab.patch(&slow, finalizers(false));
     lab.set_pods_ready(&deployment("app", ""), true);
     bd.ready();
     assert_only_deleted(&lab, &pruned, before);
@@ -111,7 +106,7 @@ fn what_an_uninstall_removed_is_not_created_again_after_a_restart_into_a_hold() 
     let (removed, slow) = (marker("removed"), account("slow"));
     let bd = lab.install([&removed, &slow]);
     let dependent = lab.install([&marker("dependent")]);
-    set_finalizer(&lab, &slow, true);
+    lab.patch(&slow, finalizers(true));
     lab.delete(&bd.manifest);
     lab.wait_gone(&removed);
     wait_until_terminating(&lab, &slow);
@@ -125,7 +120,7 @@ fn what_an_uninstall_removed_is_not_created_again_after_a_restart_into_a_hold() 
     lab.falls_silent();
     assert_only_deleted(&lab, &removed, before);
 
-    set_finalizer(&lab, &slow, false);
+    lab.patch(&slow, finalizers(false));
     dependent.edit(json!({"dependsOn": null}));
     lab.wait_gone(&bd.manifest);
     assert_only_deleted(&lab, &removed, before);
@@ -167,7 +162,7 @@ fn a_revision_that_leaves_the_history_while_the_state_cannot_be_written_is_delet
     let lab = Lab::private_behind_gateway(&[]);
     let slow = account("slow");
     let bd = lab.install([&settings("0"), &slow]);
-    set_finalizer(&lab, &slow, true);
+    lab.patch(&slow, finalizers(true));
     // The first revision stays beyond the history's five for as long as its object does.
     for version in 1..6 {
         bd.change_to([&settings(&version.to_string())]);
@@ -178,7 +173,7 @@ fn a_revision_that_leaves_the_history_while_the_state_cannot_be_written_is_delet
     assert_eq!(bd.stored("davit.revision.").len(), 6);
 
     refuse_writes_of_the_state(&lab);
-    set_finalizer(&lab, &slow, false);
+    lab.patch(&slow, finalizers(false));
     eventually("the state is tried again", || lab.gateway().disturbed(STATE) > 1);
     lab.gateway().restore();
     bd.ready();

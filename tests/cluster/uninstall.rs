@@ -212,3 +212,39 @@ fn purge_deletes_a_volume_only_with_its_claim() {
     assert!(purged.iter().all(|object| !lab.exists(object)));
     assert!(kept.iter().all(|object| lab.exists(object) && lab.field(object, "/metadata/deletionTimestamp").is_null()));
 }
+
+/// What `uninstall --dry-run` says of a namespace with a marked widget, if `change` comes between discovery and the list.
+fn preview_across(change: impl FnOnce(&Lab)) -> String {
+    let lab = Lab::private();
+    let (home, gateway) = (lab.unique("made"), lab.second_gateway());
+    lab.apply(&lab.widgets());
+    let spec = json!({"deletionPolicy": "Purge", "installNamespace": home, "createNamespace": true});
+    let bd = lab.install_with([&marker("settings")], spec);
+    lab.apply(&lab.widget("precious").in_namespace(&home).annotated("davit.dev/keep", "true"));
+    let (version, list) = (format!("{}/v1", lab.group()), format!("/namespaces/{home}/widgets"));
+    let path = format!("/apis/{version}{list}");
+    gateway.delay(move |_, uri| uri.starts_with(&path));
+    let mut command = lab.cli_through(&gateway, &["uninstall", &bd.name, "--dry-run"]);
+    let preview = std::thread::spawn(move || Run::of(&mut command).output());
+    eventually("it asks for the widgets", || gateway.disturbed(&list) > 0);
+    change(&lab);
+    eventually("the version is gone", || !lab.shell(&format!("kubectl get --raw /apis/{version}{list}")).succeeded);
+    gateway.restore();
+    preview.join().unwrap().lines().find(|line| line.contains(&format!("Namespace {home}"))).unwrap().into()
+}
+
+#[test]
+fn a_kind_that_vanishes_during_the_look_at_a_namespace_holds_nothing() {
+    let verdict = preview_across(|lab| lab.delete(&lab.widgets()));
+    assert!(!verdict.contains("since"), "{verdict}");
+}
+
+#[test]
+fn a_kind_that_changes_its_version_during_the_look_at_a_namespace_still_holds_its_data() {
+    let verdict = preview_across(|lab| {
+        let old = lab.widgets()["spec"]["versions"][0].clone();
+        let versions = [old.clone().with(json!({"served": false})), old.with(json!({"name": "v2", "storage": false}))];
+        lab.patch(&lab.widgets(), json!({"spec": {"versions": versions}}));
+    });
+    assert_mentions(&verdict, &["marked to be kept"]);
+}

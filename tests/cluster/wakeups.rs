@@ -133,10 +133,6 @@ fn own_api(lab: &Lab, name: &str, crd: Value) -> (Value, Value) {
     (regrouped(crd).parse().unwrap(), regrouped(lab.widget(name)).parse().unwrap())
 }
 
-fn finalizers(present: bool) -> Value {
-    json!({"metadata": {"finalizers": present.then_some(["example.com/slow"])}})
-}
-
 fn dependency_that_is_not_ready(lab: &Lab) -> Remedy<'_> {
     let database = deployment("database", "broken:1");
     let base = lab.deploy(&lab.push([&database]));

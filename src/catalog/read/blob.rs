@@ -6,8 +6,9 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::malformed::Malformed;
 use crate::catalog::bundle::{Api, Bundle};
-use crate::catalog::requirement::Requirement;
+use crate::catalog::requirement::{Requirement, text};
 use crate::catalog::version::Version;
 
 /// Names and images end up in a status, whose size is bounded.
@@ -57,10 +58,14 @@ pub struct Subject {
 }
 
 /// `None` for an empty document and for a schema of someone else's. An error if its package cannot be told.
-pub fn read(document: Value, apis: &mut HashSet<Arc<Api>>, place: impl Fn() -> String) -> Result<Option<Blob>, String> {
+pub fn read(
+    document: Value,
+    apis: &mut HashSet<Arc<Api>>,
+    place: impl Fn() -> String,
+) -> Result<Option<Blob>, Malformed> {
     let schema = match document["schema"].as_str() {
         Some(schema @ ("olm.package" | "olm.channel" | "olm.bundle" | "olm.deprecations")) => schema,
-        None if !document.is_null() => return Err("it has no schema".into()),
+        None if !document.is_null() => return Err(Malformed::Missing("schema")),
         _ => return Ok(None),
     };
     let package = required(&document, if schema == "olm.package" { "name" } else { "package" }, LONGEST_NAME)?;
@@ -70,33 +75,28 @@ pub fn read(document: Value, apis: &mut HashSet<Arc<Api>>, place: impl Fn() -> S
         "olm.bundle" => bundle(&document, &package, apis).map(|bundle| Part::Bundle(Box::new(bundle))),
         _ => entries(&document).map(Part::Deprecations),
     };
-    let broken = |why: String| Part::Broken(format!("{}: {}", place(), crate::text::bounded(&why, 300)));
+    let broken = |why: Malformed| Part::Broken(format!("{}: {}", place(), crate::text::bounded(&why.to_string(), 300)));
     Ok(Some(Blob { package, part: part.unwrap_or_else(broken) }))
 }
 
-fn text(value: &Value, key: &str) -> Option<String> {
-    value[key].as_str().filter(|text| !text.is_empty()).map(str::to_owned)
-}
-
-fn required(value: &Value, key: &str, longest: usize) -> Result<String, String> {
+fn required(value: &Value, key: &'static str, longest: usize) -> Result<String, Malformed> {
     match text(value, key) {
-        None => Err(format!("it has no {key}")),
-        Some(text) if text.len() > longest => Err(format!("its {key} is longer than {longest} bytes")),
-        Some(text) if text.contains(char::is_control) => Err(format!("its {key} has a control character")),
+        None => Err(Malformed::Missing(key)),
+        Some(text) if text.len() > longest => Err(Malformed::TooLong(key, longest)),
+        Some(text) if text.contains(char::is_control) => Err(Malformed::ControlCharacter(key)),
         Some(text) => Ok(text),
     }
 }
 
-fn entries<'a, T: Deserialize<'a>>(document: &'a Value) -> Result<Vec<T>, String> {
-    let entries = Option::deserialize(&document["entries"]).map_err(|error| format!("its entries are wrong: {error}"));
-    Ok(entries?.unwrap_or_default())
+fn entries<'a, T: Deserialize<'a>>(document: &'a Value) -> Result<Vec<T>, Malformed> {
+    Ok(Option::deserialize(&document["entries"]).map_err(Malformed::Entries)?.unwrap_or_default())
 }
 
-fn channel(document: &Value) -> Result<Part, String> {
+fn channel(document: &Value) -> Result<Part, Malformed> {
     Ok(Part::Channel { name: required(document, "name", LONGEST_NAME)?, entries: entries(document)? })
 }
 
-fn bundle(document: &Value, package: &str, apis: &mut HashSet<Arc<Api>>) -> Result<Bundle, String> {
+fn bundle(document: &Value, package: &str, apis: &mut HashSet<Arc<Api>>) -> Result<Bundle, Malformed> {
     let (mut identities, mut provides, mut labels, mut requires) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for property in document["properties"].as_array().into_iter().flatten() {
         let value = &property["value"];
@@ -112,15 +112,15 @@ fn bundle(document: &Value, package: &str, apis: &mut HashSet<Arc<Api>>) -> Resu
         }
     }
     let [identity] = identities[..] else {
-        return Err(format!("it needs one olm.package property, and has {}", identities.len()));
+        return Err(Malformed::Identities(identities.len()));
     };
     if identity["packageName"] != package {
-        return Err("its olm.package property names another package".into());
+        return Err(Malformed::OtherPackage);
     }
     let bundle = Bundle {
         package: package.into(),
         name: required(document, "name", LONGEST_NAME)?,
-        version: Version::parse(&required(identity, "version", LONGEST_NAME)?).map_err(|error| error.to_string())?,
+        version: Version::parse(&required(identity, "version", LONGEST_NAME)?)?,
         image: required(document, "image", LONGEST_IMAGE)?,
         provides,
         labels,
@@ -140,8 +140,8 @@ fn intern(apis: &mut HashSet<Arc<Api>>, api: Api) -> Arc<Api> {
 }
 
 fn api(value: &Value) -> Option<Api> {
-    let group = text(value, "group").unwrap_or_default();
-    Some(Api { group, version: text(value, "version")?, kind: text(value, "kind")? })
+    let Requirement::Api { group, version, kind } = Requirement::api(value)? else { return None };
+    Some(Api { group, version, kind })
 }
 
 /// Keeps a requirement that is not understood as a constraint, so that it is still reported.

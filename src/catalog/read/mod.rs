@@ -1,6 +1,7 @@
 //! Reads a catalog's files a document at a time, and keeps only what the graph needs.
 
 mod blob;
+mod malformed;
 mod prune;
 mod split;
 
@@ -63,7 +64,7 @@ impl Reader {
                     file.blobs.push(blob);
                 }
                 Err(why) if file.faults.len() < MOST_FAULTS => {
-                    let message = format!("{}: {}", place(), bounded(&why, 200));
+                    let message = format!("{}: {}", place(), bounded(&why.to_string(), 200));
                     let path = bounded(path, 200);
                     keep(path.len() + message.len())?;
                     file.faults.push(Fault { path, message });

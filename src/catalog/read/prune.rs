@@ -9,6 +9,8 @@ use granit_parser::{Event, Parser, ScalarStyle, StrInput};
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
+use super::malformed::Malformed;
+
 /// What a value is taken to cost besides its text.
 const VALUE_BYTES: usize = 32;
 const HEAVIEST: usize = 8 << 20;
@@ -17,7 +19,7 @@ const DEEPEST: usize = 128;
 const MERGE: &str = "<<";
 
 /// The value, and its weight in bytes.
-pub type Pruned = Result<(Value, usize), String>;
+pub type Pruned = Result<(Value, usize), Malformed>;
 
 /// The same keys are kept at every level, since a property's `value` may come before its `type`.
 fn is_wanted(key: &str) -> bool {
@@ -31,10 +33,10 @@ fn is_wanted(key: &str) -> bool {
 struct Scale(usize);
 
 impl Scale {
-    fn add(&mut self, text_bytes: usize) -> Result<(), String> {
+    fn add(&mut self, text_bytes: usize) -> Result<(), Malformed> {
         self.0 += VALUE_BYTES + text_bytes;
         if self.0 > HEAVIEST {
-            return Err(format!("its names, edges and properties take more than {} MiB", HEAVIEST >> 20));
+            return Err(Malformed::TooHeavy(HEAVIEST >> 20));
         }
         Ok(())
     }
@@ -43,7 +45,7 @@ impl Scale {
 pub fn json(text: &[u8]) -> Pruned {
     let mut scale = Scale::default();
     let value = Json(&mut scale).deserialize(&mut serde_json::Deserializer::from_slice(text));
-    Ok((value.map_err(|error| format!("invalid JSON: {error}"))?, scale.0))
+    Ok((value.map_err(Malformed::Json)?, scale.0))
 }
 
 struct Json<'a>(&'a mut Scale);
@@ -115,7 +117,7 @@ fn present(value: Value) -> Option<Value> {
 }
 
 pub fn yaml(text: &[u8]) -> Pruned {
-    let text = str::from_utf8(text).map_err(|_| "it is not UTF-8")?;
+    let text = str::from_utf8(text).map_err(|_| Malformed::NotUtf8)?;
     // What was cut may have held an anchor, and an error must give the true line.
     parse_yaml(&without_bulk(text)).or_else(|_| parse_yaml(text))
 }
@@ -152,15 +154,12 @@ struct Yaml<'a> {
 }
 
 impl<'a> Yaml<'a> {
-    fn event(&mut self) -> Result<Event<'a>, String> {
-        match self.parser.next().ok_or("invalid YAML: it ends early")? {
-            Ok((event, _)) => Ok(event),
-            Err(error) => Err(format!("invalid YAML: {} at line {}", error.info(), error.marker().line())),
-        }
+    fn event(&mut self) -> Result<Event<'a>, Malformed> {
+        Ok(self.parser.next().ok_or(Malformed::Truncated)?.map_err(Malformed::Yaml)?.0)
     }
 
     /// Reads the node that `first` begins. It is null unless it is wanted or has an anchor.
-    fn node(&mut self, first: Event<'a>, wanted: bool, depth: usize) -> Result<Value, String> {
+    fn node(&mut self, first: Event<'a>, wanted: bool, depth: usize) -> Result<Value, Malformed> {
         let anchor = first.anchor_id();
         let wanted = wanted || anchor.is_some();
         check_depth(depth)?;
@@ -182,7 +181,7 @@ impl<'a> Yaml<'a> {
         Ok(value)
     }
 
-    fn list(&mut self, wanted: bool, depth: usize) -> Result<Value, String> {
+    fn list(&mut self, wanted: bool, depth: usize) -> Result<Value, Malformed> {
         let mut list = Vec::new();
         loop {
             match self.event()? {
@@ -192,7 +191,7 @@ impl<'a> Yaml<'a> {
         }
     }
 
-    fn map(&mut self, wanted: bool, depth: usize) -> Result<Value, String> {
+    fn map(&mut self, wanted: bool, depth: usize) -> Result<Value, Malformed> {
         let mut map = Map::new();
         loop {
             let key = match self.event()? {
@@ -210,12 +209,12 @@ impl<'a> Yaml<'a> {
     }
 }
 
-fn check_depth(depth: usize) -> Result<(), String> {
-    if depth > DEEPEST { Err(format!("it is nested more than {DEEPEST} levels deep")) } else { Ok(()) }
+fn check_depth(depth: usize) -> Result<(), Malformed> {
+    if depth > DEEPEST { Err(Malformed::TooDeep(DEEPEST)) } else { Ok(()) }
 }
 
 /// Counts the copy, since aliases can multiply both size and depth.
-fn copy(value: &Value, scale: &mut Scale, depth: usize) -> Result<Value, String> {
+fn copy(value: &Value, scale: &mut Scale, depth: usize) -> Result<Value, Malformed> {
     check_depth(depth)?;
     scale.add(value.as_str().map_or(0, str::len))?;
     match value {

@@ -2,10 +2,12 @@
 
 use std::io::{self, BufRead};
 
+use super::malformed::Malformed;
+
 const LARGEST_DOCUMENT: usize = 64 << 20;
 
 pub struct Document<'a> {
-    pub text: Result<&'a [u8], String>,
+    pub text: Result<&'a [u8], Malformed>,
     pub line: usize,
     pub is_json: bool,
 }
@@ -45,7 +47,7 @@ impl<R: BufRead> Documents<R> {
         let text = match self.length {
             0 => return Ok(None),
             1..=LARGEST_DOCUMENT => Ok(self.text.as_slice()),
-            _ => Err(format!("it is larger than {} MiB", LARGEST_DOCUMENT >> 20)),
+            _ => Err(Malformed::TooLarge(LARGEST_DOCUMENT >> 20)),
         };
         Ok(Some(Document { text, line, is_json: self.is_json }))
     }

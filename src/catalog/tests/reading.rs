@@ -184,3 +184,15 @@ fn utf_16_with_a_byte_order_mark_reads_like_utf_8() {
         assert_eq!(step(&Catalog::new([file]), shop(), ""), "1.10.0");
     }
 }
+
+#[test]
+fn the_core_group_is_the_same_whether_provided_or_required() {
+    let api = |group| json!({"group": group, "version": "v1", "kind": "Pod"});
+    let head = json!({"schema": "olm.package", "name": "shop", "defaultChannel": "stable"});
+    for [provided, required] in [["core", ""], ["", "core"], ["core", "core"]] {
+        let bundle = bundle("shop", "1.0.0", &[("olm.gvk", api(provided)), ("olm.gvk.required", api(required))]);
+        let catalog = catalog(&format!("{head}\n{}{bundle}", channel("shop", "stable", "1.0.0")));
+        let Step::To(bundle) = catalog.choose(&shop(), None, |_| true).unwrap().step else { panic!("no bundle") };
+        assert_eq!(bundle.requires, []);
+    }
+}

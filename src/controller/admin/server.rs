@@ -37,12 +37,20 @@ impl FromStr for Address {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {host}:{port}: {cause}")]
+pub struct ListenError {
+    host: String,
+    port: u16,
+    cause: std::io::Error,
+}
+
 pub async fn start(
     probes: &Address,
     metrics_address: &Address,
     readiness: &Arc<Readiness>,
     metrics: &Arc<Metrics>,
-) -> Result<Vec<Task>, String> {
+) -> Result<Vec<Task>, ListenError> {
     let (readiness, metrics) = (readiness.clone(), metrics.clone());
     let probing = serve(probes, move |path| match path {
         "/healthz" => Some(reply(StatusCode::OK, "ok\n".into())),
@@ -80,9 +88,9 @@ async fn listen(host: &str, port: u16) -> std::io::Result<TcpListener> {
 async fn serve(
     address: &Address,
     route: impl Fn(&str) -> Option<Response<String>> + Send + Sync + 'static,
-) -> Result<Option<Task>, String> {
+) -> Result<Option<Task>, ListenError> {
     let Some((host, port)) = &address.0 else { return Ok(None) };
-    let listener = listen(host, *port).await.map_err(|error| format!("cannot listen on {host}:{port}: {error}"))?;
+    let listener = listen(host, *port).await.map_err(|cause| ListenError { host: host.clone(), port: *port, cause })?;
     let route = Arc::new(route);
     Ok(Some(Task::spawn(async move {
         let mut connections = JoinSet::new();

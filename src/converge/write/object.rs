@@ -5,7 +5,6 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::requests::{NO_VERSION, Write};
-use crate::api::ObjectKey;
 use crate::api::kinds::{CRD, DEPLOYMENT, SECRET};
 use crate::cluster::{ApiError, Apply, Resource, View};
 use crate::converge::outcome::{self, Effect, Failure, Purpose, Written};
@@ -91,8 +90,7 @@ impl Session {
         // Rendering has done this for the kinds whose CRDs the bundle has.
         let kind = &item.key.kind;
         if !kind.is_built_in() && has_nulls(&body) && !item.revision.provides(&item.api()) {
-            let key = ObjectKey::new(CRD, "", &format!("{}.{}", resource.plural, kind.group));
-            let crd = self.shared.cluster.client.get_value(&Resource::crds(), &key).await?;
+            let crd = self.shared.cluster.client.get_value(&Resource::crds(), &resource.crd_key()).await?;
             crd.inspect(|crd| drop_nulls(&mut body, crd));
         }
         Ok((resource, body))

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::objects::{Install, name, namespace};
+use super::obstacle::Obstacle;
 use crate::api::names::LONGEST_OWNER_NAME;
 use crate::hash;
 use crate::json::{self, items, members, string, strings};
@@ -25,12 +26,12 @@ pub fn free_name(package: &str, namespace: &str, is_taken: impl Fn(&str) -> bool
 }
 
 /// The same catalog and channel, from the installed version.
-pub fn source_of(install: &Install) -> Result<Value, String> {
+pub fn source_of(install: &Install) -> Result<Value, Obstacle> {
     let spec = &install.subscription["spec"];
-    let (called, remedy) = (string(&spec["source"]), "name its bundle with --image");
-    let catalog = install.catalog.ok_or_else(|| format!("its CatalogSource {called} does not exist; {remedy}"))?;
+    let called = string(&spec["source"]);
+    let catalog = install.catalog.ok_or_else(|| Obstacle::NoCatalog(called.into()))?;
     let image = catalog["spec"]["image"].as_str().filter(|image| !image.is_empty());
-    let image = image.ok_or_else(|| format!("its CatalogSource {called} is no image; {remedy}"))?;
+    let image = image.ok_or_else(|| Obstacle::NoCatalogImage(called.into()))?;
     let mut source = json!({"ref": image, "package": spec["name"], "startingVersion": install.csv["spec"]["version"]});
     if !string(&spec["channel"]).is_empty() {
         source["channel"] = spec["channel"].clone();

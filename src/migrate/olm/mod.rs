@@ -4,6 +4,7 @@ mod dependencies;
 mod manifest;
 mod marks;
 mod objects;
+mod obstacle;
 mod record;
 mod scan;
 mod snapshot;

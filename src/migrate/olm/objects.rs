@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::api::kinds::CLUSTER_SERVICE_VERSION;
 use crate::api::{GroupKind, ObjectKey};
-use crate::cluster::{ApiError, Client, List, Resource};
+use crate::cluster::Resource;
 use crate::json::{string, strings};
 
 /// Keeps a deleted ClusterServiceVersion, and so all that it owns, until that has been detached.
@@ -64,18 +64,6 @@ pub fn resource(kind: &str) -> Resource {
         &format!("{}s", kind.to_lowercase()),
         kind != "Operator",
     )
-}
-
-/// Nothing, if the cluster lacks the kind.
-pub async fn all(client: &Client, mut list: List<'_>) -> Result<Vec<Value>, ApiError> {
-    let mut found = Vec::new();
-    loop {
-        match list.values(client).await {
-            Ok(Some(page)) => found.extend(page),
-            Err(error) if !error.is_not_found() => return Err(error),
-            _ => return Ok(found),
-        }
-    }
 }
 
 /// One operator as OLM runs it.

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::marks::Marked;
-use super::objects::{Id, Install, all, csv_key};
+use super::objects::{Id, Install, csv_key};
 use crate::api::ObjectKey;
 use crate::cluster::{ApiError, Apply, Client, List, Resource, View};
 use crate::json::{self, string};
@@ -99,7 +99,7 @@ impl Record {
     pub async fn all(client: &Client, system_namespace: &str) -> Result<Vec<Self>, ApiError> {
         let (secrets, selector) = (Resource::secrets(), format!("{LABEL}=olm"));
         let found =
-            all(client, List::new(&secrets, View::Full, 20).within(system_namespace).labelled(&selector)).await?;
+            List::new(&secrets, View::Full, 20).within(system_namespace).labelled(&selector).all_values(client).await?;
         let damaged = |secret: &Value| {
             let name = text::printable(string(&secret["metadata"]["name"]));
             ApiError::Internal(format!("the Secret {system_namespace}/{name} is damaged; restore it, or delete it"))

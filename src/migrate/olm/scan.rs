@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use serde_json::Value;
 
 use super::marks::{Marked, Owner};
@@ -10,8 +10,6 @@ use super::objects::csv_key;
 use crate::api::kinds::{CLUSTER_SERVICE_VERSION, OPERATOR_CONDITION, RBAC, ROLE_BINDING, SERVICE};
 use crate::cluster::{ApiError, Client, Cluster, List, Resource, View, parse};
 use crate::json::items;
-
-const WIDTH: usize = 8;
 
 pub async fn scan(cluster: &Cluster, csv: &Value, package: &str) -> Result<Vec<Marked>, ApiError> {
     let owner = &Owner { csv: csv_key(csv), package };
@@ -26,7 +24,7 @@ pub async fn scan(cluster: &Cluster, csv: &Value, package: &str) -> Result<Vec<M
     };
     let lists =
         resources.iter().filter(|it| may_be_marked(it)).map(|resource| marked(&cluster.client, resource, owner));
-    let lists: Vec<_> = stream::iter(Vec::from_iter(lists)).buffer_unordered(WIDTH).try_collect().await?;
+    let lists: Vec<_> = cluster.client.width().buffered(lists.collect()).try_collect().await?;
     let mut found: BTreeMap<_, _> = lists.into_iter().flatten().map(|marked| (marked.key.clone(), marked)).collect();
     for service in Vec::from_iter(found.keys().filter(|key| key.is(SERVICE)).map(|key| key.name.clone())) {
         found.extend(authentication_reader(&cluster.client, &service, owner).await?.map(|it| (it.key.clone(), it)));
@@ -49,20 +47,12 @@ async fn marked(client: &Client, resource: &Resource, owner: &Owner<'_>) -> Resu
         |json: &[u8]| parse::<Value>(json).ok().filter(|it| owner.has_marked(it)).map(|it| owner.note(resource, &it));
     let mut found = Vec::new();
     for (namespace, selector) in places {
-        let mut list = List::new(resource, View::Metadata, 500).within(namespace).labelled(selector);
-        loop {
-            match list.page(client, read).await {
-                Ok(Some(page)) => found.extend(page.into_iter().flatten()),
-                Ok(None) => break,
-                Err(error) if error.is_not_found() => break,
-                // OLM installs no kind that needs a conversion webhook or an aggregated API.
-                Err(error)
-                    if !resource.kind.is_built_in() && (error.is_unavailable() || error.is_conversion_failure()) =>
-                {
-                    break;
-                }
-                Err(error) => return Err(error.context(format!("cannot list {}", resource.kind))),
+        match List::new(resource, View::Metadata, 500).within(namespace).labelled(selector).all(client, read).await {
+            Ok(marked) => found.extend(marked),
+            // OLM installs no kind that needs a conversion webhook or an aggregated API.
+            Err(error) if !resource.kind.is_built_in() && (error.is_unavailable() || error.is_conversion_failure()) => {
             }
+            Err(error) => return Err(error.context(format!("cannot list {}", resource.kind))),
         }
     }
     // Kubernetes copies a Service's labels to these.

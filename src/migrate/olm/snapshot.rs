@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::objects::{Id, Install, all, is_retired, name, namespace, resource};
+use super::objects::{Id, Install, is_retired, name, namespace, resource};
+use super::obstacle::Obstacle;
 use super::record::Record;
 use crate::api::ObjectKey;
 use crate::cluster::{ApiError, Client, List, View};
@@ -22,7 +23,7 @@ impl Snapshot {
     pub async fn read(client: &Client, system_namespace: &str) -> Result<Self, ApiError> {
         let list = async |kind: &str, selector| {
             let resource = resource(kind);
-            let found = all(client, List::new(&resource, View::Full, 50).labelled(selector)).await;
+            let found = List::new(&resource, View::Full, 50).labelled(selector).all_values(client).await;
             found.map_err(|error| error.context(format!("cannot list OLM's {kind}s")))
         };
         Ok(Self {
@@ -66,13 +67,12 @@ impl Snapshot {
         self.csv(&csv.namespace, &csv.name).is_some()
     }
 
-    /// The error says why OLM is in no state to let the operator go.
-    pub fn install<'a>(&'a self, subscription: &'a Value) -> Result<Install<'a>, String> {
+    pub fn install<'a>(&'a self, subscription: &'a Value) -> Result<Install<'a>, Obstacle> {
         let (home, spec, status) = (namespace(subscription), &subscription["spec"], &subscription["status"]);
-        let csv = self.installed(subscription).ok_or("OLM has not installed it")?;
+        let csv = self.installed(subscription).ok_or(Obstacle::NotInstalled)?;
         let (installed, next) = (name(csv), string(&status["currentCSV"]));
         if csv["metadata"]["deletionTimestamp"].is_string() {
-            return Err(format!("its ClusterServiceVersion {installed} is being deleted"));
+            return Err(Obstacle::Deleting(installed.into()));
         }
         let successor =
             self.csvs.iter().find(|other| namespace(other) == home && other["spec"]["replaces"] == installed);
@@ -80,14 +80,14 @@ impl Snapshot {
         let is_coming = !["", installed].contains(&next)
             && (spec["installPlanApproval"] != "Manual" || self.csv(home, next).is_some());
         if let Some(next) = successor.map(name).or(is_coming.then_some(next)) {
-            return Err(format!("OLM is upgrading it to {next}; let that finish"));
+            return Err(Obstacle::Upgrading(next.into()));
         }
         let phase = csv["status"]["phase"].as_str().unwrap_or("Pending");
         if phase != "Succeeded" {
-            return Err(format!("its ClusterServiceVersion {installed} is {phase}, and has to be Succeeded"));
+            return Err(Obstacle::Unsettled { csv: installed.into(), phase: phase.into() });
         }
         let [group] = Vec::from_iter(self.groups.iter().filter(|group| namespace(group) == home))[..] else {
-            return Err(format!("the namespace {home} needs exactly one OperatorGroup"));
+            return Err(Obstacle::NoSingleGroup(home.into()));
         };
         let catalog_home = spec["sourceNamespace"].as_str().filter(|name| !name.is_empty()).unwrap_or(home);
         let catalog = self.catalogs.iter().find(|it| namespace(it) == catalog_home && spec["source"] == name(it));
@@ -153,7 +153,7 @@ pub mod tests {
         let refusal = |change: &dyn Fn(&mut Snapshot)| {
             let mut snapshot = snapshot(&[("a", json!([]))]);
             change(&mut snapshot);
-            snapshot.install(&snapshot.subscriptions[0]).err().unwrap_or_default()
+            snapshot.install(&snapshot.subscriptions[0]).err().map(|it| it.to_string()).unwrap_or_default()
         };
         let offer = |it: &mut Snapshot| it.subscriptions[0]["status"]["currentCSV"] = "a.v2".into();
         assert_eq!(refusal(&|_| ()), "");

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::marks::{Marked, Owner};
-use super::objects::{FINALIZER, all, csv_key, is_retired, name, namespace, resource};
+use super::objects::{FINALIZER, csv_key, is_retired, name, namespace, resource};
 use super::record::Record;
 use super::scan::scan;
 use crate::api::kinds::OPERATOR_CONDITION;
@@ -164,7 +164,9 @@ impl Move<'_> {
             format!("{COPIED_FROM}={}", csv.namespace),
             format!("metadata.name={}", csv.name),
         );
-        for copy in all(client, List::new(&csvs, View::Metadata, 500).labelled(&copied).with_fields(&named)).await? {
+        for copy in
+            List::new(&csvs, View::Metadata, 500).labelled(&copied).with_fields(&named).all_values(client).await?
+        {
             self.delete(&csvs, &csv_key(&copy), None).await?;
         }
         let operators = resource("Operator");
@@ -173,10 +175,8 @@ impl Move<'_> {
         // The webhooks of OLM's other operators select namespaces by a label that goes with the group.
         for (kind, selector) in [("ClusterServiceVersion", "!olm.copiedFrom"), ("Subscription", "")] {
             let kind = resource(kind);
-            if !all(client, List::new(&kind, View::Metadata, 500).within(&csv.namespace).labelled(selector))
-                .await?
-                .is_empty()
-            {
+            let others = List::new(&kind, View::Metadata, 500).within(&csv.namespace).labelled(selector);
+            if !others.all_values(client).await?.is_empty() {
                 return Ok(());
             }
         }

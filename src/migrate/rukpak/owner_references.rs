@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
+use futures::StreamExt;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -15,7 +15,6 @@ use crate::json::{items, string};
 
 /// All of rukpak's BundleDeployments are met at once, and one scan serves them all.
 const FRESH: Duration = Duration::from_secs(2);
-const WIDTH: usize = 8;
 const CONFLICT_TRIES: usize = 5;
 
 /// An object that the garbage collector would delete with its BundleDeployment.
@@ -64,13 +63,12 @@ async fn scan(cluster: &Cluster) -> Result<Scan, ApiError> {
     let (mut by_owner, mut gap) = (HashMap::<_, Vec<_>>::new(), errors.into_iter().next());
     let lists: Vec<_> =
         resources.iter().map(|resource| async move { (resource, list(&cluster.client, resource).await) }).collect();
-    let mut lists = stream::iter(lists).buffer_unordered(WIDTH);
+    let mut lists = cluster.client.width().buffered(lists);
     while let Some((resource, outcome)) = lists.next().await {
         match outcome {
             Ok(found) => {
                 found.into_iter().for_each(|(uid, dependent)| by_owner.entry(uid).or_default().push(dependent))
             }
-            Err(error) if error.is_not_found() => {}
             Err(error) => {
                 let error = error.context(format!("cannot list {}", resource.kind));
                 if resource.kind.is_built_in() {
@@ -91,17 +89,13 @@ async fn list(client: &Client, resource: &Resource) -> Result<Vec<(String, Depen
         let holds_data = key.kind.holds_data() || names::says_keep(|name| metadata["annotations"][name].as_str());
         Some((string(&owner["uid"]).to_owned(), Dependent { path: resource.path(&key), key, holds_data }))
     };
-    let (mut list, mut found) = (List::new(resource, View::Metadata, 250).labelled(OWNED), Vec::new());
-    while let Some(page) = list.page(client, read).await? {
-        found.extend(page.into_iter().flatten());
-    }
-    Ok(found)
+    List::new(resource, View::Metadata, 250).labelled(OWNED).all(client, read).await
 }
 
 /// A failure on one object does not stop the others.
 pub async fn orphan_all(client: &Client, owner_references: &[Dependent], uid: &str) -> Result<(), ApiError> {
     let patches: Vec<_> = owner_references.iter().map(|dependent| orphan(client, dependent, uid)).collect();
-    let outcomes: Vec<_> = stream::iter(patches).buffer_unordered(WIDTH).collect().await;
+    let outcomes: Vec<_> = client.width().buffered(patches).collect().await;
     outcomes.into_iter().collect()
 }
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use crate::render::report::quoted;
+use crate::text::quoted;
 
 /// The `kept` indices, with a variable moved up where another one referred to its dropped definition.
 pub fn order(variables: &[Value], kept: &[usize], warn: &mut dyn FnMut(String)) -> Vec<usize> {

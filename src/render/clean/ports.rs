@@ -10,7 +10,8 @@ use crate::json::{items, members, string};
 use crate::render::merge_keys::protocol;
 use crate::render::object::Object;
 use crate::render::paths::{join, pod_spec, visit};
-use crate::render::report::{Error, Warnings, quoted};
+use crate::render::report::{Error, Warnings};
+use crate::text::quoted;
 
 /// A bound on the work, since each such name is looked for in the whole bundle.
 const MOST_NAMES: usize = 1000;

@@ -10,12 +10,13 @@ use serde_json::Value;
 
 use super::package::{Ignores, is_package};
 use super::{CHART_FILE, folder};
-use crate::catalog::{Range, Version};
+use crate::catalog::{InvalidRange, Range, Version};
 use crate::json::{items, string};
 use crate::limits::Limits;
-use crate::render::report::{Error, quoted};
+use crate::render::report::Error;
 use crate::render::yaml::read_value;
 use crate::source::{Files, archive};
+use crate::text::quoted;
 
 const MOST: usize = 100;
 const METADATA_BYTES: u64 = 1 << 20;
@@ -95,14 +96,35 @@ fn metadata_in(package: &[u8], budget: &mut u64) -> Option<Vec<u8>> {
     read.map(|_| metadata)
 }
 
-fn resolve(wanted: &Value, locked: Option<&Value>, lock: &str, folder: &str) -> Result<Dependency, String> {
+#[derive(Debug, thiserror::Error)]
+enum Unresolved<'a> {
+    #[error("it has no repository, and is not in charts/")]
+    NoRepository,
+    #[error("its repository must be an https://, http:// or oci:// URL, or a relative file:// path")]
+    Repository,
+    #[error(transparent)]
+    Range(#[from] InvalidRange),
+    #[error("{lock} is out of date; run helm dependency update, and keep the new {lock}")]
+    StaleLock { lock: &'a str },
+    #[error("no {lock} says which version to take; run helm dependency update, and keep {lock}")]
+    NoLock { lock: &'a str },
+    #[error("its name or version is not valid")]
+    Name,
+}
+
+fn resolve<'a>(
+    wanted: &Value,
+    locked: Option<&Value>,
+    lock: &'a str,
+    folder: &str,
+) -> Result<Dependency, Unresolved<'a>> {
     let text = |value: &Value| value.as_number().map_or_else(|| string(value).trim().to_owned(), ToString::to_string);
     let [name, asked, address] = ["name", "version", "repository"].map(|field| text(&wanted[field]));
     if address.is_empty() {
-        return Err("it has no repository, and is not in charts/".into());
+        return Err(Unresolved::NoRepository);
     }
     let is_alias = address.starts_with('@') || address.starts_with("alias:");
-    let range = Range::user(if asked.is_empty() { "*" } else { &asked }).map_err(|error| error.to_string())?;
+    let range = Range::user(if asked.is_empty() { "*" } else { &asked })?;
     let fits = |entry: &&Value| {
         let version = text(&entry["version"]);
         entry["name"] == *name
@@ -112,19 +134,15 @@ fn resolve(wanted: &Value, locked: Option<&Value>, lock: &str, folder: &str) -> 
     let (version, address) = match locked.map(|locked| items(&locked["dependencies"]).find(fits)) {
         _ if address.starts_with("file://") => ("local".into(), address),
         Some(Some(entry)) => (text(&entry["version"]), text(&entry["repository"])),
-        Some(None) => {
-            return Err(format!("{lock} is out of date; run helm dependency update, and keep the new {lock}"));
-        }
+        Some(None) => return Err(Unresolved::StaleLock { lock }),
         None if semver::Version::parse(asked.trim_start_matches('v')).is_ok() => (asked, address),
-        None => {
-            return Err(format!("no {lock} says which version to take; run helm dependency update, and keep {lock}"));
-        }
+        None => return Err(Unresolved::NoLock { lock }),
     };
     let is_plain = |text: &str| {
         text.starts_with(char::is_alphanumeric) && text.chars().all(|c| c.is_alphanumeric() || "-_.+".contains(c))
     };
     if !is_plain(&name) || !is_plain(&version) {
-        return Err("its name or version is not valid".into());
+        return Err(Unresolved::Name);
     }
     let repository = match address.split_once("://") {
         Some(("https" | "http", _)) => Repository::Classic(address),
@@ -132,7 +150,7 @@ fn resolve(wanted: &Value, locked: Option<&Value>, lock: &str, folder: &str) -> 
             Repository::Oci(format!("{}/{name}:{}", at.trim_end_matches('/'), version.replace('+', "_")))
         }
         Some(("file", path)) if !path.starts_with('/') => Repository::Folder(format!("{folder}{path}")),
-        _ => return Err("its repository must be an https://, http:// or oci:// URL, or a relative file:// path".into()),
+        _ => return Err(Unresolved::Repository),
     };
     Ok(Dependency { path: format!("{folder}charts/{name}-{version}.tgz"), name, version, repository })
 }

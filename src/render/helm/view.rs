@@ -15,7 +15,7 @@ use super::values::StandIn;
 use crate::api::ObjectKey;
 use crate::api::names::KUBECTL_LAST_APPLIED;
 use crate::json::{members, string};
-use crate::render::lookup::{Cluster, Lookup, Reader, ServedKind};
+use crate::render::lookup::{Cluster, Lookup, LookupError, Reader, ServedKind};
 use crate::render::yaml::decode_base64;
 
 const JSON: &str = "application/json";
@@ -31,7 +31,7 @@ pub struct View {
     /// Each lookup is read once, so that all runs see the same cluster.
     pub found: BTreeMap<Lookup, Vec<Value>>,
     /// Why a read failed.
-    pub failure: Option<String>,
+    pub failure: Option<LookupError>,
     run: Run,
 }
 
@@ -52,7 +52,7 @@ pub struct Reply {
 struct Nothing;
 
 impl Reader for Nothing {
-    fn read(&self, _: &Lookup) -> Result<Vec<Value>, String> {
+    fn read(&self, _: &Lookup) -> Result<Vec<Value>, LookupError> {
         Ok(Vec::new())
     }
 }
@@ -186,11 +186,11 @@ impl View {
         }
     }
 
-    fn read(&mut self, lookup: &Lookup) -> Result<Vec<Value>, String> {
+    fn read(&mut self, lookup: &Lookup) -> Result<Vec<Value>, LookupError> {
         // A run on stand-ins can make up names, and those must not show as missing rights.
         if !self.found.contains_key(lookup) && self.run.stand_in.is_none() {
             if self.found.len() >= MOST_LOOKUPS {
-                return Err(format!("it makes more than {MOST_LOOKUPS} different lookups"));
+                return Err(LookupError::TooMany(MOST_LOOKUPS));
             }
             let found = if self.serves(&lookup.of) { self.cluster.reader.read(lookup)? } else { Vec::new() };
             self.found.insert(lookup.clone(), found);
@@ -228,7 +228,7 @@ mod tests {
     struct Login;
 
     impl Reader for Login {
-        fn read(&self, _: &Lookup) -> Result<Vec<Value>, String> {
+        fn read(&self, _: &Lookup) -> Result<Vec<Value>, LookupError> {
             Ok(vec![json!({"data": {"password": BASE64_STANDARD.encode("abc")}})])
         }
     }

@@ -9,9 +9,10 @@ use serde_json::Value;
 
 use crate::json::{items, members, string};
 use crate::limits::Limits;
-use crate::render::report::{Error, Warnings, quoted};
+use crate::render::report::{Error, Warnings};
 use crate::render::yaml::{Reader, to_yaml};
 use crate::source::{Files, KUSTOMIZATIONS};
+use crate::text::quoted;
 
 const DEEPEST: usize = 100;
 

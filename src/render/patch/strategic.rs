@@ -7,7 +7,7 @@ use crate::api::GroupKind;
 use crate::json::{items, members, strings};
 use crate::render::merge_keys::{self, KeyedList, Strategy, protocol};
 use crate::render::paths::join;
-use crate::render::report::quoted;
+use crate::text::quoted;
 
 const DIRECTIVE: &str = "$patch";
 const RETAIN_KEYS: &str = "$retainKeys";

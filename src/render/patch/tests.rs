@@ -56,6 +56,8 @@ fn keyed_lists_are_merged_and_others_replaced() {
     assert!(containers(json!([{"image": "x"}])).unwrap_err().contains("needs its name"));
     let ports = containers(json!([{"name": "main", "ports": [{"containerPort": 53, "name": "first"}]}])).unwrap();
     assert_eq!(ports[0]["ports"][0], json!({"containerPort": 53, "name": "first"}));
+    let unnamed = json!([{"name": "main", "ports": [{"containerPort": 53, "protocol": "", "$patch": "delete"}]}]);
+    assert_eq!(containers(unnamed).unwrap()[0]["ports"], json!([{"containerPort": 53, "protocol": "UDP"}]));
     let custom = patched("Sample", json!({"spec": {"containers": [{"name": "b"}]}})).unwrap();
     assert_eq!(custom[1]["spec"]["containers"], json!([{"name": "b"}]));
 }

@@ -2,8 +2,9 @@
 
 use serde_json::{Map, Value};
 
-use super::output::{edit_list, items, map_at, maps_in, upsert};
+use super::output::{edit_list, map_at, maps_in, upsert};
 use super::shape;
+use crate::json::items;
 use crate::render::report::{Error, Warnings};
 use crate::render::yaml::type_name;
 
@@ -28,8 +29,7 @@ impl Config {
         for (list, key) in
             [("env", "name"), ("volumes", "name"), ("volumeMounts", "name"), ("volumeMounts", "mountPath")]
         {
-            if let Some(at) = items(&config[list]).iter().position(|item| item[key].as_str().is_none_or(str::is_empty))
-            {
+            if let Some(at) = items(&config[list]).position(|item| item[key].as_str().is_none_or(str::is_empty)) {
                 return Err(Error::at(PLACE, format_args!("{list}[{at}] has no {key}")));
             }
         }
@@ -60,7 +60,7 @@ impl Config {
 
     fn by_name(&self, target: &mut Map<String, Value>, key: &str) {
         edit_list(target, key, |found| {
-            let given = items(&self.0[key]);
+            let given = items(&self.0[key]).as_slice();
             // One volume may be mounted at several paths.
             let is_repeat =
                 |at: usize| key == "volumeMounts" && given[..at].iter().any(|m| m["name"] == given[at]["name"]);

@@ -4,7 +4,8 @@ use serde_json::{Map, Value};
 
 use super::shape;
 use crate::render::manifest::Manifest;
-use crate::render::report::{Error, Warnings, quoted};
+use crate::render::report::{Error, Warnings};
+use crate::text::quoted;
 
 const LONGEST_NAME: usize = 253;
 

@@ -5,13 +5,15 @@ use serde_json::{Map, Value, json};
 use super::config::Config;
 use super::csv::{field, text};
 use super::install::Install;
-use super::output::{Output, edit_list, items, map_at, maps_in, upsert};
+use super::output::{Output, edit_list, map_at, maps_in, upsert};
 use super::serving::Servers;
 use super::shape;
 use crate::api::kinds::SERVICE_ACCOUNT;
+use crate::json::items;
 use crate::render::operator::Certificate;
-use crate::render::report::{Error, quoted};
+use crate::render::report::Error;
 use crate::render::validate;
+use crate::text::quoted;
 
 /// Kubernetes allows 256 KiB; the rest is left for others, such as `kubectl rollout restart`.
 const ANNOTATION_BYTES: usize = 250 << 10;

@@ -5,7 +5,8 @@ use serde_json::{Map, Value};
 use crate::api::GroupKind;
 use crate::render::manifest::Manifest;
 use crate::render::removed;
-use crate::render::report::{Error, Warnings, quoted};
+use crate::render::report::{Error, Warnings};
+use crate::text::quoted;
 
 const CRD: &str = "CustomResourceDefinition";
 

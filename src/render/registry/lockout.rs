@@ -2,17 +2,26 @@
 
 use serde_json::{Map, Value, json};
 
-use super::output::{Output, edit_list, items, maps_in};
+use super::output::{Output, edit_list, maps_in};
 use crate::api::kinds::{ADMISSION, API_SERVICE, BUNDLE_DEPLOYMENT, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS};
 use crate::api::{GroupKind, names};
+use crate::json::items;
 use crate::render::object::Object;
 use crate::render::report::Error;
 
 const OWN_GROUP: &str = BUNDLE_DEPLOYMENT.0;
 
+#[derive(Debug, thiserror::Error)]
+enum Lockout {
+    #[error("it takes over an API of Kubernetes or davit")]
+    TakesOverApi,
+    #[error("a rule intercepts {0}")]
+    Intercepts(&'static str),
+}
+
 pub fn prevent(out: &mut Output) -> Result<(), Error> {
     for Object { key, body, origin, .. } in out.edit().0 {
-        let refuse = |cause: String| Error::at(origin, format_args!("{key}: {cause}, which could lock davit out"));
+        let refuse = |cause: Lockout| Error::at(origin, format_args!("{key}: {cause}, which could lock davit out"));
         match key.kind.pair() {
             MUTATING_WEBHOOKS | VALIDATING_WEBHOOKS => {
                 maps_in(body.get_mut("webhooks")).try_for_each(guard).map_err(refuse)?
@@ -20,7 +29,7 @@ pub fn prevent(out: &mut Output) -> Result<(), Error> {
             API_SERVICE => {
                 let group = body["spec"]["group"].as_str().unwrap_or_default();
                 if group == OWN_GROUP || GroupKind::new(group, "").is_built_in() {
-                    return Err(refuse("it takes over an API of Kubernetes or davit".into()));
+                    return Err(refuse(Lockout::TakesOverApi));
                 }
             }
             _ => {}
@@ -29,8 +38,8 @@ pub fn prevent(out: &mut Output) -> Result<(), Error> {
     Ok(())
 }
 
-fn guard(webhook: &mut Map<String, Value>) -> Result<(), String> {
-    let rules = webhook.get("rules").map_or(&[][..], items);
+fn guard(webhook: &mut Map<String, Value>) -> Result<(), Lockout> {
+    let rules = items(webhook.get("rules").unwrap_or(&Value::Null)).as_slice();
     let fails_closed = webhook.get("failurePolicy").is_none_or(|policy| policy != "Ignore");
     let covers = |group, resources: &[&str]| rules.iter().any(|rule| covers(rule, group, resources));
     let refused = [
@@ -44,7 +53,7 @@ fn guard(webhook: &mut Map<String, Value>) -> Result<(), String> {
         (fails_closed && covers("coordination.k8s.io", &["lease"]), "Leases"),
     ];
     if let Some((_, what)) = refused.iter().find(|(found, _)| *found) {
-        return Err(format!("a rule intercepts {what}"));
+        return Err(Lockout::Intercepts(what));
     }
     // Many operators have good reason to see Secrets, so davit's own are exempted instead.
     if covers("", &["secret"]) {
@@ -63,6 +72,6 @@ fn covers(rule: &Value, group: &str, resources: &[&str]) -> bool {
         let name = written.split('/').next().unwrap_or(written).to_ascii_lowercase();
         name == "*" || resources.contains(&name.strip_suffix('s').unwrap_or(&name))
     };
-    items(&rule["apiGroups"]).iter().any(|found| found == group)
-        && (resources.is_empty() || items(&rule["resources"]).iter().filter_map(Value::as_str).any(is_covered))
+    items(&rule["apiGroups"]).any(|found| found == group)
+        && (resources.is_empty() || items(&rule["resources"]).filter_map(Value::as_str).any(is_covered))
 }

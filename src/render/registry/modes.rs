@@ -6,6 +6,7 @@ use super::csv::{Csv, list, text};
 use crate::render::report::Error;
 use crate::render::validate;
 
+const FIELD: &str = "watchNamespaces";
 const ALL: &str = "AllNamespaces";
 const OWN: &str = "OwnNamespace";
 const SINGLE: &str = "SingleNamespace";
@@ -33,27 +34,27 @@ impl Targets {
         let targets = match asked.unwrap_or_default() {
             [] if supports(ALL) => Self::All,
             [] => Self::Some([own.to_owned()].into()),
-            asked => Self::parse(asked).map_err(|cause| Error::at("watchNamespaces", cause))?,
+            asked => Self::parse(asked)?,
         };
         let Some(missing) = targets.modes(own).iter().find(|mode| !supports(mode)) else { return Ok(targets) };
         let supported = MODES.iter().filter(|(mode, _)| supports(mode)).map(|(mode, how)| format!("{mode} ({how})"));
         Err(match Vec::from_iter(supported).join(", ").as_str() {
             "" => csv.error("spec.installModes supports no install mode"),
             supported => Error::at(
-                "watchNamespaces",
+                FIELD,
                 format_args!("{} does not support the install mode {missing}; it supports {supported}", csv.name),
             ),
         })
     }
 
-    fn parse(asked: &[String]) -> Result<Self, String> {
+    fn parse(asked: &[String]) -> Result<Self, Error> {
         if asked.iter().all(String::is_empty) {
             return Ok(Self::All);
         }
         if asked.iter().any(String::is_empty) {
-            return Err("\"\" stands for all namespaces, and must stand alone".into());
+            return Err(Error::at(FIELD, "\"\" stands for all namespaces, and must stand alone"));
         }
-        asked.iter().try_for_each(|name| validate::namespace(name))?;
+        asked.iter().try_for_each(|name| validate::namespace(name)).map_err(|cause| Error::at(FIELD, cause))?;
         Ok(Self::Some(asked.iter().cloned().collect()))
     }
 

@@ -129,10 +129,6 @@ pub fn maps_in(list: Option<&mut Value>) -> impl Iterator<Item = &mut Map<String
     list.and_then(Value::as_array_mut).into_iter().flatten().filter_map(Value::as_object_mut)
 }
 
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
 /// Replaces the items of the same `name`, or appends.
 pub fn upsert(items: &mut Vec<Value>, item: &Value) {
     let mut found = false;

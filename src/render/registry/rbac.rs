@@ -8,9 +8,10 @@ use sha2::{Digest, Sha224};
 use super::csv::{field, text};
 use super::install::Install;
 use super::modes::Targets;
-use super::output::{Output, edit_list, items, map_at};
+use super::output::{Output, edit_list, map_at};
 use super::shape;
 use crate::api::kinds::{CRD, RBAC};
+use crate::json::items;
 use crate::render::report::Error;
 
 const API_VERSION: &str = "rbac.authorization.k8s.io/v1";
@@ -45,12 +46,12 @@ pub fn permissions(install: &Install, out: &mut Output) -> Result<Granted, Error
             }
             let name = role_name(&csv.name, &account, &role["rules"]);
             roles.insert(name.clone());
-            let (mut rules, accounts) = (items(&role["rules"]).to_vec(), [account]);
+            let (mut rules, accounts) = (items(&role["rules"]).as_slice().to_vec(), [account]);
             let ("permissions", Targets::Some(targets)) = (list, targets) else {
                 grant(install, None, &name, rules.into(), &accounts, out)?;
                 continue;
             };
-            if rules.extract_if(.., |rule| !items(&rule["nonResourceURLs"]).is_empty()).count() > 0 {
+            if rules.extract_if(.., |rule| !items(&rule["nonResourceURLs"]).as_slice().is_empty()).count() > 0 {
                 out.warnings.add(&csv.origin, "permissions: nonResourceURLs is left out, since a Role cannot grant it");
             }
             // Leader election needs these permissions in the install namespace, whatever the operator watches.
@@ -104,8 +105,8 @@ pub fn bind(
 }
 
 fn include(body: &mut Value, list: &str, wanted: &Value) {
-    if items(&body[list]) != items(wanted) {
-        edit_list(map_at(body, &[]), list, |found| found.extend_from_slice(items(wanted)));
+    if items(&body[list]).ne(items(wanted)) {
+        edit_list(map_at(body, &[]), list, |found| found.extend(items(wanted).cloned()));
     }
 }
 
@@ -113,8 +114,9 @@ fn include(body: &mut Value, list: &str, wanted: &Value) {
 fn role_name(csv: &str, account: &str, rules: &Value) -> String {
     let rule = |rule: &Value| {
         let lists = ["apiGroups", "resources", "resourceNames", "nonResourceURLs"].into_iter();
-        let rest =
-            lists.filter(|name| !items(&rule[name]).is_empty()).map(|name| format!(",\"{name}\":{}", rule[name]));
+        let rest = lists
+            .filter(|name| !items(&rule[name]).as_slice().is_empty())
+            .map(|name| format!(",\"{name}\":{}", rule[name]));
         format!("{{\"verbs\":{}{}}}", rule["verbs"], String::from_iter(rest))
     };
     let rules = match rules {

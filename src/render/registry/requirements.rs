@@ -6,10 +6,11 @@ use serde_json::Value;
 
 use super::csv::{Csv, field, list, text};
 use super::install::Install;
-use super::output::{Output, items};
+use super::output::Output;
 use crate::api::kinds::CRD;
 use crate::catalog::Requirement;
-use crate::render::report::quoted;
+use crate::json::items;
+use crate::text::quoted;
 
 /// OLM's limit on the size of a constraint.
 const LONGEST_CONSTRAINT: usize = 64 << 10;
@@ -56,7 +57,7 @@ pub fn collect(Install { csv, metadata, .. }: &Install, out: &mut Output) -> Vec
 fn provided_apis(csv: &Csv, out: &Output) -> BTreeSet<Requirement> {
     let mut apis = BTreeSet::from_iter(csv.api_services("owned").iter().filter_map(api));
     for spec in out.objects().iter().filter(|object| object.key.is(CRD)).map(|crd| &crd.body["spec"]) {
-        let served = items(&spec["versions"]).iter().filter(|version| version["served"] == true);
+        let served = items(&spec["versions"]).filter(|version| version["served"] == true);
         apis.extend(served.filter_map(|version| {
             let (group, kind) = (short(spec, "group")?, short(&spec["names"], "kind")?);
             Some(Requirement::Api { group, version: short(version, "name")?, kind })
@@ -79,16 +80,12 @@ fn kube_version(written: &str) -> Option<Requirement> {
     }
 }
 
-/// A CRD's entry has its group in its name.
 fn api(entry: &Value) -> Option<Requirement> {
-    let in_name = || Some(short(entry, "name")?.split_once('.')?.1.to_owned());
-    let group = short(entry, "group").or_else(in_name).filter(|group| group != "core").unwrap_or_default();
-    Some(Requirement::Api { group, version: short(entry, "version")?, kind: short(entry, "kind")? })
+    Requirement::api_from(|key| short(entry, key))
 }
 
 fn package(value: &Value) -> Option<Requirement> {
-    let range = short(value, "versionRange").or_else(|| short(value, "version"))?;
-    Some(Requirement::Package { name: short(value, "packageName").or_else(|| short(value, "name"))?, range })
+    Requirement::package_from(|key| short(value, key))
 }
 
 fn requirement(kind: &str, value: &Value) -> Option<Vec<Requirement>> {

@@ -6,12 +6,14 @@ use serde_json::{Map, Value, json};
 
 use super::csv::{Csv, field, text};
 use super::install::Install;
-use super::output::{Output, edit_list, items, map_at, maps_in, upsert};
+use super::output::{Output, edit_list, map_at, maps_in, upsert};
 use super::rbac;
 use crate::api::ObjectKey;
 use crate::api::kinds::{DEPLOYMENT, SECRET};
+use crate::json::items;
 use crate::render::operator::Certificate;
-use crate::render::report::{Error, quoted};
+use crate::render::report::Error;
+use crate::text::quoted;
 
 /// Volume, path, and the file names of certificate and key: controller-runtime's defaults, and the generic API server's.
 const MOUNTS: [[&str; 4]; 2] = [

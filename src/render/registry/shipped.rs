@@ -6,14 +6,16 @@ use serde_json::{Map, Value};
 
 use super::csv::Csv;
 use super::kinds::{self, Verdict};
-use super::output::{Output, items, maps_in};
+use super::output::{Output, maps_in};
 use crate::api::kinds::CRD;
+use crate::json::items;
 use crate::limits::Limits;
 use crate::render::manifest::{Collector, Manifest};
 use crate::render::object::Object;
 use crate::render::plain;
-use crate::render::report::{Error, Warnings, quoted};
+use crate::render::report::{Error, Warnings};
 use crate::source::Files;
+use crate::text::quoted;
 
 /// Adds the shipped objects to the output, and returns the ClusterServiceVersion.
 pub fn read(files: &Files, limits: &Limits, out: &mut Output) -> Result<Csv, Error> {

@@ -11,7 +11,8 @@ use super::output::{Output, map_at};
 use super::serving::Servers;
 use crate::api::ObjectKey;
 use crate::api::kinds::{API_SERVICE, CRD, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS};
-use crate::render::report::{Error, quoted};
+use crate::render::report::Error;
+use crate::text::quoted;
 
 const COPIED: [&str; 6] = ["rules", "failurePolicy", "matchPolicy", "objectSelector", "sideEffects", "timeoutSeconds"];
 

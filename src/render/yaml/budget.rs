@@ -4,6 +4,7 @@ use std::ops::{Add, Sub};
 
 use serde_json::Value;
 
+use super::cause::Cause;
 use crate::limits::Limits;
 use crate::memory::allowance;
 
@@ -82,23 +83,16 @@ impl Budget {
         self.limits.max_yaml_depth.into()
     }
 
-    pub fn too_deep(&self) -> String {
-        format!("nested more than {} levels deep; flatten it, or raise --max-yaml-depth", self.max_depth())
+    pub fn check_depth(&self, depth: usize) -> Result<(), Cause> {
+        if depth > self.max_depth() { Err(Cause::TooDeep(self.max_depth())) } else { Ok(()) }
     }
 
-    pub fn check_depth(&self, depth: usize) -> Result<(), String> {
-        if depth > self.max_depth() { Err(self.too_deep()) } else { Ok(()) }
-    }
-
-    pub fn spend(&mut self, cost: Cost) -> Result<(), String> {
+    pub fn spend(&mut self, cost: Cost) -> Result<(), Cause> {
         self.spent = self.spent + cost;
         if self.spent.memory + self.anchor_memory > self.most_memory {
-            let mib = self.most_memory >> 20;
-            return Err(format!(
-                "the bundle's values need more than {mib} MiB of memory; split it, or raise --max-bundle-mib"
-            ));
+            return Err(Cause::TooLarge(self.most_memory >> 20));
         }
-        allowance::check_with(cost.memory).map_err(|stop| stop.to_string())
+        Ok(allowance::check_with(cost.memory)?)
     }
 
     /// Counts text in the place of values that have been dropped for it.
@@ -108,22 +102,20 @@ impl Budget {
     }
 
     /// Counts the copy of a node that is kept for later aliases.
-    pub fn spend_on_anchor(&mut self, cost: Cost) -> Result<(), String> {
+    pub fn spend_on_anchor(&mut self, cost: Cost) -> Result<(), Cause> {
         self.anchor_memory += cost.memory + 2 * VALUE_MEMORY;
         self.spend(Cost::default())?;
-        allowance::check_with(cost.memory).map_err(|stop| stop.to_string())
+        Ok(allowance::check_with(cost.memory)?)
     }
 
-    pub fn spend_on_alias(&mut self, cost: Cost) -> Result<(), String> {
+    pub fn spend_on_alias(&mut self, cost: Cost) -> Result<(), Cause> {
         let Limits { max_yaml_alias_nodes: nodes, max_bundle_mib: mib, .. } = self.limits;
         self.alias_nodes += cost.nodes;
         if self.alias_nodes > nodes as u64 {
-            return Err(format!(
-                "aliases expand to more than {nodes} values; use fewer, or raise --max-yaml-alias-nodes"
-            ));
+            return Err(Cause::TooManyAliases(nodes as u64));
         }
         if self.spent.text + cost.text > self.limits.bundle_bytes() {
-            return Err(format!("aliases expand the bundle past {mib} MiB; use fewer, or raise --max-bundle-mib"));
+            return Err(Cause::AliasesTooLarge(mib));
         }
         self.spend(cost)
     }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use granit_parser::ScalarStyle;
 
+use super::cause::Cause;
 use super::piece::{Fault, Piece};
 
 /// The text as kubectl hands it to its parser, with the line breaks of YAML 1.1.
@@ -45,20 +46,20 @@ fn check_characters(piece: Piece) -> Result<(), Fault> {
 }
 
 /// `source` is the scalar as written.
-pub fn check_scalar(source: &str, style: ScalarStyle, in_flow: bool) -> Result<(), &'static str> {
+pub fn check_scalar(source: &str, style: ScalarStyle, in_flow: bool) -> Result<(), Cause> {
     match style {
-        ScalarStyle::Plain if in_flow && source.contains('?') => Err("a `?` inside [ ] or { } needs quotes"),
+        ScalarStyle::Plain if in_flow && source.contains('?') => Err(Cause::BareQuestionMark),
         ScalarStyle::DoubleQuoted => check_escapes(source),
         _ => Ok(()),
     }
 }
 
-fn check_escapes(mut rest: &str) -> Result<(), &'static str> {
+fn check_escapes(mut rest: &str) -> Result<(), Cause> {
     while let Some((_, escape)) = rest.split_once('\\') {
         match escape.as_bytes() {
-            [b'/', ..] => return Err("kubectl knows no escape `\\/` in YAML; write `/`"),
+            [b'/', ..] => return Err(Cause::EscapedSlash),
             [b'u', b'd' | b'D', b'8'..=b'9' | b'a'..=b'f' | b'A'..=b'F', ..] => {
-                return Err("kubectl reads no surrogate pairs in YAML; write the character, or one `\\U` escape");
+                return Err(Cause::SurrogatePair);
             }
             _ => rest = escape.strip_prefix('\\').unwrap_or(escape),
         }

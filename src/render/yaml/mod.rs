@@ -4,6 +4,7 @@
 //! with go-yaml v2, whose scalars are those of YAML 1.1, more or less.
 
 mod budget;
+mod cause;
 mod dialect;
 mod json;
 mod piece;

@@ -4,6 +4,8 @@ use base64::Engine;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use serde_json::Value;
 
+use super::cause::Cause;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Scalar {
     Null,
@@ -17,40 +19,38 @@ pub enum Scalar {
 
 impl Scalar {
     /// `tag` is the name of a standard tag, such as `str`. Any other tag makes text.
-    pub fn tagged(text: String, tag: Option<&str>) -> Result<Self, &'static str> {
+    pub fn tagged(text: String, tag: Option<&str>) -> Result<Self, Cause> {
         match (tag, resolve(&text)) {
             (Some("binary"), _) => {
-                let data = decode_base64(&text).ok_or("!!binary needs base64")?;
-                String::from_utf8(data)
-                    .map(Self::Text)
-                    .map_err(|_| "!!binary must hold UTF-8; drop the tag to keep the base64")
+                let data = decode_base64(&text).ok_or(Cause::NotBase64)?;
+                String::from_utf8(data).map(Self::Text).map_err(|_| Cause::NotText)
             }
             (Some("float"), Some(Self::Int(int))) => Ok(Self::Float(int as f64)),
             (Some("null"), Some(found @ Self::Null))
             | (Some("bool"), Some(found @ Self::Bool(_)))
             | (Some("int"), Some(found @ (Self::Int(_) | Self::Unsigned(_))))
             | (Some("float"), Some(found @ Self::Float(_))) => Ok(found),
-            (Some("null" | "bool" | "int" | "float"), _) => Err("the value is not of the type that its tag names"),
+            (Some("null" | "bool" | "int" | "float"), _) => Err(Cause::WrongTag),
             _ => Ok(Self::Text(text)),
         }
     }
 
-    pub fn into_value(self) -> Result<Value, &'static str> {
+    pub fn into_value(self) -> Result<Value, Cause> {
         Ok(match self {
             Self::Null => Value::Null,
             Self::Bool(value) => value.into(),
             Self::Int(value) => value.into(),
             Self::Unsigned(value) => number(value as f64),
             Self::Float(value) if value.is_finite() => number(value),
-            Self::Float(_) => return Err("JSON has no infinity or NaN; put the value in quotes"),
+            Self::Float(_) => return Err(Cause::NotFinite),
             Self::Text(text) => text.into(),
         })
     }
 
-    pub fn into_key(self) -> Result<String, &'static str> {
+    pub fn into_key(self) -> Result<String, Cause> {
         match self {
-            Self::Null => Err("a key is empty or reads as null; put it in quotes"),
-            Self::Unsigned(_) => Err("a key reads as too large a number; put it in quotes"),
+            Self::Null => Err(Cause::NullKey),
+            Self::Unsigned(_) => Err(Cause::HugeKey),
             Self::Bool(value) => Ok(value.to_string()),
             Self::Int(value) => Ok(value.to_string()),
             Self::Float(value) => Ok(float_key(value as f32)),

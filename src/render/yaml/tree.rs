@@ -6,6 +6,7 @@ use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Span, Stru
 use serde_json::{Map, Value};
 
 use super::budget::{Budget, Cost};
+use super::cause::Cause;
 use super::dialect;
 use super::piece::{Document, Fault, Piece};
 use super::scalar::{Scalar, resolve};
@@ -96,7 +97,7 @@ pub fn read(piece: Piece, budget: &mut Budget, warn: &mut dyn FnMut(usize, &str)
                 }
             }
         }
-        builder.take(event, span).map_err(|cause| Fault::new(line, cause))?;
+        builder.take(event, span).map_err(|cause| Fault::new(line, cause.to_string()))?;
     }
     Ok(builder.document)
 }
@@ -112,7 +113,7 @@ impl Builder<'_> {
 
     fn syntax_fault(&self, error: &ScanError) -> Fault {
         let cause = match error.kind() {
-            ErrorKind::RecursionLimitExceeded => self.budget.too_deep(),
+            ErrorKind::RecursionLimitExceeded => Cause::TooDeep(self.budget.max_depth()).to_string(),
             // The parser's message would show the character.
             ErrorKind::UnexpectedCharacter { .. } => {
                 "invalid YAML: a value starts with a reserved character; put it in quotes".into()
@@ -136,7 +137,7 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn take(&mut self, event: Event, span: Span) -> Result<(), String> {
+    fn take(&mut self, event: Event, span: Span) -> Result<(), Cause> {
         if event.is_node() {
             self.note_line();
         }
@@ -175,7 +176,7 @@ impl Builder<'_> {
         }
     }
 
-    fn start(&mut self, content: Content, cost: Cost, style: StructureStyle, anchor: usize) -> Result<(), String> {
+    fn start(&mut self, content: Content, cost: Cost, style: StructureStyle, anchor: usize) -> Result<(), Cause> {
         self.budget.check_depth(self.open.len() + 1)?;
         let is_flow = self.in_flow() || style == StructureStyle::Flow;
         let spent_before = self.budget.spent();
@@ -183,7 +184,7 @@ impl Builder<'_> {
         self.budget.spend(cost)
     }
 
-    fn end(&mut self) -> Result<(), String> {
+    fn end(&mut self) -> Result<(), Cause> {
         let Some(open) = self.open.pop() else { return Ok(()) };
         let value = match open.content {
             Content::List(items) => Value::Array(items),
@@ -192,18 +193,18 @@ impl Builder<'_> {
         self.complete(Node::Collection(value), open.anchor, self.budget.spent() - open.spent_before, open.below + 1)
     }
 
-    fn expand(&mut self, anchor: usize) -> Result<(), String> {
-        let Anchored { node, cost, levels } = self.anchors.get(&anchor).ok_or("an alias is inside its own anchor")?;
+    fn expand(&mut self, anchor: usize) -> Result<(), Cause> {
+        let Anchored { node, cost, levels } = self.anchors.get(&anchor).ok_or(Cause::AliasCycle)?;
         self.budget.check_depth(self.open.len() + levels)?;
         self.budget.spend_on_alias(*cost)?;
         let is_merged = matches!(self.open.last(), Some(Open { content: Content::Map(_, Some(Key::Merge)), .. }));
         if is_merged && matches!(node, Node::Collection(Value::Array(_))) {
-            return Err("an alias after `<<` must name a mapping".into());
+            return Err(Cause::MergedList);
         }
         self.attach(node.clone(), *levels)
     }
 
-    fn complete(&mut self, node: Node, anchor: usize, cost: Cost, levels: usize) -> Result<(), String> {
+    fn complete(&mut self, node: Node, anchor: usize, cost: Cost, levels: usize) -> Result<(), Cause> {
         if anchor != 0 {
             self.budget.spend_on_anchor(cost)?;
             self.anchors.insert(anchor, Anchored { node: node.clone(), cost, levels });
@@ -211,7 +212,7 @@ impl Builder<'_> {
         self.attach(node, levels)
     }
 
-    fn attach(&mut self, node: Node, levels: usize) -> Result<(), String> {
+    fn attach(&mut self, node: Node, levels: usize) -> Result<(), Cause> {
         let is_root = self.open.len() == 1;
         let Some(parent) = self.open.last_mut() else {
             self.document.value = node.into_value()?;
@@ -237,7 +238,7 @@ impl Builder<'_> {
 }
 
 impl Node {
-    fn into_value(self) -> Result<Value, &'static str> {
+    fn into_value(self) -> Result<Value, Cause> {
         match self {
             Self::Scalar(scalar) => scalar.into_value(),
             Self::Merge => Ok("<<".into()),
@@ -245,16 +246,16 @@ impl Node {
         }
     }
 
-    fn into_key(self) -> Result<Key, &'static str> {
+    fn into_key(self) -> Result<Key, Cause> {
         match self {
             Self::Scalar(scalar) => scalar.into_key().map(Key::Name),
             Self::Merge => Ok(Key::Merge),
-            Self::Collection(_) => Err("a key is a list or a mapping; if this is a {{ template }}, render it first"),
+            Self::Collection(_) => Err(Cause::CollectionKey),
         }
     }
 }
 
-fn scalar(text: String, style: ScalarStyle, tag: Option<&Tag>) -> Result<Node, &'static str> {
+fn scalar(text: String, style: ScalarStyle, tag: Option<&Tag>) -> Result<Node, Cause> {
     let Some(tag) = tag else {
         return Ok(match style {
             ScalarStyle::Plain if text == "<<" => Node::Merge,
@@ -269,10 +270,10 @@ fn scalar(text: String, style: ScalarStyle, tag: Option<&Tag>) -> Result<Node, &
 }
 
 /// Unlike the YAML specification, go-yaml lets a merge overwrite the keys written before it.
-fn merge(fields: &mut Map<String, Value>, merged: Value) -> Result<(), &'static str> {
+fn merge(fields: &mut Map<String, Value>, merged: Value) -> Result<(), Cause> {
     let sources = if let Value::Array(sources) = merged { sources } else { vec![merged] };
     for source in sources.into_iter().rev() {
-        let Value::Object(source) = source else { return Err("`<<` needs a mapping, or a list of mappings") };
+        let Value::Object(source) = source else { return Err(Cause::MergedScalar) };
         fields.extend(source);
     }
     Ok(())

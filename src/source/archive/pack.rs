@@ -6,7 +6,8 @@ use tar::{Builder, EntryType, Header};
 
 use super::tree::WHITEOUT;
 use crate::source::Files;
-use crate::source::error::{Error, quoted};
+use crate::source::error::Error;
+use crate::text::quoted;
 
 pub fn pack(files: &Files) -> Result<Vec<u8>, Error> {
     let mut archive = Builder::new(Vec::new());

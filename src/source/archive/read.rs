@@ -8,8 +8,9 @@ use tar::EntryType;
 
 use super::entry::{Entry, Kind};
 use super::quota::Quota;
-use crate::source::error::{Error, quoted};
+use crate::source::error::Error;
 use crate::text;
+use crate::text::quoted;
 
 /// The tar crate reads long names and PAX records whole, so the stream is cut off between entries.
 const HEADER_BYTES: u64 = 1 << 20;
@@ -112,7 +113,7 @@ fn is_sparse(member: &mut Member) -> Result<bool, Error> {
     Ok(records.into_iter().flatten().flatten().any(|record| record.key_bytes().starts_with(b"GNU.sparse.")))
 }
 
-fn utf8(name: &[u8]) -> Result<String, Error> {
+pub fn utf8(name: &[u8]) -> Result<String, Error> {
     str::from_utf8(name).map(str::to_owned).map_err(|_| {
         Error::permanent(format!("the name {} is not UTF-8; rename it", quoted(&String::from_utf8_lossy(name))))
     })

@@ -6,8 +6,9 @@ use bytes::Bytes;
 
 use super::entry::{Data, Entry, Kind};
 use super::quota::{ENTRY_BYTES, Quota};
-use crate::source::error::{Error, quoted};
+use crate::source::error::Error;
 use crate::source::files::Files;
+use crate::text::quoted;
 
 pub const WHITEOUT: &str = ".wh.";
 pub const OPAQUE: &str = ".wh..wh..opq";

@@ -11,7 +11,8 @@ use super::ignores::{self, Ignores};
 use crate::catalog::{Catalog, File, Reader};
 use crate::limits::CatalogLimits;
 use crate::source::archive::{self, ENTRY_BYTES, LONGEST_PATH, Member, OPAQUE, WHITEOUT, malformed};
-use crate::source::error::{Error, quoted};
+use crate::source::error::Error;
+use crate::text::quoted;
 
 const IGNORE_FILE_BYTES: u64 = 64 << 10;
 

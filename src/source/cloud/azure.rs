@@ -6,7 +6,8 @@ use http::Method;
 use serde_json::Value;
 
 use super::exchange::{Exchange, Identity, Issued, field, lacks, request, until};
-use crate::source::error::{Error, quoted};
+use crate::source::error::Error;
+use crate::text::quoted;
 
 const CLIENT_ANNOTATION: &str = "azure.workload.identity/client-id";
 const TENANT_ANNOTATION: &str = "azure.workload.identity/tenant-id";

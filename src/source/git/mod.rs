@@ -13,9 +13,10 @@ use self::remote::checked_commit;
 use self::workspace::{Failure, Workspace, disk_error};
 use super::archive::{self, Entry, Kind, Quota};
 use super::credentials::Credentials;
-use super::error::{Error, Retry, quoted};
+use super::error::{Error, Retry};
 use super::files::{Files, folder_prefix};
 use super::shared::Sources;
+use crate::text::quoted;
 
 const LISTING_DEADLINE: Duration = Duration::from_secs(60);
 const AFTER_LARGE_HISTORY: Duration = Duration::from_secs(600);

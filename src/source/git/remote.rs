@@ -5,7 +5,8 @@ use std::fmt;
 use reqwest::Url;
 
 use crate::source::credentials::Download;
-use crate::source::error::{Error, quoted};
+use crate::source::error::Error;
+use crate::text::quoted;
 
 pub enum Remote {
     Web(Download),

@@ -1,6 +1,6 @@
 //! One version of a chart, as an index lists it.
 
-use granit_parser::{Event, Parser};
+use granit_parser::{Event, Parser, ScanError};
 use serde::{Deserialize, Serialize};
 
 /// The fields that davit reads. The rest of an entry repeats Chart.yaml.
@@ -31,11 +31,11 @@ impl Entry {
 }
 
 /// Reads a YAML list of entries. Scalars stay text, so that `version: 1.10` keeps its zero.
-pub fn read(list: &str) -> Result<Vec<Entry>, String> {
+pub fn read(list: &str) -> Result<Vec<Entry>, ScanError> {
     const ENTRY: usize = 2;
     let (mut entries, mut depth, mut field) = (Vec::<Entry>::new(), 0usize, None);
     for event in Parser::new_from_str_with_options(list, granit_parser::options! { emit_comments: false }) {
-        match event.map_err(|_| "its entries are not valid YAML")?.0 {
+        match event?.0 {
             Event::SequenceStart(..) | Event::MappingStart(..) => {
                 depth += 1;
                 entries.extend((depth == ENTRY).then(Entry::default));

@@ -8,7 +8,8 @@ use quick_cache::sync::Cache;
 use super::entry::{self, Entry};
 use super::outline;
 use crate::catalog::{Range, Version};
-use crate::source::error::{Error, quoted};
+use crate::source::error::Error;
+use crate::text::quoted;
 
 /// An index of 50 MB comes to about 2 MiB.
 const MOST_BYTES: usize = 16 << 20;
@@ -54,9 +55,12 @@ impl Index {
         let range = Range::user(asked);
         let (mut best, mut highest) = (None, None);
         for list in lists {
-            let text = zstd::decode_all(&list[..]).map_err(|error| error.to_string());
-            let entries = text.and_then(|text| entry::read(&String::from_utf8_lossy(&text)));
-            for entry in entries.map_err(|cause| Error::transient(format!("chart {name}: {cause}")))? {
+            let text =
+                zstd::decode_all(&list[..]).map_err(|error| Error::transient(format!("chart {name}: {error}")))?;
+            let entries = entry::read(&String::from_utf8_lossy(&text));
+            for entry in
+                entries.map_err(|_| Error::transient(format!("chart {name}: its entries are not valid YAML")))?
+            {
                 let Ok(version) = Version::parse(entry.version()) else { continue };
                 highest = highest.max(Some(version.clone()));
                 let is_exact = entry.version() == asked;

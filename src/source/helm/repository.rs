@@ -13,13 +13,14 @@ use super::entry::Entry;
 use super::index::Index;
 use crate::source::archive;
 use crate::source::credentials::{Credentials, Download};
-use crate::source::error::{Error, quoted};
+use crate::source::error::Error;
 use crate::source::files::Files;
 use crate::source::registry::{Origin, Route, host};
 use crate::source::shared::Sources;
 use crate::source::spool::Spool;
 use crate::source::web::Body;
 use crate::text;
+use crate::text::quoted;
 
 /// An index that cannot be asked for conditionally is reused for this many times as long as it took to get.
 const REUSE: u32 = 10;

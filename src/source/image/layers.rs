@@ -13,9 +13,10 @@ use super::selection::Selection;
 use crate::limits::Limits;
 use crate::source::archive::{self, Data, ENTRY_BYTES, Entry, Kind, Member, Quota, Treatment, Tree, malformed};
 use crate::source::budget::{Lease, image_bytes};
-use crate::source::error::{Error, quoted};
+use crate::source::error::Error;
 use crate::source::files::Files;
 use crate::source::spool::Spool;
+use crate::text::quoted;
 
 /// Where a file's content is.
 #[derive(Clone, Default)]

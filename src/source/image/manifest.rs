@@ -6,9 +6,10 @@ use serde::de::IgnoredAny;
 
 use crate::source::budget::Lease;
 use crate::source::digest::Digest;
-use crate::source::error::{Error, quoted};
+use crate::source::error::Error;
 use crate::source::registry::Repository;
 use crate::text;
+use crate::text::quoted;
 
 /// Bounds the search through nested indexes.
 const MOST_MANIFESTS: usize = 16;

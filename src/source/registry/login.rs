@@ -10,8 +10,9 @@ use globset::Glob;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::source::error::{Error, quoted};
+use crate::source::error::Error;
 use crate::source::reference::{DOCKER_HUB, ImageRef};
+use crate::text::quoted;
 
 /// The user name that tells `docker login` that the password is an identity token.
 const TOKEN_USER: &str = "<token>";

@@ -16,8 +16,9 @@ use sigstore_verify::{VerificationPolicy, Verifier};
 use super::backend;
 use crate::api::SignerIdentity;
 use crate::json::string;
-use crate::source::error::{Error, quoted};
+use crate::source::error::Error;
 use crate::text;
+use crate::text::quoted;
 
 const ROOT_KEY: &str = "trusted_root.json";
 

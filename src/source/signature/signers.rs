@@ -9,8 +9,9 @@ use super::keyless::{self, KeylessSigners, Refusal};
 use super::keys::PublicKeys;
 use crate::json::{items, string};
 use crate::source::digest::Digest;
-use crate::source::error::{Error, quoted};
+use crate::source::error::Error;
 use crate::text;
+use crate::text::quoted;
 
 pub const SIGNATURE_ANNOTATION: &str = "dev.cosignproject.cosign/signature";
 /// Tells a signature from an attestation, which vouches for something other than the image.

@@ -252,3 +252,8 @@ impl Lab {
         }]}))
     }
 }
+
+/// A patch that keeps an object from going, or lets it go.
+pub fn finalizers(present: bool) -> Value {
+    json!({"metadata": {"finalizers": present.then_some(["example.com/slow"])}})
+}
