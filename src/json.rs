@@ -18,6 +18,11 @@ pub fn string(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// A string, or a number as it is written.
+pub fn scalar(value: &Value) -> Option<String> {
+    value.as_str().map(String::from).or(value.as_number().map(ToString::to_string))
+}
+
 pub fn strings(value: &Value) -> impl Iterator<Item = &str> + Clone {
     items(value).filter_map(Value::as_str)
 }

@@ -14,6 +14,8 @@ pub const OPERATOR_LABEL: &str = "operators.coreos.com/";
 /// Followed by a hash, it annotates a CRD with the `<namespace>/<name>` of a ClusterServiceVersion that ships it.
 pub const ALONGSIDE: &str = "operatorframework.io/installed-alongside-";
 pub const COPIED_FROM: &str = "olm.copiedFrom";
+/// Selects the ClusterServiceVersions that are no copies.
+pub const ORIGINALS: &str = "!olm.copiedFrom";
 
 /// What OLM has on the cluster.
 #[derive(Default)]
@@ -99,7 +101,7 @@ impl Operators {
             return Ok(Self::default());
         };
         let read = |json: &[u8]| cluster::parse(json).map(|csv| (installs_of(&csv), watcher_of(&csv)));
-        let list = List::new(&resource, View::Full, 20).labelled("!olm.copiedFrom");
+        let list = List::new(&resource, View::Full, 20).labelled(ORIGINALS);
         let (installs, watchers): (Vec<_>, Vec<_>) = list.all(&cluster.client, read).await?.into_iter().unzip();
         let (installs, watchers) = (installs.into_iter().flatten(), watchers.into_iter().flatten());
         Ok(Self { installs: installs.collect(), watchers: watchers.collect() })

@@ -70,6 +70,12 @@ impl GroupKind {
 }
 
 impl ObjectKey {
+    /// The role that the binding with this key names.
+    pub fn bound_role(&self, binding: &serde_json::Value) -> Self {
+        let (role, name) = (&binding["roleRef"], binding["roleRef"]["name"].as_str().unwrap_or_default());
+        if role["kind"] == ROLE.1 { Self::new(ROLE, &self.namespace, name) } else { Self::new(CLUSTER_ROLE, "", name) }
+    }
+
     /// Whether several BundleDeployments may ship it.
     pub fn is_shareable(&self) -> bool {
         matches!(self.kind.pair(), CRD | SERVICE_ACCOUNT | ROLE | CLUSTER_ROLE)

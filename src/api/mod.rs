@@ -14,6 +14,8 @@ mod status;
 mod upgrade;
 mod watched;
 
+use serde_json::{Value, json};
+
 pub use edits::*;
 pub use health::HealthRule;
 pub use key::{GroupKind, ObjectKey};
@@ -23,6 +25,10 @@ pub use spec::*;
 pub use status::*;
 pub use upgrade::*;
 pub use watched::BundleDeployment;
+
+pub fn manifest(metadata: Value, spec: Value) -> Value {
+    json!({"apiVersion": names::API_VERSION, "kind": names::OWNER_KIND, "metadata": metadata, "spec": spec})
+}
 
 /// Keeps defaults out of stored objects and out of the schema.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {

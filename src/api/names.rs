@@ -69,3 +69,4 @@ pub fn says_keep<'a>(get: impl Fn(&str) -> Option<&'a str>) -> bool {
 pub fn is_on(value: Option<&str>) -> bool {
     value.is_some_and(|value| !value.eq_ignore_ascii_case("false"))
 }
+pub const API_VERSION: &str = "core.rukpak.io/v1alpha2";

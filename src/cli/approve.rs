@@ -34,7 +34,7 @@ pub async fn run(args: Args) -> Outcome {
         Some(id) => id,
         None => awaiting(&found)?.revision.revision.clone(),
     };
-    let change = |_: &Deployed, spec: &mut Value| {
+    let change = |spec: &mut Value| {
         add(spec, &id);
         Ok(())
     };

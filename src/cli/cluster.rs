@@ -126,16 +126,12 @@ impl Deployed {
     }
 
     /// Changes the spec, and starts over if someone else has changed it meanwhile. `None` if there was nothing to do.
-    pub async fn edit(
-        client: &Client,
-        name: &str,
-        change: impl Fn(&Self, &mut Value) -> Outcome,
-    ) -> Fallible<Option<Self>> {
+    pub async fn edit(client: &Client, name: &str, change: impl Fn(&mut Value) -> Outcome) -> Fallible<Option<Self>> {
         let (path, mut tries) = (Resource::bundle_deployments().path(&key(name)), 0);
         loop {
             let found = Self::get(client, name).await?;
             let mut spec = found.object["spec"].clone();
-            change(&found, &mut spec)?;
+            change(&mut spec)?;
             if spec == found.object["spec"] {
                 return Ok(None);
             }

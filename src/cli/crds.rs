@@ -33,8 +33,7 @@ fn json_schema() -> Value {
     schema["required"] = json!(["apiVersion", "kind", "metadata", "spec"]);
     schema["properties"]["apiVersion"] = json!({"const": api_version});
     schema["properties"]["kind"] = json!({"const": kind});
-    schema["properties"]["metadata"] =
-        json!({"type": "object", "properties": {"name": {"type": "string", "maxLength": 52}}});
+    schema["properties"]["metadata"] = json!({"type": "object", "properties": {"name": {"type": "string", "maxLength": crate::api::names::LONGEST_OWNER_NAME}}});
     schema
 }
 

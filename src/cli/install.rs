@@ -81,7 +81,7 @@ pub async fn run(args: Args) -> Outcome {
         spec["createNamespace"] = true.into();
     }
     args.put_into(&mut spec, &pinned, &values);
-    let manifest = json!({"apiVersion": "core.rukpak.io/v1alpha2", "kind": "BundleDeployment", "metadata": {"name": name}, "spec": spec});
+    let manifest = crate::api::manifest(json!({"name": name}), spec);
     let Some(client) = client.filter(|_| !args.export) else { return super::console::print(&to_yaml(&manifest)) };
     let done = match found {
         None => client.create(&Resource::bundle_deployments(), "", &manifest, false).await.map(|_| "created with")?,
@@ -89,7 +89,7 @@ pub async fn run(args: Args) -> Outcome {
             return Err(format!("{name} is being uninstalled; wait for that, or see: davit status {name}").into());
         }
         Some(_) => {
-            let change = |_: &Deployed, spec: &mut Value| {
+            let change = |spec: &mut Value| {
                 args.put_into(spec, &pinned, &values);
                 Ok(())
             };

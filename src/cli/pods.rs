@@ -40,7 +40,7 @@ async fn of_workload(client: &Client, key: &ObjectKey) -> Fallible<Vec<String>> 
     if selector.is_empty() || condition(&workload, "Complete", "True").is_some() {
         return Ok(Vec::new());
     }
-    let (pods, mut lines) = (Resource::known(POD, "v1", "pods", true), Vec::new());
+    let (pods, mut lines) = (Resource::pods(), Vec::new());
     let mut list = List::new(&pods, View::Full, PAGE).within(&key.namespace).labelled(&selector);
     for _ in 0..MOST_PAGES {
         let Some(page) = list.values(client).await? else { break };

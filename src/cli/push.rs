@@ -17,7 +17,7 @@ pub struct Args {
     #[arg(value_name = "DIR|FILE")]
     bundle: PathBuf,
     /// Where to push it, as registry/repository[:tag]
-    #[arg(value_name = "REF", value_parser = |text: &str| Ok::<_, String>(super::source::image(text)))]
+    #[arg(value_name = "REF", value_parser = super::source::image_argument)]
     reference: String,
     /// How to read the bundle when checking it [default: detected from its content]
     #[arg(long, value_enum)]

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::console::Fallible;
+use crate::api::RegistryOptions;
 use crate::source::{Access, Login};
 
 #[derive(clap::Args)]
@@ -38,6 +39,16 @@ impl RegistryArgs {
             remote_only: false,
         })
     }
+}
+
+/// The fields of a source that give the controller the same access.
+pub fn options(access: Access, pull_secret: Option<String>) -> serde_json::Value {
+    serde_json::json!(RegistryOptions {
+        pull_secret: pull_secret.unwrap_or_default(),
+        certificate_data: access.certificate_data.unwrap_or_default(),
+        insecure_skip_tls_verify: access.insecure_skip_tls_verify,
+        plain_http: access.plain_http,
+    })
 }
 
 fn read_ca_file(path: &Path) -> Fallible<String> {

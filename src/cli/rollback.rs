@@ -61,7 +61,7 @@ pub async fn run(args: Args) -> Outcome {
             None => format!("{name} asks for revision {id} already").into(),
         });
     }
-    let change = |_: &Deployed, spec: &mut Value| {
+    let change = |spec: &mut Value| {
         if let Some(fields) = &fields {
             fields.restore(spec)?;
         }

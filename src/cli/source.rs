@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 use super::cluster;
 use super::console::Fallible;
 use super::output::during;
+use super::registry;
 use super::registry::RegistryArgs;
-use crate::api::{RegistryOptions, public_address};
+use crate::api::public_address;
 use crate::json::{self, members, string};
 use crate::limits::Limits;
 use crate::pin::{self, Kind};
@@ -48,6 +49,10 @@ pub struct Pinned {
     fields: Value,
     /// It holds no credentials.
     pub shown: String,
+}
+
+pub fn image_argument(text: &str) -> Result<String, std::convert::Infallible> {
+    Ok(image(text))
 }
 
 /// An image's reference, from Helm's spelling too: that has `oci://` in front, and a plus where the tag has `_`.
@@ -96,12 +101,7 @@ impl SourceArgs {
         let is_bare = matches!(source::reference_parts(&reference), (_, None, None));
         let version = self.version.as_deref().or(fallback.version.filter(|_| is_bare));
         let shown = pin_image(&sources, text, version, &access).await?;
-        let mut fields = json!(RegistryOptions {
-            pull_secret: self.pull_secret.clone().unwrap_or_default(),
-            certificate_data: access.certificate_data.unwrap_or_default(),
-            insecure_skip_tls_verify: access.insecure_skip_tls_verify,
-            plain_http: access.plain_http,
-        });
+        let mut fields = registry::options(access, self.pull_secret.clone());
         fields["ref"] = shown.as_str().into();
         Ok(Pinned { kind: Kind::Image, fields, shown })
     }

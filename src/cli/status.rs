@@ -90,7 +90,7 @@ pub async fn run(args: Args) -> Outcome {
 }
 
 async fn events(client: &Client, found: &Deployed) -> Fallible<Vec<Value>> {
-    let resource = Resource::known(("events.k8s.io", "Event"), "v1", "events", true);
+    let resource = Resource::events();
     let fields = format!("regarding.uid={}", string(&found.object["metadata"]["uid"]));
     let (mut list, mut events) =
         (List::new(&resource, View::Full, 500).within("default").with_fields(&fields), Vec::new());

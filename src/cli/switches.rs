@@ -18,7 +18,7 @@ pub struct Args {
 }
 
 pub async fn suspend(Args { name, connection }: Args, on: bool) -> Outcome {
-    let change = |_: &Deployed, spec: &mut Value| {
+    let change = |spec: &mut Value| {
         if on {
             json::set(spec, &["suspend"], true.into());
         } else if spec["suspend"] == true {

@@ -98,6 +98,11 @@ impl Crd {
 }
 
 impl Client {
+    /// Where a CRD's resources are served now. Nothing can reach or delete those of a CRD that serves no version.
+    pub(super) async fn served_by_crd(&self, key: &ObjectKey) -> Result<Option<Resource>, ApiError> {
+        Ok(self.crd(key).await?.filter(Crd::is_established).and_then(|crd| crd.instances()))
+    }
+
     pub async fn crd(&self, key: &ObjectKey) -> Result<Option<Crd>, ApiError> {
         let object = self.get_value(&Resource::crds(), key).await?;
         let unreadable = || ApiError::Transport(format!("the API server sent a malformed {key}"));

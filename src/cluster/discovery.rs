@@ -3,16 +3,16 @@
 //! Only the groups that are asked for are looked up, so a dead aggregated API troubles no other. A failed lookup is
 //! an error, and never means that a kind is gone.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde::Deserialize;
 use tokio::sync::{OnceCell, watch};
 
-use super::client::escape;
+use super::client::{escape, metadata_of};
 use super::resource::base_path;
-use super::{ApiError, Client, Resource};
+use super::{ApiError, Client, List, Resource, View};
 use crate::api::GroupKind;
 use crate::task::lock;
 
@@ -116,7 +116,22 @@ impl Discovery {
                 }
             }
         }
+        match self.undiscovered(&all).await {
+            Ok(more) => all.extend(more),
+            Err(error) => errors.push(error.context("cannot read the CRDs")),
+        }
         Ok((all, errors))
+    }
+
+    /// Discovery takes several requests and is cached, so it misses a CRD that is new or has just changed its version.
+    async fn undiscovered(&self, known: &[Arc<Resource>]) -> Result<Vec<Arc<Resource>>, ApiError> {
+        let (crds, known) = (Resource::crds(), HashSet::<_>::from_iter(known.iter().map(|it| it.crd_key())));
+        let unknown = |json: &[u8]| Some(crds.key("", &metadata_of(json).ok()?.name?)).filter(|it| !known.contains(it));
+        let mut found = Vec::new();
+        for key in List::new(&crds, View::Metadata, 500).all(&self.client, unknown).await? {
+            found.extend(self.client.served_by_crd(&key).await?.map(Arc::new));
+        }
+        Ok(found)
     }
 
     fn group(&self, name: &str) -> Arc<Group> {

@@ -6,7 +6,10 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::client::{Request, parse};
-use super::{ApiError, Client, Crd, Resource, View};
+use super::{ApiError, Client, Resource, View};
+use crate::api::kinds::API_SERVICE;
+
+const TRIES: usize = 3;
 
 /// A list that is read one page at a time.
 #[derive(Clone)]
@@ -91,13 +94,20 @@ impl<'a> List<'a> {
         client: &Client,
         mut read: impl FnMut(&[u8]) -> I,
     ) -> Result<Vec<I::Item>, ApiError> {
-        match self.clone().drain(client, &mut read).await {
-            Err(error) if error.is_not_found() => {}
-            outcome => return outcome,
+        let (mut resource, mut tries) = (self.resource.clone(), 0);
+        loop {
+            tries += 1;
+            let error = match (List { resource: &resource, ..self.clone() }).drain(client, &mut read).await {
+                Err(error) if error.is_not_found() && !resource.kind.is_built_in() && tries < TRIES => error,
+                outcome => return outcome,
+            };
+            match client.served_by_crd(&resource.crd_key()).await? {
+                Some(current) => resource = current,
+                // An aggregated API can answer 404 while it restarts.
+                None if is_aggregated(client, &resource).await? => return Err(error),
+                None => return Ok(Vec::new()),
+            }
         }
-        let crd = client.crd(&self.resource.crd_key()).await?.filter(Crd::is_established);
-        let Some(resource) = crd.and_then(|crd| crd.instances()) else { return Ok(Vec::new()) };
-        List { resource: &resource, ..self }.drain(client, &mut read).await
     }
 
     pub async fn all_values(self, client: &Client) -> Result<Vec<Value>, ApiError> {
@@ -115,4 +125,10 @@ impl<'a> List<'a> {
         }
         Ok(found)
     }
+}
+
+async fn is_aggregated(client: &Client, Resource { kind, version, .. }: &Resource) -> Result<bool, ApiError> {
+    let services = Resource::known(API_SERVICE, "v1", "apiservices", false);
+    let service = client.get_value(&services, &services.key("", &format!("{version}.{}", kind.group))).await?;
+    Ok(service.is_some_and(|service| service["spec"]["service"].is_object()))
 }

@@ -1,7 +1,7 @@
 //! Where the API server serves a kind.
 
 use super::client::escape;
-use crate::api::kinds::{CRD, Kind};
+use crate::api::kinds::{self, Kind};
 use crate::api::{GroupKind, ObjectKey};
 
 /// One version of one kind.
@@ -30,23 +30,39 @@ impl Resource {
     }
 
     pub fn secrets() -> Self {
-        Self::known(crate::api::kinds::SECRET, "v1", "secrets", true)
+        Self::known(kinds::SECRET, "v1", "secrets", true)
+    }
+
+    pub fn config_maps() -> Self {
+        Self::known(kinds::CONFIG_MAP, "v1", "configmaps", true)
+    }
+
+    pub fn service_accounts() -> Self {
+        Self::known(kinds::SERVICE_ACCOUNT, "v1", "serviceaccounts", true)
+    }
+
+    pub fn pods() -> Self {
+        Self::known(kinds::POD, "v1", "pods", true)
+    }
+
+    pub fn events() -> Self {
+        Self::known(("events.k8s.io", "Event"), "v1", "events", true)
     }
 
     pub fn claims() -> Self {
-        Self::known(crate::api::kinds::CLAIM, "v1", "persistentvolumeclaims", true)
+        Self::known(kinds::CLAIM, "v1", "persistentvolumeclaims", true)
     }
 
     pub fn crds() -> Self {
-        Self::known(CRD, "v1", "customresourcedefinitions", false)
+        Self::known(kinds::CRD, "v1", "customresourcedefinitions", false)
     }
 
     pub fn namespaces() -> Self {
-        Self::known(crate::api::kinds::NAMESPACE, "v1", "namespaces", false)
+        Self::known(kinds::NAMESPACE, "v1", "namespaces", false)
     }
 
     pub fn bundle_deployments() -> Self {
-        Self::known(crate::api::kinds::BUNDLE_DEPLOYMENT, "v1alpha2", "bundledeployments", false)
+        Self::known(kinds::BUNDLE_DEPLOYMENT, "v1alpha2", "bundledeployments", false)
     }
 
     /// An empty namespace means all of them.
@@ -65,7 +81,7 @@ impl Resource {
 
     /// The key of the CRD that would define it.
     pub fn crd_key(&self) -> ObjectKey {
-        ObjectKey::new(CRD, "", &format!("{}.{}", self.plural, self.kind.group))
+        ObjectKey::new(kinds::CRD, "", &format!("{}.{}", self.plural, self.kind.group))
     }
 
     pub fn key(&self, namespace: &str, name: &str) -> ObjectKey {

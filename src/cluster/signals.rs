@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::watch::{Header, Sink};
 use super::{ApiError, Discovery, Name, Query, View, Watcher};
-use crate::api::kinds::{API_SERVICE, CRD};
+use crate::api::kinds::{API_SERVICE, CLUSTER_ROLE, CLUSTER_ROLE_BINDING, CRD, ROLE, ROLE_BINDING};
 use crate::api::{GroupKind, ObjectKey};
 use crate::task::{Task, Wake, lock};
 
@@ -34,6 +34,13 @@ pub enum Topic {
     Fleet,
     /// A BundleDeployment that was edited has found out what it asks for now.
     Decided,
+}
+
+impl Topic {
+    /// Whatever can change who may do what.
+    pub fn rights() -> [Self; 4] {
+        [ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING].map(|kind| Self::Kind(kind.into()))
+    }
 }
 
 /// One worker's topics. Dropping a topic stops the watch behind it, unless another subscription needs that too.

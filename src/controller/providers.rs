@@ -107,5 +107,5 @@ fn manifest(
         ..Spec::default()
     };
     let metadata = json!({"name": bundle.package, "annotations": {names::REQUIRED_BY: user}});
-    json!({"apiVersion": "core.rukpak.io/v1alpha2", "kind": "BundleDeployment", "metadata": metadata, "spec": spec})
+    crate::api::manifest(metadata, json!(spec))
 }

@@ -23,7 +23,7 @@ pub fn topics_of(key: &ObjectKey, failure: &Failure) -> Vec<Topic> {
             vec![Topic::Object(key.clone())]
         }
         Failure::InTheWay(_, blocker) => vec![Topic::Object((**blocker).clone())],
-        Failure::Api(error) if error.is_forbidden() => kinds(&[ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING]),
+        Failure::Api(error) if error.is_forbidden() => Topic::rights().into(),
         Failure::Api(error) if error.unreachable_webhook().or(error.refusing_webhook()).is_some() => {
             kinds(&[VALIDATING_WEBHOOKS, MUTATING_WEBHOOKS])
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use serde_json::Value;
 
 use super::data_rule::Keep;
@@ -39,7 +39,7 @@ impl Session {
         policy: DeletionPolicy,
     ) -> Result<BTreeMap<ObjectKey, PlannedAction>, ApiError> {
         let asked = Vec::from_iter(items.iter().map(|item| self.action(item, last_applied, policy)));
-        let answers: Vec<_> = stream::iter(asked).buffered(16).try_collect().await?;
+        let answers: Vec<_> = self.client.width().buffered(asked).try_collect().await?;
         let mut actions: BTreeMap<_, _> =
             items.iter().zip(answers).filter_map(|(item, action)| Some((item.key.clone(), action?))).collect();
         // A CRD is judged only after the bundle's own custom resources have gone.

@@ -85,9 +85,7 @@ impl Needs {
         } else if key.is(SERVICE) {
             self.labels.insert(key.clone(), body["spec"]["selector"].clone());
         } else if key.kind.is_binding() {
-            let (kind, namespace) =
-                if body["roleRef"]["kind"] == "Role" { (ROLE, &*key.namespace) } else { (CLUSTER_ROLE, "") };
-            found.insert(ObjectKey::new(kind, namespace, string(&body["roleRef"]["name"])));
+            found.insert(key.bound_role(body));
             for subject in items(&body["subjects"]).filter(|subject| subject["kind"] == "ServiceAccount") {
                 let namespace = subject["namespace"].as_str().unwrap_or(&key.namespace);
                 let account = ObjectKey::new(SERVICE_ACCOUNT, namespace, string(&subject["name"]));

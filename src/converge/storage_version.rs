@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::time::sleep;
@@ -43,7 +43,7 @@ impl Session {
         let mut list = List::new(&resource, View::Metadata, 250);
         while let Some(page) = list.values(&self.client).await? {
             let rewrites: Vec<_> = page.into_iter().map(|object| self.rewrite(&resource, object, migration)).collect();
-            stream::iter(rewrites).buffer_unordered(8).try_collect::<()>().await?;
+            self.client.width().buffered(rewrites).try_collect::<()>().await?;
         }
         // If the spec has changed meanwhile, resources may have been written in another version.
         let trim = json!([

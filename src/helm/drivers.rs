@@ -12,7 +12,7 @@ use crate::json::{items, string};
 const HELM_RELEASE: Kind = ("helm.toolkit.fluxcd.io", "HelmRelease");
 const APPLICATION: Kind = ("argoproj.io", "Application");
 
-/// A live object that is about to be taken over, by its `metadata`.
+/// The `metadata` of each live object that is about to be taken over.
 pub type Taken = BTreeMap<ObjectKey, Value>;
 
 pub struct Driver {
@@ -31,11 +31,8 @@ pub async fn find(cluster: &Cluster, taken: &Taken) -> Result<Vec<Driver>, ApiEr
     let mut drivers = Vec::new();
     for (kind, judge) in [(HELM_RELEASE, of_flux as fn(&Value, &Taken) -> _), (APPLICATION, of_argo)] {
         let Some(resource) = cluster.discovery.resolve_any(&kind.into(), None).await? else { continue };
-        let mut list = List::new(&resource, View::Full, 20);
         let read = |json: &[u8]| judge(&crate::cluster::parse(json).unwrap_or_default(), taken);
-        while let Some(page) = list.page(&cluster.client, read).await? {
-            drivers.extend(page.into_iter().flatten());
-        }
+        drivers.extend(List::new(&resource, View::Full, 20).all(&cluster.client, read).await?);
     }
     Ok(drivers)
 }

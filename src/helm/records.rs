@@ -4,7 +4,6 @@ use serde_json::{Value, json};
 
 use super::release::Release;
 use crate::api::ObjectKey;
-use crate::api::kinds::CONFIG_MAP;
 use crate::cluster::{ApiError, Apply, Client, List, Resource, View};
 use crate::json::string;
 use crate::revision::HelmRelease;
@@ -27,7 +26,7 @@ impl Records {
     }
 
     /// The records of the release that installs into `namespace`, and what they say of it. Flux stores them beside its
-    /// HelmRelease, which may be in another namespace.
+    /// HelmRelease, which may be in another namespace. `None` if it has been uninstalled.
     pub async fn of_release(client: &Client, namespace: &str, name: &str) -> Result<Option<(Self, Release)>, ApiError> {
         let mut candidates = Self::list(client, namespace, name).await?;
         if candidates.is_empty() {
@@ -38,7 +37,7 @@ impl Records {
         }
         for records in candidates {
             if let Some(release) = records.read(client).await?.filter(|release| release.namespace == namespace) {
-                return Ok(Some((records, release)));
+                return Ok((records.status() != "uninstalled").then_some((records, release)));
             }
         }
         Ok(None)
@@ -51,7 +50,7 @@ impl Records {
             return Ok(Vec::new());
         }
         let selector = format!("owner=helm,name={name}");
-        for resource in [Resource::secrets(), Resource::known(CONFIG_MAP, "v1", "configmaps", true)] {
+        for resource in [Resource::secrets(), Resource::config_maps()] {
             let (mut list, mut found) =
                 (List::new(&resource, View::Metadata, 500).within(namespace).labelled(&selector), Vec::new());
             while let Some(page) = list.values(client).await? {

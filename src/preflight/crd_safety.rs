@@ -187,7 +187,13 @@ impl<'a> Change<'a> {
                     continue;
                 }
                 Err(error) if error.is_forbidden() && found.has(HoldReason::Forbidden) => continue,
-                Err(error) if error.is_not_found() => continue,
+                Err(error) if error.is_not_found() => {
+                    let live = input.session.client.crd(self.key).await?;
+                    if live.is_some_and(|live| live.metadata().generation != self.old.metadata().generation) {
+                        return Err(ApiError::NotYet(format!("{} has changed during its check", self.key)));
+                    }
+                    continue;
+                }
                 Err(error) => return Err(error),
             };
             let remedy = "change or delete these resources, or list UnsafeCRDChange in spec.upgrade.waive";

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::findings::{Findings, PreflightResult};
 use super::input::Input;
+use super::rights;
 use crate::api::{Changes, HoldReason, Spec};
 use crate::cluster::{ApiError, Topic};
 use crate::converge::Session;
@@ -95,8 +96,5 @@ async fn has_a_say(session: &Session, spec: &Spec, account: Option<String>) -> R
     }
     let Some((account, name)) = account.zip(spec.service_account_name.as_ref()) else { return Ok(false) };
     let attributes = json!({"namespace": spec.install_namespace, "resource": "serviceaccounts", "verb": "impersonate", "name": name});
-    let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}});
-    let client = session.shared.cluster.client.acting_as(Some(account));
-    Ok(client.review("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review).await?["status"]["allowed"]
-        == true)
+    rights::is_allowed(&session.shared.cluster.client.acting_as(Some(account)), attributes).await
 }

@@ -26,6 +26,11 @@ pub struct Input {
 }
 
 impl Input {
+    /// What must not be shown, of the candidate and of what runs.
+    pub fn secrets(&self) -> Vec<String> {
+        self.plan.revisions.iter().chain([&self.revision]).flat_map(|it| it.facts.secrets.clone()).collect()
+    }
+
     pub fn past_of(&self, item: &Item) -> Past {
         Past::of(item, &self.plan, &self.last_applied)
     }

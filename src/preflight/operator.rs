@@ -67,7 +67,7 @@ async fn upgradeable(input: &Input, running: &Revision, found: &mut Findings) ->
 
 /// An override wins either way. Operators write to the spec in v2 of the API, and to the status in v1.
 fn objection(condition: &Value) -> Option<String> {
-    let find = |list| items(list).filter(|entry| entry["type"] == "Upgradeable").next_back();
+    let find = |list| items(list).rfind(|entry| entry["type"] == "Upgradeable");
     let (who, entry) = match find(&condition["spec"]["overrides"]) {
         Some(entry) => ("an override", Some(entry).filter(|entry| entry["status"] != "True")?),
         None => {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use serde_json::{Value, json};
 
 use super::changes::Diff;
@@ -11,9 +11,9 @@ use super::input::Input;
 use super::rules;
 use crate::api::kinds::*;
 use crate::api::{Changes, DeletionPolicy, HoldReason, ObjectKey, Spec, StorageMigration};
-use crate::cluster::{ApiError, Resource, Topic, View};
+use crate::cluster::{ApiError, Client, Resource, Topic, View};
 use crate::converge::{Effect, Failure, Past, Plan, Purpose, Session};
-use crate::json::{items, string};
+use crate::json::items;
 use crate::render::Hook;
 use crate::revision::Item;
 use crate::text;
@@ -78,7 +78,7 @@ pub async fn check(input: &Input, diff: &Diff, found: &mut Findings) -> Result<b
     }
     if let Some(line) = input.revision.observed.get().and_then(|observed| observed.missing_rights(&input.spec)) {
         found.hold(FORBIDDEN, line);
-        found.topics.extend(rights_topics());
+        found.topics.extend(Topic::rights());
     }
     let mut audit = Audit::new(&input.session);
     for (item, effect) in diff
@@ -156,10 +156,8 @@ async fn has_account(session: &Session, spec: &Spec, found: &mut Findings) -> Re
         return Ok(!required);
     };
     // The API server lets anyone be impersonated, even an account that has been deleted.
-    let (resource, key) = (
-        Resource::known(SERVICE_ACCOUNT, "v1", "serviceaccounts", true),
-        ObjectKey::new(SERVICE_ACCOUNT, &spec.install_namespace, name),
-    );
+    let (resource, key) =
+        (Resource::service_accounts(), ObjectKey::new(SERVICE_ACCOUNT, &spec.install_namespace, name));
     let exists = session.shared.cluster.client.get(&resource, &key, View::Metadata).await?.is_some();
     if !exists {
         found.hold(FORBIDDEN, format!("{key} does not exist; create it"));
@@ -168,8 +166,11 @@ async fn has_account(session: &Session, spec: &Spec, found: &mut Findings) -> Re
     Ok(exists)
 }
 
-fn rights_topics() -> [Topic; 4] {
-    [ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING].map(|kind| Topic::Kind(kind.into()))
+/// Asks the API server whether the client's user may do this.
+pub async fn is_allowed(client: &Client, attributes: Value) -> Result<bool, ApiError> {
+    let spec = json!({"resourceAttributes": attributes});
+    let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": spec});
+    Ok(client.review(&format!("{REVIEWS}/selfsubjectaccessreviews"), &review).await?["status"]["allowed"] == true)
 }
 
 impl Scope {
@@ -274,11 +275,7 @@ impl<'a> Audit<'a> {
     async fn may(&self, scope: &Scope, verb: &str, name: &str) -> Result<bool, ApiError> {
         let (resource, subresource) = scope.resource.split_once('/').unwrap_or((&scope.resource, ""));
         let attributes = json!({"namespace": scope.namespace, "group": scope.group, "resource": resource, "subresource": subresource, "verb": verb, "name": name});
-        let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}});
-        Ok(
-            self.session.client.review(&format!("{REVIEWS}/selfsubjectaccessreviews"), &review).await?["status"]["allowed"]
-                == true,
-        )
+        is_allowed(&self.session.client, attributes).await
     }
 
     async fn uncovered(&mut self, namespace: &str, role: &Value) -> Result<Vec<rules::Grant>, ApiError> {
@@ -304,15 +301,8 @@ impl<'a> Audit<'a> {
     async fn check_escalation(&mut self, item: &Item) -> Result<(), ApiError> {
         let (store, key) = (&self.session.shared.store, &item.key);
         let body = store.body(item).await?;
-        let (verb, role_key) = if key.kind.is_binding() {
-            let kind = if body["roleRef"]["kind"] == "Role" { ROLE } else { CLUSTER_ROLE };
-            (
-                "bind",
-                ObjectKey::new(kind, if kind == ROLE { &key.namespace } else { "" }, string(&body["roleRef"]["name"])),
-            )
-        } else {
-            ("escalate", key.clone())
-        };
+        let (verb, role_key) =
+            if key.kind.is_binding() { ("bind", key.bound_role(&body)) } else { ("escalate", key.clone()) };
         let scope = Scope::roles(&role_key.kind.kind, &key.namespace);
         if self.may(&scope, verb, &role_key.name).await? {
             return Ok(());
@@ -365,7 +355,7 @@ impl<'a> Audit<'a> {
 
     async fn report(self, spec: &Spec, found: &mut Findings) -> Result<(), ApiError> {
         let asked: Vec<_> = self.needs.iter().map(|((scope, verb), names)| self.lacks(scope, verb, names)).collect();
-        let answers: Vec<_> = stream::iter(asked).buffered(8).try_collect().await?;
+        let answers: Vec<_> = self.session.client.width().buffered(asked).try_collect().await?;
         let mut missing = BTreeMap::<_, Vec<_>>::new();
         for ((scope, verb), _) in self.needs.keys().zip(answers).filter(|(_, lacks)| *lacks) {
             missing.entry(scope).or_default().push(*verb);
@@ -378,7 +368,7 @@ impl<'a> Audit<'a> {
             let account =
                 format!("{}/{}", spec.install_namespace, spec.service_account_name.as_deref().unwrap_or_default());
             found.hold(FORBIDDEN, format!("grant ServiceAccount {account} the rights to: {}", lines.join("; ")));
-            found.topics.extend(rights_topics());
+            found.topics.extend(Topic::rights());
         }
         Ok(())
     }

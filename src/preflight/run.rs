@@ -51,8 +51,6 @@ pub async fn check(input: &mut Input) -> Result<PreflightResult, ApiError> {
         operator::check(input, &diff, &mut found).await?;
         takeover::check(input, &diff, &mut found).await?;
     }
-    // A waiver does not make the API server accept what it refuses.
-    found.waive(&input.spec, &input.revision.id);
     if may_read {
         dry_run::check(input, &mut diff, &explained, &mut found).await?;
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::changes::Diff;
 use super::findings::Findings;
 use super::input::Input;
-use crate::api::kinds::{CLAIM, CLUSTER_ROLE, CLUSTER_ROLE_BINDING, NAMESPACE, ROLE, ROLE_BINDING, STATEFUL_SET};
+use crate::api::kinds::{CLAIM, NAMESPACE, STATEFUL_SET};
 use crate::api::names::KUBECTL_LAST_APPLIED;
 use crate::api::{HoldReason, ObjectKey};
 use crate::cluster::{ApiError, Apply, Topic, View};
@@ -73,7 +73,7 @@ async fn look(input: &Input, taken: &Taken, found: &mut Findings) -> Result<(), 
     }
     for (namespace, name) in BTreeSet::from_iter(taken.values().filter_map(drivers::release_of)) {
         let stored = Records::of_release(&cluster.client, namespace, name).await?;
-        let Some((records, release)) = stored.filter(|(records, _)| records.status() != "uninstalled") else {
+        let Some((records, release)) = stored else {
             continue;
         };
         let is_own = |(_, metadata): &(_, &Value)| drivers::release_of(metadata) == Some((namespace, name));
@@ -116,8 +116,7 @@ async fn may_retire(input: &Input, records: &Records, title: &str, found: &mut F
             let (plural, namespace) = (records.plural(), records.namespace());
             let line = format!("retiring {title} takes the right to patch its {plural} in the namespace {namespace}");
             found.hold(HoldReason::Forbidden, line);
-            let kinds = [ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING];
-            found.topics.extend(kinds.map(|kind| Topic::Kind(kind.into())));
+            found.topics.extend(Topic::rights());
             Ok(false)
         }
         outcome => outcome.map(|()| true),

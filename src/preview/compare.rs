@@ -15,8 +15,7 @@ use crate::revision::{Item, LastApplied};
 
 pub async fn compare(input: &Input, session: &Session, certificate_lifetime: Duration) -> Result<Sides, ApiError> {
     let (diff, mut sides) = (Diff::new(input), Sides::default());
-    let revisions = input.plan.revisions.iter().chain([&input.revision]);
-    sides.secrets = revisions.flat_map(|revision| revision.facts.secrets.clone()).collect();
+    sides.secrets = input.secrets();
     converge::load_certificates(session, &input.plan, certificate_lifetime).await?;
     let mut written =
         session.client.width().buffered(diff.items().map(|item| Box::pin(dry_run(input, session, item))).collect());

@@ -69,7 +69,8 @@ impl Preview {
         &mut self.services.resolver
     }
 
-    /// `manifest` has the spec to judge, and the live status if there is one. `pending` is the revision to prefer.
+    /// `manifest` has the spec to judge, and the live status if there is one. With `pending`, the held revision
+    /// is preferred to what the source offers now.
     pub async fn propose(&mut self, manifest: &Value, pending: bool) -> Fallible<Proposal> {
         let (bd, spec) = read(manifest)?;
         self.learn_the_fleet().await?;

@@ -16,7 +16,7 @@ use crate::revision::{HookStep, Item};
 #[derive(Clone, Debug, PartialEq)]
 pub enum Shape {
     Healthy,
-    /// Healthy, and in the words of this also another's.
+    /// Healthy, and shipped by others too. The text says by whom.
     Shared(String),
     Missing,
     Troubled(String),

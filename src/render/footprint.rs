@@ -16,8 +16,7 @@ const MAP_BYTES: u64 = 640;
 
 /// Too low a guess can make the render start over, and too high a one makes it wait longer.
 pub fn of_bundle(files: &Files, format: Format) -> u64 {
-    let text: u64 = files.iter().map(|(_, data)| data.len() as u64).sum();
-    EXPANSION * text + if matches!(format, Format::Helm | Format::Kustomize) { PROGRAM_BYTES } else { 1 << 20 }
+    EXPANSION * files.size() + if matches!(format, Format::Helm | Format::Kustomize) { PROGRAM_BYTES } else { 1 << 20 }
 }
 
 /// For a copy of the value.

@@ -48,7 +48,7 @@ pub use clean::nulls::{drop_nulls, has_nulls};
 pub use copies::{essence, essence_hash};
 pub use footprint::of_bundle as footprint;
 pub use format::Format;
-pub use helm::{dependencies, merge_values};
+pub use helm::{StandIn, dependencies, merge_values};
 pub use hidden::{HIDDEN, Hidden};
 pub use hook::{Event as HookEvent, Hook};
 pub use lookup::{Cluster, Lookup, LookupError, Reader, Release, ServedKind};

@@ -32,7 +32,7 @@ pub struct Options {
     pub release: Release,
     /// Find all that a chart makes up on each run, even if it has no Secret.
     pub finds_random: bool,
-    /// Find what a chart would look up, though there is no cluster.
+    /// Report what a chart looks up; without a cluster, what it would look up in an empty one.
     pub finds_lookups: bool,
     /// For a chart, in place of `name`.
     pub release_name: Option<String>,

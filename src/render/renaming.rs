@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::object::Object;
 use crate::api::ObjectKey;
-use crate::api::kinds::{CLUSTER_ROLE, CLUSTER_ROLE_BINDING, RBAC, ROLE};
+use crate::api::kinds::{CLUSTER_ROLE_BINDING, RBAC};
 use crate::hash;
-use crate::json::{self, items, string};
+use crate::json::{self, items};
 
 const LONGEST_NAME: usize = 253;
 
@@ -56,9 +56,7 @@ impl Renaming {
 
     pub fn apply(&self, key: &mut ObjectKey, body: &mut Value) {
         if key.kind.is_binding() {
-            let (kind, name) = (&body["roleRef"]["kind"], string(&body["roleRef"]["name"]));
-            let (kind, namespace) = if kind == "Role" { (ROLE, key.namespace.as_str()) } else { (CLUSTER_ROLE, "") };
-            let role = self.key(&ObjectKey::new(kind, namespace, name));
+            let role = self.key(&key.bound_role(body));
             json::set(body, &["roleRef", "name"], role.name.into());
         }
         *key = self.key(key);

@@ -1,6 +1,6 @@
 //! Checks that a manifest is an object that davit can name and may write.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::manifest::Manifest;
 use super::object::Object;
@@ -8,6 +8,7 @@ use super::report::{Error, Warnings};
 use super::yaml::type_name;
 use crate::api::kinds::SECRET;
 use crate::api::{ObjectKey, names};
+use crate::render::paths::Fields;
 use crate::text::quoted;
 
 pub const PREFIX: &str = "davit.dev/";
@@ -24,8 +25,6 @@ const KNOWN_ANNOTATIONS: [&str; 9] = [
 ];
 /// RBAC names have no limit of their own, but must fit in URLs and messages.
 const LONGEST_NAME: usize = 1024;
-
-type Fields = Map<String, Value>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Invalid {

@@ -8,7 +8,6 @@ use super::queue::Input;
 use super::request::{Content, Flaw, Held, Request};
 use super::resolver::{Resolver, failure};
 use super::revision::{Built, Job, Running};
-use crate::api::kinds::{CLUSTER_ROLE, CLUSTER_ROLE_BINDING, ROLE, ROLE_BINDING};
 use crate::api::names::HELM_HOOK;
 use crate::api::{Adoption, Hold, HoldReason, ObjectKey, Spec, id_of, rendering_key};
 use crate::cluster::{ApiError, Cluster, Topic, View};
@@ -159,10 +158,7 @@ impl Attempt<'_> {
     /// A chart that has failed for want of rights, or before its dependencies were there, only waits.
     fn held(&self, missing_rights: Option<String>) -> Held {
         let (reason, message, topics) = match (missing_rights, self.request.awaited.clone().unwrap_or_default()) {
-            (Some(message), _) => {
-                let kinds = [ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING];
-                (HoldReason::Forbidden, message, kinds.map(|kind| Topic::Kind(kind.into())).into())
-            }
+            (Some(message), _) => (HoldReason::Forbidden, message, Topic::rights().into()),
             (None, other) => {
                 let message = format!("it depends on BundleDeployment {other}, which is not Ready");
                 (HoldReason::RequirementsNotMet, message, [Topic::Deployment(other)].into())
@@ -199,8 +195,6 @@ async fn last_of_helm(cluster: &Cluster, Request { name, spec, .. }: &Request) -
     match Records::of_release(&cluster.client, &spec.install_namespace, &name).await {
         // Only a preview lacks this right.
         Err(error) if error.is_forbidden() => Ok(None),
-        found => Ok(found?
-            .filter(|(records, _)| records.status() != "uninstalled")
-            .and_then(|it| it.0.number.try_into().ok())),
+        found => Ok(found?.and_then(|it| it.0.number.try_into().ok())),
     }
 }

@@ -45,12 +45,12 @@ impl Resolver {
             return Ok(Err(flaw));
         }
         let mut files = Files::from(input);
-        let mut size = bytes_in(&files);
+        let mut size = files.size();
         for dependency in missing {
             let fetched = Box::pin(self.fetch_dependency(&dependency, &files, parent)).await.map_err(|error| {
                 failure(format!("dependency {} {}: {error}", dependency.name, dependency.version), error.retry)
             })?;
-            let (path, bytes) = (dependency.path.clone(), bytes_in(&fetched));
+            let (path, bytes) = (dependency.path.clone(), fetched.size());
             size += bytes;
             self.sources.check_size(size)?;
             let package = move |files: &Files| Ok(dependency.package(files, &limits)?);
@@ -118,10 +118,6 @@ impl Resolver {
         })
         .await
     }
-}
-
-fn bytes_in(files: &Files) -> u64 {
-    files.iter().map(|(_, data)| data.len() as u64).sum()
 }
 
 fn in_folder(files: &Files, path: &str, parent: &Parent<'_>) -> Result<Files, Error> {

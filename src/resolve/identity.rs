@@ -5,7 +5,6 @@ use k8s_openapi::api::core::v1 as core;
 
 use super::resolver::{Resolver, failure};
 use crate::api::Spec;
-use crate::api::kinds::SERVICE_ACCOUNT;
 use crate::cluster::{ApiError, Client, Resource};
 use crate::source::{Error, Identity, Retry, ServiceAccount, TokenIssuer};
 
@@ -18,7 +17,7 @@ pub async fn of<'a>(resolver: &'a Resolver, spec: &Spec) -> Result<Identity<'a>,
     };
     let namespace = spec.install_namespace.clone();
     let unusable = |cause: String| failure(format!("ServiceAccount {namespace}/{name}: {cause}"), Retry::Backoff);
-    let resource = Resource::known(SERVICE_ACCOUNT, "v1", "serviceaccounts", true);
+    let resource = Resource::service_accounts();
     let path = resource.path(&resource.key(&namespace, &name));
     let client = &resolver.connected().map_err(|error| unusable(error.to_string()))?.0.client;
     let account =

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::ConfigMap;
 
 use super::queue::Queue;
-use crate::api::kinds::CONFIG_MAP;
 use crate::cluster::{ApiError, Cluster, Resource};
 use crate::memory;
 use crate::revision::{Item, SecretData, Store};
@@ -53,7 +52,7 @@ impl Resolver {
 
     /// The `data` and `binaryData` of a ConfigMap in the system namespace.
     pub(super) async fn config_map(&self, name: &str) -> Result<Option<SecretData>, ApiError> {
-        let resource = Resource::known(CONFIG_MAP, "v1", "configmaps", true);
+        let resource = Resource::config_maps();
         let path = resource.path(&resource.key(&self.settings.system_namespace, name));
         let found: Option<ConfigMap> = self.connected()?.0.client.get_path(path).await?;
         Ok(found.map(|found| {

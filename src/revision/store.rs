@@ -407,7 +407,7 @@ impl<'a> Owner<'a> {
 
     fn reference(&self) -> Vec<OwnerReference> {
         vec![OwnerReference {
-            api_version: "core.rukpak.io/v1alpha2".into(),
+            api_version: crate::api::names::API_VERSION.into(),
             kind: "BundleDeployment".into(),
             name: self.name.into(),
             uid: self.uid.into(),

@@ -74,6 +74,10 @@ impl Files {
         self.files.iter().map(|(path, data)| (path.as_str(), data))
     }
 
+    pub fn size(&self) -> u64 {
+        self.iter().map(|(_, data)| data.len() as u64).sum()
+    }
+
     pub fn get(&self, path: &str) -> Option<&Bytes> {
         self.files.get(&format!("{}{path}", self.prefix))
     }

@@ -149,7 +149,8 @@ fn harmless_edits_pass_and_hundreds_of_harmful_ones_make_a_short_message() {
 
 #[test]
 fn the_resources_of_an_unchanged_crd_are_not_read() {
-    let lab = Lab::shared();
+    // On a shared cluster, another test's purge lists every kind.
+    let lab = Lab::private();
     let bd = lab.install([&lab.widgets(), &settings("1")]);
     lab.apply(&lab.widget("users"));
     lab.falls_silent();

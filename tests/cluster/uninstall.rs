@@ -213,38 +213,59 @@ fn purge_deletes_a_volume_only_with_its_claim() {
     assert!(kept.iter().all(|object| lab.exists(object) && lab.field(object, "/metadata/deletionTimestamp").is_null()));
 }
 
-/// What `uninstall --dry-run` says of a namespace with a marked widget, if `change` comes between discovery and the list.
-fn preview_across(change: impl FnOnce(&Lab)) -> String {
-    let lab = Lab::private();
-    let (home, gateway) = (lab.unique("made"), lab.second_gateway());
+/// A bundle that would purge the namespace which it made, but for a marked widget in it.
+fn purger_of_a_namespace_with_data(lab: &Lab) -> (String, String) {
+    let home = lab.unique("made");
     lab.apply(&lab.widgets());
     let spec = json!({"deletionPolicy": "Purge", "installNamespace": home, "createNamespace": true});
     let bd = lab.install_with([&marker("settings")], spec);
     lab.apply(&lab.widget("precious").in_namespace(&home).annotated("davit.dev/keep", "true"));
-    let (version, list) = (format!("{}/v1", lab.group()), format!("/namespaces/{home}/widgets"));
-    let path = format!("/apis/{version}{list}");
-    gateway.delay(move |_, uri| uri.starts_with(&path));
-    let mut command = lab.cli_through(&gateway, &["uninstall", &bd.name, "--dry-run"]);
+    (bd.name.clone(), home)
+}
+
+/// What `uninstall --dry-run` says of that namespace, if `change` comes just before the request whose path ends so.
+fn preview_across(ending: &'static str, change: impl FnOnce(&Lab)) -> String {
+    let lab = Lab::private();
+    let ((name, home), gateway) = (purger_of_a_namespace_with_data(&lab), lab.second_gateway());
+    let version = format!("/apis/{}/v1", lab.group());
+    let prefix = version.clone();
+    gateway.delay(move |_, uri| uri.starts_with(&prefix) && uri.split('?').next().unwrap().ends_with(ending));
+    let mut command = lab.cli_through(&gateway, &["uninstall", &name, "--dry-run"]);
     let preview = std::thread::spawn(move || Run::of(&mut command).output());
-    eventually("it asks for the widgets", || gateway.disturbed(&list) > 0);
+    eventually("it asks", || gateway.disturbed(&version) > 0);
     change(&lab);
-    eventually("the version is gone", || !lab.shell(&format!("kubectl get --raw /apis/{version}{list}")).succeeded);
+    for path in [version.clone(), format!("{version}/widgets")] {
+        eventually("the version is gone", || !lab.shell(&format!("kubectl get --raw {path}")).succeeded);
+    }
     gateway.restore();
     preview.join().unwrap().lines().find(|line| line.contains(&format!("Namespace {home}"))).unwrap().into()
 }
 
 #[test]
 fn a_kind_that_vanishes_during_the_look_at_a_namespace_holds_nothing() {
-    let verdict = preview_across(|lab| lab.delete(&lab.widgets()));
+    let verdict = preview_across("/widgets", |lab| lab.delete(&lab.widgets()));
     assert!(!verdict.contains("since"), "{verdict}");
 }
 
 #[test]
 fn a_kind_that_changes_its_version_during_the_look_at_a_namespace_still_holds_its_data() {
-    let verdict = preview_across(|lab| {
-        let old = lab.widgets()["spec"]["versions"][0].clone();
-        let versions = [old.clone().with(json!({"served": false})), old.with(json!({"name": "v2", "storage": false}))];
-        lab.patch(&lab.widgets(), json!({"spec": {"versions": versions}}));
-    });
-    assert_mentions(&verdict, &["marked to be kept"]);
+    for discovery_or_list in ["/v1", "/widgets"] {
+        let verdict = preview_across(discovery_or_list, |lab| {
+            let old = lab.widgets()["spec"]["versions"][0].clone();
+            let new = old.clone().with(json!({"name": "v2", "storage": false}));
+            lab.patch(&lab.widgets(), json!({"spec": {"versions": [old.with(json!({"served": false})), new]}}));
+        });
+        assert_mentions(&verdict, &["marked to be kept"]);
+    }
+}
+
+#[test]
+fn a_404_for_a_kind_that_still_exists_is_not_taken_for_an_empty_list() {
+    let lab = Lab::private();
+    let ((name, _), gateway) = (purger_of_a_namespace_with_data(&lab), lab.second_gateway());
+    for plural in ["/widgets?", "/controllerrevisions?"] {
+        gateway.refuse(404, move |_, uri| uri.contains(plural));
+        let refusal = Run::of(&mut lab.cli_through(&gateway, &["uninstall", &name, "--dry-run"])).error();
+        assert_mentions(&refusal, &["refused by the lab"]);
+    }
 }

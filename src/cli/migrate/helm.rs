@@ -156,7 +156,7 @@ async fn plan(args: &Args, client: &Client, resolver: &Resolver) -> Fallible<Pla
     if let Some(secret) = &secret {
         json::set(&mut spec, &["config", "valuesFrom"], json!([{"secret": {"name": secret.name}}]));
     }
-    let manifest = json!({"apiVersion": "core.rukpak.io/v1alpha2", "kind": "BundleDeployment", "metadata": {"name": name}, "spec": spec});
+    let manifest = crate::api::manifest(json!({"name": name}), spec);
     Ok(Plan { name, manifest, secret })
 }
 
@@ -165,7 +165,7 @@ async fn read_release(client: &Client, namespace: &str, name: &str) -> Fallible<
         format!("there is no Helm release {namespace}/{name}; `helm list -A` shows those that davit has not taken over")
     };
     let found = Records::of_release(client, namespace, name).await?;
-    let (records, release) = found.filter(|(records, _)| records.status() != "uninstalled").ok_or_else(missing)?;
+    let (records, release) = found.ok_or_else(missing)?;
     if records.is_busy() {
         return Err(
             format!("{namespace}/{name} is {}; wait for that, or end it with helm rollback", records.status()).into()

@@ -32,7 +32,7 @@ fn body(event: &Event, name: &str, uid: &str) -> Value {
         "type": event.severity,
         "reason": event.reason,
         "note": event.note,
-        "regarding": {"apiVersion": "core.rukpak.io/v1alpha2", "kind": "BundleDeployment", "name": name, "uid": uid},
+        "regarding": {"apiVersion": crate::api::names::API_VERSION, "kind": "BundleDeployment", "name": name, "uid": uid},
     })
 }
 
@@ -45,7 +45,7 @@ impl Recorder {
     pub fn start(client: Client) -> Self {
         let (queue, mut queued) = mpsc::channel::<String>(QUEUE);
         let task = Task::spawn(async move {
-            let (client, resource) = (&client, &Resource::known(("events.k8s.io", "Event"), "v1", "events", true));
+            let (client, resource) = (&client, &Resource::events());
             let send = |json: String| async move {
                 let body = serde_json::from_str(&json).unwrap_or_default();
                 if let Err(error) = client.create(resource, NAMESPACE, &body, false).await {

@@ -109,8 +109,7 @@ impl Session {
 
     /// With the controller's rights, since only a name is shown.
     async fn last_pod(&self, job: &ObjectKey, live: &Live) -> Option<String> {
-        let (pods, selector) =
-            (Resource::known(POD, "v1", "pods", true), format!("batch.kubernetes.io/controller-uid={}", live.uid));
+        let (pods, selector) = (Resource::pods(), format!("batch.kubernetes.io/controller-uid={}", live.uid));
         let mut list = List::new(&pods, View::Metadata, 100).within(&job.namespace).labelled(&selector);
         let page = list.values(&self.shared.cluster.client).await.ok()??;
         let last = page.iter().map(|pod| &pod["metadata"]).max_by_key(|pod| string(&pod["creationTimestamp"]))?;

@@ -10,6 +10,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value, json};
 
 use crate::json::{self, items, members, string};
+use crate::render::StandIn;
 
 /// After this many renders, the values that are still in doubt count as secret.
 const MOST_RENDERS: usize = 120;
@@ -96,7 +97,7 @@ fn collect<'a>(value: &'a Value, path: &mut Vec<&'a str>, leaves: &mut Vec<Leaf<
 
 /// The texts and numbers in a value.
 pub(super) fn texts(value: &Value) -> Vec<String> {
-    let own = value.as_str().map(String::from).or(value.as_number().map(ToString::to_string));
+    let own = crate::json::scalar(value);
     let inner = items(value).chain(members(value).map(|(_, member)| member)).flat_map(texts);
     own.filter(|text| !text.is_empty()).into_iter().chain(inner).collect()
 }
@@ -123,15 +124,8 @@ pub(super) fn contents(objects: &[Value]) -> BTreeSet<String> {
 
 /// Another value of the same form.
 fn altered(value: &Value) -> Value {
-    let next = |c: char| match c {
-        '0'..='8' | 'a'..='y' | 'A'..='Y' => char::from(c as u8 + 1),
-        '9' => '1',
-        'Z' => 'A',
-        _ if c.is_alphanumeric() => 'a',
-        _ => c,
-    };
     match value {
-        Value::String(text) => text.chars().map(next).collect::<String>().into(),
+        Value::String(text) => StandIn::SameForm.of_text(text).into(),
         Value::Number(number) => number.as_i64().map_or(json!(0.5), |number| number.wrapping_add(1).into()),
         Value::Array(items) => items.iter().map(altered).collect(),
         Value::Object(fields) => Map::from_iter(fields.iter().map(|(key, value)| (key.clone(), altered(value)))).into(),

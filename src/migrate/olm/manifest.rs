@@ -60,7 +60,7 @@ pub fn manifest(install: &Install, called: &str, source: Value, deployments: &[V
         .into_iter()
         .filter(|(_, value)| !value.is_null())
         .for_each(|(path, value)| json::set(&mut spec, path, value));
-    json!({"apiVersion": "core.rukpak.io/v1alpha2", "kind": "BundleDeployment", "metadata": {"name": called}, "spec": spec})
+    crate::api::manifest(json!({"name": called}), spec)
 }
 
 /// The group's status has what its selector matches.

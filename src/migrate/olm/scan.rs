@@ -50,8 +50,9 @@ async fn marked(client: &Client, resource: &Resource, owner: &Owner<'_>) -> Resu
         match List::new(resource, View::Metadata, 500).within(namespace).labelled(selector).all(client, read).await {
             Ok(marked) => found.extend(marked),
             // OLM installs no kind that needs a conversion webhook or an aggregated API.
-            Err(error) if !resource.kind.is_built_in() && (error.is_unavailable() || error.is_conversion_failure()) => {
-            }
+            Err(error)
+                if !resource.kind.is_built_in()
+                    && (error.is_unavailable() || error.is_not_found() || error.is_conversion_failure()) => {}
             Err(error) => return Err(error.context(format!("cannot list {}", resource.kind))),
         }
     }

@@ -28,7 +28,7 @@ impl Snapshot {
         };
         Ok(Self {
             subscriptions: list("Subscription", "").await?,
-            csvs: list("ClusterServiceVersion", "!olm.copiedFrom").await?,
+            csvs: list("ClusterServiceVersion", crate::olm::ORIGINALS).await?,
             groups: list("OperatorGroup", "").await?,
             catalogs: list("CatalogSource", "").await?,
             records: Record::all(client, system_namespace).await?,

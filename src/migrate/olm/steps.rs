@@ -173,7 +173,7 @@ impl Move<'_> {
         self.delete(&operators, &operators.key("", &format!("{}.{}", self.record.package(), csv.namespace)), None)
             .await?;
         // The webhooks of OLM's other operators select namespaces by a label that goes with the group.
-        for (kind, selector) in [("ClusterServiceVersion", "!olm.copiedFrom"), ("Subscription", "")] {
+        for (kind, selector) in [("ClusterServiceVersion", crate::olm::ORIGINALS), ("Subscription", "")] {
             let kind = resource(kind);
             let others = List::new(&kind, View::Metadata, 500).within(&csv.namespace).labelled(selector);
             if !others.all_values(client).await?.is_empty() {

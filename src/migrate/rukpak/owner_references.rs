@@ -57,6 +57,7 @@ impl DependentScan {
 
 async fn scan(cluster: &Cluster) -> Result<Scan, ApiError> {
     let (resources, errors) = cluster.discovery.everything().await?;
+    // Every cluster serves namespaces, CRDs, volumes and claims.
     if resources.iter().filter(|resource| resource.kind.holds_data()).count() < 4 {
         return Err(errors.into_iter().next().unwrap_or_else(|| ApiError::NotYet("discovery is incomplete".into())));
     }
@@ -93,8 +94,8 @@ async fn list(client: &Client, resource: &Resource) -> Result<Vec<(String, Depen
 }
 
 /// A failure on one object does not stop the others.
-pub async fn orphan_all(client: &Client, owner_references: &[Dependent], uid: &str) -> Result<(), ApiError> {
-    let patches: Vec<_> = owner_references.iter().map(|dependent| orphan(client, dependent, uid)).collect();
+pub async fn orphan_all(client: &Client, dependents: &[Dependent], uid: &str) -> Result<(), ApiError> {
+    let patches: Vec<_> = dependents.iter().map(|dependent| orphan(client, dependent, uid)).collect();
     let outcomes: Vec<_> = client.width().buffered(patches).collect().await;
     outcomes.into_iter().collect()
 }

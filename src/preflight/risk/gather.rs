@@ -77,8 +77,7 @@ pub async fn of_candidate(input: &Input, mut effects: Effects) -> Result<Vec<Ris
     let mut risks = list(&Upgrade { old: &old, new: &new, versions, effects: &effects });
     risks.extend(losses.into_iter().map(|detail| Risk { kind: Kind::Crd, detail }));
     risks.sort();
-    let revisions = input.plan.revisions.iter().chain([&input.revision]);
-    let hidden = Hidden::new(&Vec::from_iter(revisions.flat_map(|revision| revision.facts.secrets.clone())));
+    let hidden = Hidden::new(&input.secrets());
     Ok(risks.into_iter().map(|risk| risk.hiding(&hidden)).collect())
 }
 
@@ -112,20 +111,16 @@ fn is_context(key: &ObjectKey) -> bool {
 }
 
 async fn aggregators(input: &Input) -> Result<Vec<(ObjectKey, Value)>, ApiError> {
-    let (roles, mut found) = (Resource::known(CLUSTER_ROLE, "v1", "clusterroles", false), Vec::new());
+    let roles = Resource::known(CLUSTER_ROLE, "v1", "clusterroles", false);
     let selectors = |json: &[u8]| {
         let role: Value = cluster::parse(json).unwrap_or_default();
         let key = roles.key("", string(&role["metadata"]["name"]));
         Vec::from_iter(items(&role["aggregationRule"]["clusterRoleSelectors"]).map(|it| (key.clone(), it.clone())))
     };
-    let mut list = List::new(&roles, View::Full, 250);
-    loop {
-        match list.page(&input.session.shared.cluster.client, selectors).await {
-            Ok(Some(page)) => found.extend(page.into_iter().flatten()),
-            // Someone who only previews may lack the right.
-            Err(error) if !error.is_forbidden() => return Err(error),
-            _ => return Ok(found),
-        }
+    match List::new(&roles, View::Full, 250).all(&input.session.shared.cluster.client, selectors).await {
+        // Someone who only previews may lack the right.
+        Err(error) if error.is_forbidden() => Ok(Vec::new()),
+        found => found,
     }
 }
 

@@ -81,11 +81,7 @@ fn holdings(objects: &Objects, aggregators: &[(ObjectKey, Value)]) -> Holdings {
             .for_each(|key| _ = parents.entry(key).or_default().insert(Holder::Of(parent.clone())));
     }
     for (key, binding) in objects.iter().filter(|(key, _)| key.kind.is_binding()) {
-        let name = string(&binding["roleRef"]["name"]);
-        let role = match string(&binding["roleRef"]["kind"]) {
-            "Role" => ObjectKey::new(ROLE, &key.namespace, name),
-            _ => ObjectKey::new(CLUSTER_ROLE, "", name),
-        };
+        let role = key.bound_role(binding);
         for subject in items(&binding["subjects"]) {
             let home = subject["namespace"].as_str().filter(|home| !home.is_empty()).unwrap_or(&key.namespace);
             let holder = match (string(&subject["kind"]), string(&subject["name"])) {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::generated::twins;
 use super::values::StandIn;
 use crate::api::kinds::SECRET;
+use crate::json::scalar;
 use crate::json::{items, members};
 use crate::render::hidden::{SHORTEST, in_field};
 use crate::render::object::Object;
@@ -42,10 +43,6 @@ pub fn texts(
         }
     }
     comparison.found
-}
-
-fn scalar(value: &Value) -> Option<String> {
-    value.as_str().map(String::from).or(value.as_number().map(ToString::to_string))
 }
 
 impl Comparison<'_> {

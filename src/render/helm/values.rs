@@ -69,7 +69,7 @@ impl Values {
     /// Each text and number that came from a Secret.
     pub fn secret_texts(&self) -> Vec<String> {
         fn collect(value: &Value, found: &mut Vec<String>) {
-            found.extend(value.as_str().map(String::from).or(value.as_number().map(ToString::to_string)));
+            found.extend(crate::json::scalar(value));
             items(value).chain(members(value).map(|(_, member)| member)).for_each(|child| collect(child, found));
         }
         let mut found = Vec::new();

@@ -3,10 +3,8 @@
 use std::collections::BTreeSet;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
-use serde_json::Value;
 
 use super::candidates::{Candidates, Exclusion, Need};
-use crate::json::{items, members};
 use crate::limits::Limits;
 use crate::render::plain::is_hidden;
 use crate::render::yaml::read_value;
@@ -65,7 +63,8 @@ impl Mentions {
         let (templates, values) = (format!("{folder}templates/"), format!("{folder}{VALUES}"));
         let mut sources = Vec::from_iter(all.under(&templates).filter_map(|(path, ..)| (all.read)(path)));
         if let Some(data) = (all.read)(&values) {
-            collect(&read_value(&values, &data, limits).unwrap_or_default(), &mut mentions.indirect);
+            let values = read_value(&values, &data, limits).unwrap_or_default();
+            mentions.indirect.extend(crate::json::texts(&values).into_iter().map(String::from));
             // `tpl` makes a template of a value.
             sources.push(data);
         }
@@ -90,11 +89,6 @@ impl Mentions {
 
 fn starts_with_folder(text: &str) -> bool {
     text.split_once('/').is_some_and(|(folder, _)| !folder.is_empty() && !folder.contains(WILDCARDS))
-}
-
-fn collect(value: &Value, found: &mut BTreeSet<String>) {
-    found.extend(value.as_str().map(String::from));
-    items(value).chain(members(value).map(|(_, member)| member)).for_each(|child| collect(child, found));
 }
 
 /// The texts that stand for many paths: globs, `printf` formats, and folders to which a name is appended.

@@ -11,8 +11,7 @@ pub use compression::decompress;
 pub use entry::{Data, Entry, Kind};
 pub use pack::pack;
 pub use quota::{ENTRY_BYTES, Quota, too_large};
-pub use read::utf8;
-pub use read::{Member, each_member, kind_of, malformed, path_of, read_entries, read_file};
+pub use read::{Member, each_member, kind_of, malformed, path_of, read_entries, read_file, utf8};
 pub use tree::{LONGEST_PATH, OPAQUE, Treatment, Tree, WHITEOUT};
 
 use super::error::Error;

@@ -10,8 +10,6 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use reqwest::Body;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -44,12 +42,9 @@ struct State {
 impl Gateway {
     /// It shows the API server's own certificate, which the controller trusts already.
     pub fn to(cluster: &Cluster) -> Self {
-        let pem = std::fs::read_to_string(cluster.folder.join("certs/apiserver.crt")).unwrap();
-        let chain = CertificateDer::pem_slice_iter(pem.as_bytes()).map(Result::unwrap).collect();
-        let key = PrivateKeyDer::from_pem_file(cluster.folder.join("certs/apiserver.key")).unwrap();
-        #[expect(deprecated, reason = "this picks ring, as davit does")]
-        let settings = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
-        let tls = tokio_rustls::TlsAcceptor::from(Arc::new(settings.unwrap()));
+        let certificate = cluster.folder.join("certs/apiserver.crt");
+        let pem = std::fs::read_to_string(&certificate).unwrap();
+        let tls = super::https::acceptor(certificate, cluster.folder.join("certs/apiserver.key"));
         let state = Arc::new(State {
             server: format!("https://{}", cluster.api.address()),
             client: client(&pem),

@@ -1,6 +1,7 @@
 //! A loopback HTTPS server for the lab's own handlers.
 
 use std::convert::Infallible;
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,19 +13,23 @@ use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::TlsAcceptor;
 
 use super::Scratch;
 use super::link::Listener;
 
 pub type Answer = Response<Full<Bytes>>;
 
-/// It shows the folder's tls.crt. The handler may block.
-pub fn serve(folder: &Scratch, handler: impl Fn(&Parts, &[u8]) -> Answer + Send + Sync + 'static) -> Listener {
-    let certificate = CertificateDer::from_pem_file(folder.join("tls.crt")).unwrap();
-    let key = PrivateKeyDer::from_pem_file(folder.join("tls.key")).unwrap();
+pub fn acceptor(chain: impl AsRef<Path>, key: impl AsRef<Path>) -> TlsAcceptor {
+    let chain = CertificateDer::pem_file_iter(chain).unwrap().map(Result::unwrap).collect();
     #[expect(deprecated, reason = "this picks ring, as davit does")]
     let builder = rustls::ServerConfig::builder().with_no_client_auth();
-    let tls = tokio_rustls::TlsAcceptor::from(Arc::new(builder.with_single_cert(vec![certificate], key).unwrap()));
+    Arc::new(builder.with_single_cert(chain, PrivateKeyDer::from_pem_file(key).unwrap()).unwrap()).into()
+}
+
+/// It shows the folder's tls.crt. The handler may block.
+pub fn serve(folder: &Scratch, handler: impl Fn(&Parts, &[u8]) -> Answer + Send + Sync + 'static) -> Listener {
+    let tls = acceptor(folder.join("tls.crt"), folder.join("tls.key"));
     let handler = Arc::new(handler);
     Listener::serve(move |stream| {
         let (tls, handler) = (tls.clone(), handler.clone());

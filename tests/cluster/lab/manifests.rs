@@ -6,7 +6,7 @@ use super::Lab;
 
 pub const OWNER_KIND: &str = "core.rukpak.io/owner-kind";
 pub const OWNER_NAME: &str = "core.rukpak.io/owner-name";
-const RBAC: &str = "rbac.authorization.k8s.io/v1";
+pub(super) const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
 pub trait Manifest {
     /// A copy with a JSON merge patch applied: null removes a field.

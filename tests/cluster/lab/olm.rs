@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
+use super::manifests::RBAC;
 use super::{Lab, Layer, Manifest, Operator, account, binding, items, loose_crd, object, read_rules, role};
 
 const GROUP: &str = "operators.coreos.com";
-const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
 /// The manifests of what OLM has made.
 pub struct Subscribed {

@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "yes")]
     export: bool,
     /// Pin the installed version's bundle image, in the place of the catalog
-    #[arg(long, value_name = "REF", requires = "subscriptions")]
+    #[arg(long, value_name = "REF", requires = "subscriptions", value_parser = crate::cli::source::image_argument)]
     image: Option<String>,
     /// The image pull Secret in the controller's namespace [default: the CatalogSource's, if it is there]
     #[arg(long, value_name = "NAME", value_parser = cluster::name)]

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use crate::api::HoldReason;
 use crate::api::kinds::DEPLOYMENT;
-use crate::api::{HoldReason, RegistryOptions};
 use crate::cli::cluster::Deployed;
 use crate::cli::console::{Fallible, Outcome};
+use crate::cli::registry;
 use crate::cli::registry::RegistryArgs;
 use crate::cluster::{Cluster, Resource, View};
 use crate::json::{self, members, string, strings};
@@ -54,7 +55,7 @@ pub enum Prospect {
 pub struct Checked {
     pub record: Record,
     pub revision: Arc<Revision>,
-    /// Someone else has written the BundleDeployment, and the move leaves it as it is.
+    /// Someone else has written the BundleDeployment, and the move leaves its spec as it is.
     pub is_given: bool,
     pub changes: String,
     pub notes: Vec<String>,
@@ -230,12 +231,7 @@ impl<'a> Planner<'a> {
             let resolved = Sources::new(Limits::default()).resolve_image(&reference, &access).await?;
             source[member]["ref"] = crate::pin::pinned(&reference, &resolved).into();
         }
-        let options = json!(RegistryOptions {
-            pull_secret: self.pull_secret(install).await?.unwrap_or_default(),
-            certificate_data: access.certificate_data.unwrap_or_default(),
-            insecure_skip_tls_verify: access.insecure_skip_tls_verify,
-            plain_http: access.plain_http,
-        });
+        let options = registry::options(access, self.pull_secret(install).await?);
         members(&options).for_each(|(field, value)| json::set(&mut source, &[member, field], value.clone()));
         Ok(source)
     }

@@ -4,8 +4,9 @@ mod known;
 
 use std::fmt::Display;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
+use crate::render::paths::Fields;
 use crate::render::report::Warnings;
 use crate::render::yaml::type_name;
 use crate::text;
@@ -13,8 +14,6 @@ use known::{KNOWN, RELEASE, Shape};
 
 const MOST_FINDINGS: usize = 10;
 const PATH_BYTES: usize = 200;
-
-type Fields = Map<String, Value>;
 
 /// Of a kind that is not built in, only the metadata has a known shape.
 pub fn conform(object: &mut Fields) -> Findings {
