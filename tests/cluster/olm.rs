@@ -168,7 +168,7 @@ fn a_bundle_is_pinned_where_the_catalog_is_no_image_and_a_taken_name_gets_the_na
     assert_mentions(&migrate(&lab, &[&olms.id, "--yes", "--image", &newer]).error(), &["OLM runs", "v2.0.0"]);
 
     let (before, image) = (uids(&lab, &olms.kept), lab.push_operator(&operator));
-    migrate(&lab, &[&olms.id, "--yes", "--image", &image]).output();
+    migrate(&lab, &[&olms.id, "--yes", "--image", &format!("oci://{image}")]).output();
     assert_moved(&lab, &olms, &before);
     let bd = lab.created(&format!("{}-{}", operator.package, lab.namespace));
     assert_eq!(lab.field(&bd.manifest, "/spec/source/image/ref"), image);
