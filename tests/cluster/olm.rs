@@ -59,7 +59,13 @@ fn an_operator_moves_with_its_objects_settings_and_override_and_is_not_upgraded(
     assert_mentions(&migrate(&lab, &[&olms.id]).error(), &["nothing was changed", "--yes"]);
     assert_eq!(versions(), untouched);
 
+    let [own, others] =
+        [&*old.package, "other"].map(|package| format!("operators.coreos.com/{package}.{}", lab.namespace));
+    let plan = olm_object("InstallPlan", "shared").with(json!({"metadata": {"labels": {own: "", &others: ""}}}));
+    lab.apply(&plan);
+
     migrate(&lab, &[&olms.id, "--yes"]).output();
+    assert_eq!(lab.field(&plan, "/metadata/labels"), json!({others: ""}));
     let bd = lab.created(&old.package);
     assert_moved(&lab, &olms, &before);
     assert!(!lab.exists(&olm_object("OperatorGroup", "group")));

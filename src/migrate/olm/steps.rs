@@ -79,6 +79,7 @@ impl Move<'_> {
             // This label takes it out of OLM's caches. Until then, OLM would restore the OperatorCondition's reference.
             self.patch(&csvs, &key, &json!({"metadata": {"labels": {COPIED_FROM: key.namespace}}}), false).await?;
         }
+        self.leave_install_plans().await?;
         tokio::time::sleep(CACHE_LAG).await;
         self.detach_all(|_| true).await?;
         despite_conflicts(async || {
@@ -117,6 +118,17 @@ impl Move<'_> {
             Precondition { uid: string(&metadata["uid"]), resource_version: patched.resource_version.as_deref() };
         client.delete(csvs, key, Some(unchanged), "Background").await?;
         Ok(Some(csv))
+    }
+
+    /// An InstallPlan can stay for other Subscriptions. OLM restores an Operator for as long as anything has its label.
+    async fn leave_install_plans(&self) -> Result<(), ApiError> {
+        let (plans, label, home) = (resource("InstallPlan"), self.owner().label(), self.owner().csv.namespace);
+        let patch = json!({"metadata": {"labels": {&label: null}}});
+        let labelled = List::new(&plans, View::Metadata, 500).within(&home).labelled(&label);
+        for plan in labelled.all_values(&self.cluster.client).await? {
+            self.patch(&plans, &plans.key(&home, name(&plan)), &patch, false).await?;
+        }
+        Ok(())
     }
 
     /// An object is saved before it loses the marks that it is found by.
@@ -169,9 +181,9 @@ impl Move<'_> {
         {
             self.delete(&csvs, &csv_key(&copy), None).await?;
         }
-        let operators = resource("Operator");
-        self.delete(&operators, &operators.key("", &format!("{}.{}", self.record.package(), csv.namespace)), None)
-            .await?;
+        // OLM names an Operator after its label, in which a long package is cut short.
+        let (operators, label) = (resource("Operator"), self.owner().label());
+        self.delete(&operators, &operators.key("", label.trim_start_matches(OPERATOR_LABEL)), None).await?;
         // The webhooks of OLM's other operators select namespaces by a label that goes with the group.
         for (kind, selector) in [("ClusterServiceVersion", crate::olm::ORIGINALS), ("Subscription", "")] {
             let kind = resource(kind);

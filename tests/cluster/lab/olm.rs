@@ -27,7 +27,7 @@ impl Lab {
     /// The CatalogSource `lab`. Each of the operators replaces the one before it, if that is the same package.
     pub fn catalog_source(&self, operators: &[&Operator]) {
         let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-        for kind in ["ClusterServiceVersion", "Subscription", "CatalogSource", "OperatorGroup"] {
+        for kind in ["ClusterServiceVersion", "Subscription", "CatalogSource", "OperatorGroup", "InstallPlan"] {
             self.apply(&loose_crd(
                 GROUP,
                 if kind == "OperatorGroup" { "v1" } else { "v1alpha1" },
